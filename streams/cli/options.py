@@ -1,0 +1,16 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Config = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="A TOML file of settings.")
+]
+Broker = Annotated[
+    str | None, typer.Option("--broker", metavar="HOST:PORT", help="The Kafka broker.")
+]
+DataDir = Annotated[
+    Path, typer.Option("--data-dir", metavar="DIR", help="This process's own folder.")
+]

@@ -1,0 +1,170 @@
+"""Settings: flags win over `DISA_*` variables, which win over the TOML file."""
+
+import difflib
+import os
+import tomllib
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from streams.errors import DisaError
+
+Mode = Literal["live", "shadow", "off"]
+PREFIX = "DISA_"
+
+
+def _not_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_boolean)]
+Count = Annotated[int, BeforeValidator(_not_boolean), Field(ge=1)]
+Positive = Annotated[Number, Field(gt=0, le=1e9)]
+NotNegative = Annotated[Number, Field(ge=0, le=1e9)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,120}$")]
+
+
+class Settings(BaseSettings):
+    """Every setting; docs/settings.md explains each."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, extra="forbid", frozen=True, allow_inf_nan=False
+    )
+
+    window_s: Positive = 10_800
+    grace_s: NotNegative = 30
+    idle_s: NotNegative = 10
+    requests: bool = False
+    partitions: Annotated[Count, Field(le=4096)] = 8
+
+    mode: Mode = "live"
+    ramp: Annotated[Number, Field(ge=0, le=100)] = 100
+    exploration: Share = 0.2
+    holdout: Share = 0.1
+    salt: str = "disa"
+    deltas: Annotated[tuple[Positive, ...], Field(max_length=16)] = (0.1, 1.0, 10.0)
+    gap_edges_s: Annotated[tuple[Positive, ...], Field(max_length=8)] = (60.0, 900.0)
+    revenue_weight: NotNegative = 5
+    boost_markup: Positive = 1.2
+
+    recipe: Literal["funnel", "paper"] = "funnel"
+    ad_features: bool = False
+    states: Annotated[Count, Field(le=16)] = 3
+    blend: Share = 0.01
+    learn_every_s: Positive = 300
+    first_fit_trajectories: Count = 5_000
+    sample_trajectories: Count = 50_000
+
+    broker: str = "127.0.0.1:9092"
+    group: Name = "disa"
+    topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = ""
+    topic_impressions: Name = "ads.impressions"
+    topic_clicks: Name = "ads.clicks"
+    topic_purchases: Name = "ads.purchases"
+    topic_requests: Name = "ads.requests"
+    topic_actions: Name = "disa.actions"
+    topic_rewards: Name = "disa.rewards"
+    topic_trajectories: Name = "disa.trajectories"
+    topic_dead_letters: Name = "disa.dead-letters"
+    topic_models: Name = "disa.models"
+    topic_control: Name = "disa.control"
+    topic_events: Name = "disa.events"
+    topic_changelog: Name = "disa.beliefs-changelog"
+    topic_status: Name = "disa.status"
+    replication_factor: Count | None = None
+    retention_s: Positive = 7 * 86_400
+
+    batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 20
+    session_timeout_s: Annotated[Number, Field(ge=1, le=300)] = 10
+    stall_s: Annotated[Number, Field(ge=5, le=900)] = 90
+
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: SecretStr | None = None
+    sasl_password_file: Path | None = None
+    ssl_ca_file: Path | None = None
+    ssl_cert_file: Path | None = None
+    ssl_key_file: Path | None = None
+
+    @field_validator("deltas")
+    @classmethod
+    def _distinct_with_one(cls, deltas: tuple[float, ...]) -> tuple[float, ...]:
+        if 1 not in deltas or len(set(deltas)) < len(deltas):
+            raise ValueError("must be distinct, and one of them must be 1 (leave the ads alone)")
+        return deltas
+
+    @field_validator("gap_edges_s")
+    @classmethod
+    def _rising(cls, edges: tuple[float, ...]) -> tuple[float, ...]:
+        if any(to_ms(a) >= to_ms(b) for a, b in pairwise((0, *edges))):
+            raise ValueError("must rise, by a millisecond or more")
+        return edges
+
+    @property
+    def window_ms(self) -> int:
+        return to_ms(self.window_s)
+
+    @property
+    def grace_ms(self) -> int:
+        return to_ms(self.grace_s)
+
+    @property
+    def gap_edges_ms(self) -> tuple[int, ...]:
+        return tuple(to_ms(edge) for edge in self.gap_edges_s)
+
+    def topic(self, role: str) -> str:
+        """The full name of a topic, for a role such as "clicks" or "dead-letters"."""
+        return self.topic_prefix + str(getattr(self, "topic_" + role.replace("-", "_")))
+
+    @property
+    def group_id(self) -> str:
+        return self.topic_prefix + self.group
+
+
+def to_ms(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
+def load(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings:
+    """Reads and checks the settings. A flag that is None was not given."""
+    values = _read_file(Path(config)) if config is not None else {}
+    for name in os.environ:
+        if name.upper().startswith(PREFIX):
+            _require_known(name[len(PREFIX) :].lower(), f"variable {name}")
+    try:
+        values |= EnvSettingsSource(Settings)()
+        values |= {name: value for name, value in flags.items() if value is not None}
+        return Settings(**values)
+    except SettingsError as error:
+        raise DisaError(f"{error}; write a list as JSON, such as [1, 2]") from None
+    except ValidationError as error:
+        # Built by hand, because pydantic's own text repeats the values, secrets too.
+        causes = [f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()]
+        raise DisaError("bad setting " + "; ".join(causes)) from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DisaError(f"cannot read the settings in {path}: {error}") from None
+    for name in values:
+        _require_known(name, f"setting {name!r} in {path}")
+    if "sasl_password" in values:
+        raise DisaError(
+            f"sasl_password does not belong in {path}: set DISA_SASL_PASSWORD or sasl_password_file"
+        )
+    return values
+
+
+def _require_known(name: str, where: str) -> None:
+    if name not in Settings.model_fields:
+        close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+        raise DisaError(f"unknown {where}" + (f"; did you mean {close[0]}?" if close else ""))
