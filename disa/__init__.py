@@ -1,0 +1,1 @@
+"""The DISA method: arrays in, arrays out."""

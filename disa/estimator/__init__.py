@@ -1,0 +1,1 @@
+"""The state estimator: a hidden Markov model whose transition depends on an input."""

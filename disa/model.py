@@ -1,0 +1,110 @@
+"""A published model: all that a worker needs to follow beliefs and choose δ, in NumPy alone."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from disa import model_file
+from disa.arrays import Floats
+from disa.estimator.filter import condition, log_likelihood, relative, run_filter
+from disa.estimator.parameters import Estimator
+from disa.features import Features
+from disa.model_file import ModelError
+from disa.policy.planner import Planner
+from disa.policy.spova import Policy
+from disa.steps import Steps
+from disa.tracker import Tracker
+
+__all__ = ["Decision", "Model", "ModelError"]
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """For n keys: the belief [n, state] after the last step, and greedy indices into the deltas.
+
+    `plan` is [n, scenario, gap], with a last row for unknown scenarios. `single` [n] is for
+    servers that ignore the plan. Both are None until there is a policy.
+    """
+
+    belief: Floats
+    plan: NDArray[np.uint8] | None
+    single: NDArray[np.uint8] | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """An estimator and, once trained, a policy. `info` is free JSON that serving ignores."""
+
+    version: int
+    features: Features
+    requests: bool
+    estimator: Estimator
+    policy: Policy | None = None
+    info: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def recipe(self) -> str:
+        return self.features.recipe
+
+    @property
+    def states(self) -> int:
+        return self.estimator.states
+
+    @property
+    def scenarios(self) -> tuple[str, ...]:
+        return self.features.scenarios
+
+    @property
+    def gap_edges_ms(self) -> tuple[int, ...]:
+        return self.features.gap_edges_ms
+
+    @classmethod
+    def loads(cls, data: bytes) -> "Model":
+        """Read a model's JSON, or raise `ModelError` with the reason that it cannot be served."""
+        return cls(**model_file.decode(data))
+
+    def dumps(self) -> bytes:
+        """The model as one JSON object, which `loads` reads back exactly."""
+        return model_file.encode(self)
+
+    def start(self) -> Floats:
+        """The carry of an empty trajectory. A carry means something only to its own model."""
+        return self.tracker.start()
+
+    def track(self, steps: Steps, carry: Floats | None = None) -> Floats:
+        """The carries [n, C] after n trajectories, or after n continuations of `carry`."""
+        if carry is not None and carry.shape != (len(steps), self.tracker.width):
+            wanted = (len(steps), self.tracker.width)
+            raise ValueError(f"carry has the shape {carry.shape}, and these steps need {wanted}")
+        if not steps.lengths.all():
+            raise ValueError("every trajectory needs at least one step")
+        return self.tracker.advance(steps, carry, steps.lengths.cumsum() - 1)
+
+    def decide(self, carry: Floats) -> Decision:
+        """Beliefs (Eq. 1) and greedy actions (Eq. 7) for carries [n, C]."""
+        plan, single = self._planner.plan(carry) if self._planner else (None, None)
+        return Decision(carry[:, : self.states].copy(), plan, single)
+
+    def beliefs(self, steps: Steps) -> Floats:
+        """Each step's belief [N, state] given its request, before its response."""
+        chains = self.features.chains(steps)
+        request = {name: values for name, values in chains.symbols.items() if name != "response"}
+        likelihood = relative(self.estimator.log_evidence(chains.inputs, request))
+        predicted = run_filter(self.estimator, chains).predicted
+        return np.ascontiguousarray(condition(predicted, likelihood).T)
+
+    def log_likelihood(self, steps: Steps) -> Floats:
+        """log P(O | A; θ) of Eq. 4 for each trajectory."""
+        return log_likelihood(self.estimator, self.features.chains(steps))
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        """The reader and writer of this model's carries."""
+        return Tracker(self.features, self.estimator)
+
+    @cached_property
+    def _planner(self) -> Planner | None:
+        return Planner(self.tracker, self.policy, self.requests) if self.policy else None

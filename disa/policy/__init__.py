@@ -1,0 +1,1 @@
+"""SPOVA: served in NumPy, trained in torch."""

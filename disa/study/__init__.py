@@ -1,0 +1,1 @@
+"""Simulated worlds, and ways to log and score policies in them."""
