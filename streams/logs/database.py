@@ -1,0 +1,84 @@
+"""Scratch space: records spooled to disk, and a DuckDB that sorts them in bounded memory."""
+
+import glob
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import orjson
+
+_MEMORY_LIMIT_MB = 512
+_THREADS = 2  # each needs its own share of the memory
+_ROWS_IN_A_FETCH = 1024
+
+
+class Scratch:
+    """A private folder under `parent`, and a database that spills into it."""
+
+    def __init__(self, parent: Path | None) -> None:
+        if parent is not None:
+            parent.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix="disa-sort-", dir=parent)).absolute()
+        self.database = duckdb.connect(
+            config={
+                "memory_limit": f"{_MEMORY_LIMIT_MB}MB",
+                "threads": _THREADS,
+                "temp_directory": str(self.folder / "spill"),
+                "autoinstall_known_extensions": False,
+            }
+        )
+        self.database.execute("SET GLOBAL TimeZone = 'UTC'")
+
+    def close(self) -> None:
+        self.database.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Spool:
+    """Records that are written once and then read in order of their leading columns."""
+
+    def __init__(self, scratch: Scratch, name: str, columns: Mapping[str, str], order: str) -> None:
+        self.count = 0
+        self._database = scratch.database
+        self._columns = columns
+        self._order = order
+        self._path = scratch.folder / f"{name}.jsonl"
+        self._file = self._path.open("wb")
+
+    def add(self, *values: object) -> None:
+        record = dict(zip(self._columns, values, strict=True))
+        self._file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+        self.count += 1
+
+    def close(self) -> None:
+        self._file.close()
+
+    def sorted(self) -> Iterator[tuple[Any, ...]]:
+        """Yield the records. No more can be added."""
+        self.close()
+        if self.count:
+            query = (
+                "FROM read_json(?, columns = ?, format = 'newline_delimited', "
+                f"hive_partitioning = false) ORDER BY {self._order}"
+            )
+            yield from fetch(self._database, query, literal_path(self._path), dict(self._columns))
+
+
+def literal_path(path: Path) -> str:
+    """Return a path that DuckDB takes for one local file, not for a pattern or a URL."""
+    return glob.escape(str(path.absolute()))
+
+
+def fetch(
+    database: duckdb.DuckDBPyConnection, query: str, *parameters: object
+) -> Iterator[tuple[Any, ...]]:
+    """Yield a query's rows without holding them all."""
+    cursor = database.cursor()
+    cursor.execute("SET enable_progress_bar = false")
+    cursor.execute(query, parameters)
+    while rows := cursor.fetchmany(_ROWS_IN_A_FETCH):
+        yield from rows
+    cursor.close()

@@ -1,0 +1,185 @@
+"""Log files, validated row by row and sorted into the contract's order."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import groupby, islice
+from pathlib import Path
+from typing import Self
+
+import duckdb
+import msgspec
+import orjson
+
+from streams.core.events import KINDS, MAX_CANDIDATES, Refusal, parse
+from streams.logs.database import Scratch, Spool
+from streams.logs.errors import Ambiguous, BadRow, LogError
+from streams.logs.files import open_source
+from streams.logs.options import LogFormat
+from streams.logs.rows import Draft, Row, Source
+
+_PLACE = {"file": "INTEGER", "line": "BIGINT"}
+_EVENT = {"ts": "BIGINT", "kind": "TINYINT", "id": "VARCHAR", **_PLACE, "raw": "VARCHAR"}
+_PART = {"request": "VARCHAR", **_PLACE, "candidate": "VARCHAR", "text": "VARCHAR"}
+_REFUSAL = {**_PLACE, "reason": "VARCHAR", "detail": "VARCHAR", "text": "VARCHAR"}
+_MOST_SKIPPED_KINDS = 100
+_MOST_CANDIDATES_TO_MERGE = 10 * MAX_CANDIDATES  # bounds memory; the parser refuses it anyway
+_ROWS_BETWEEN_REPORTS = 10_000
+
+
+class SortedLog:
+    """The events of some files. Entering the context reads them; leaving it frees the disk.
+
+    Every row is accounted for:
+
+        rows + extra_events - merged_rows == len(log) + refused + sum(skipped.values())
+
+    `extra_events` counts those beyond a row's first, and `merged_rows` the rows whose candidate
+    joined a request that another row began. Both are 0 where each row is one event.
+    `on_progress` is told now and then how many rows have been read.
+    """
+
+    def __init__(
+        self,
+        paths: Iterable[Path | str],
+        log_format: LogFormat,
+        requests: bool,
+        now_ms: int,
+        scratch: Path | None = None,
+        on_progress: Callable[[int], object] | None = None,
+    ) -> None:
+        self.rows = 0
+        self.extra_events = 0
+        self.merged_rows = 0
+        self.skipped: dict[str, int] = {}
+        self._files = [str(path) for path in paths]
+        self._format = log_format
+        self._requests = requests
+        self._now_ms = now_ms
+        self._scratch_parent = scratch
+        self._on_progress = on_progress
+
+    def __enter__(self) -> Self:
+        _require_distinct(self._files)
+        with self._scratch_errors(), ExitStack() as stack:
+            scratch = Scratch(self._scratch_parent)
+            stack.callback(scratch.close)
+            self._events = Spool(scratch, "events", _EVENT, "ts, kind, id, file, line")
+            self._parts = Spool(scratch, "parts", _PART, "request, file, line")
+            self._refusals = Spool(scratch, "refusals", _REFUSAL, "file, line")
+            for spool in (self._events, self._parts, self._refusals):
+                stack.callback(spool.close)
+            for file, name in enumerate(self._files):
+                with open_source(Path(name), scratch, self._format, self._requests) as source:
+                    self._read(file, source)
+            self._merge_requests()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def __len__(self) -> int:
+        return self._events.count
+
+    @property
+    def refused(self) -> int:
+        """How many refusals there are."""
+        return self._refusals.count
+
+    def refusals(self) -> Iterator[tuple[str, str, str, int, bytes]]:
+        """Yield (reason, detail, file, line, the row's bytes), in file order."""
+        with self._scratch_errors():
+            for file, line, reason, detail, text in self._refusals.sorted():
+                yield reason, detail, self._files[file], line, text.encode("latin-1")
+
+    def batches(self, size: int) -> Iterator[list[tuple[str, int, bytes, str, int]]]:
+        """Yield lists of (kind, ts_ms, the event's JSON, file, line), in the contract's order."""
+        events = (
+            (KINDS[kind], ts_ms, raw.encode(), self._files[file], line)
+            for ts_ms, kind, _, file, line, raw in self._events.sorted()
+        )
+        with self._scratch_errors():
+            while batch := list(islice(events, size)):
+                yield batch
+
+    def _read(self, file: int, source: Source) -> None:
+        for row in source.rows:
+            self.rows += 1
+            try:
+                if row.fault:
+                    raise row.fault
+                self._accept(file, row, source.read(row, self.rows))
+            except (BadRow, Refusal) as fault:
+                self._refusals.add(file, row.line, fault.reason, fault.detail, _spoolable(row))
+            except Ambiguous as doubt:
+                raise LogError(f"line {row.line}: {doubt}") from doubt
+            if self._on_progress and self.rows % _ROWS_BETWEEN_REPORTS == 0:
+                self._on_progress(self.rows)
+
+    def _accept(self, file: int, row: Row, drafts: list[Draft]) -> None:
+        """Keep all of a row's events or, if one is refused, none."""
+        if drafts[0].fields is None:
+            self._skip(drafts[0].kind)
+            return
+        raws = [_encode(draft) for draft in drafts]
+        events = [parse(d.kind, raw, self._now_ms) for d, raw in zip(drafts, raws, strict=True)]
+        for draft, raw, event in zip(drafts, raws, events, strict=True):
+            if draft.partial:
+                request = orjson.loads(raw)
+                candidate = orjson.dumps(request.pop("candidates")[0]).decode()
+                key = orjson.dumps(request).decode()
+                self._parts.add(key, file, row.line, candidate, _spoolable(row))
+            else:
+                self._events.add(event.ts, event.kind, event.id, file, row.line, raw.decode())
+        self.extra_events += len(drafts) - 1
+
+    def _skip(self, kind: str) -> None:
+        kind = kind[:60].encode(errors="replace").decode()
+        if kind not in self.skipped and len(self.skipped) >= _MOST_SKIPPED_KINDS:
+            kind = "(other)"
+        self.skipped[kind] = self.skipped.get(kind, 0) + 1
+
+    def _merge_requests(self) -> None:
+        """Make one request of the rows that agree on its id, time, user and scenario."""
+        for request, parts in groupby(self._parts.sorted(), key=lambda part: part[0]):
+            kept = list(islice(parts, _MOST_CANDIDATES_TO_MERGE))
+            self.merged_rows += len(kept) - 1 + sum(1 for _ in parts)  # noqa: B031
+            _, file, line, _, text = kept[0]
+            candidates = [orjson.Fragment(part[3]) for part in kept]
+            raw = orjson.dumps(orjson.loads(request) | {"candidates": candidates})
+            try:
+                event = parse("request", raw, self._now_ms)
+            except Refusal as refusal:
+                self._refusals.add(file, line, refusal.reason, refusal.detail, text)
+            else:
+                self._events.add(event.ts, event.kind, event.id, file, line, raw.decode())
+
+    @contextmanager
+    def _scratch_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, duckdb.Error) as error:
+            place = self._scratch_parent or "the temporary folder (TMPDIR)"
+            raise LogError(
+                f"Could not sort the log in {place}: {error}. It must be writable, and have room."
+            ) from error
+
+
+def _require_distinct(files: list[str]) -> None:
+    seen = set()
+    for file in files:
+        if (path := Path(file).resolve()) in seen:
+            raise LogError(f"{file} is given twice, so its rows would count twice. Name it once.")
+        seen.add(path)
+
+
+def _encode(draft: Draft) -> bytes:
+    try:
+        return msgspec.json.encode(draft.fields)
+    except UnicodeError as error:
+        raise BadRow("the row is not UTF-8; see --encoding") from error
+
+
+def _spoolable(row: Row) -> str:
+    """Return the row's bytes as one character each, since they need not be UTF-8."""
+    return row.text.encode(errors="surrogateescape").decode("latin-1")
