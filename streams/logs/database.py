@@ -13,6 +13,7 @@ import orjson
 _MEMORY_LIMIT_MB = 512
 _THREADS = 2  # each needs its own share of the memory
 _ROWS_IN_A_FETCH = 1024
+_LONGEST_SORTED_PAYLOAD_BYTES = 1024
 
 
 class Scratch:
@@ -38,33 +39,51 @@ class Scratch:
 
 
 class Spool:
-    """Records that are written once and then read in order of their leading columns."""
+    """Records that are written once and then read in order: some columns, and a payload of bytes.
+
+    DuckDB sorts some thousand rows at a time, however wide. A long payload therefore waits in a
+    file of its own, and only its place there is sorted.
+    """
 
     def __init__(self, scratch: Scratch, name: str, columns: Mapping[str, str], order: str) -> None:
         self.count = 0
         self._database = scratch.database
-        self._columns = columns
+        self._columns = {**columns, "payload": "VARCHAR", "start": "BIGINT", "size": "INTEGER"}
         self._order = order
-        self._path = scratch.folder / f"{name}.jsonl"
-        self._file = self._path.open("wb")
+        self._records_path = scratch.folder / f"{name}.jsonl"
+        self._payloads_path = scratch.folder / f"{name}.payloads"
+        self._records = self._records_path.open("wb")
+        self._payloads = self._payloads_path.open("wb")
 
-    def add(self, *values: object) -> None:
-        record = dict(zip(self._columns, values, strict=True))
-        self._file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+    def add(self, *values: object, payload: bytes) -> None:
+        record = dict(zip(self._columns, values, strict=False))
+        if len(payload) <= _LONGEST_SORTED_PAYLOAD_BYTES:
+            record["payload"] = payload.decode("latin-1")  # any bytes, one character each
+        else:
+            record["start"] = self._payloads.tell()
+            record["size"] = self._payloads.write(payload)
+        self._records.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
         self.count += 1
 
     def close(self) -> None:
-        self._file.close()
+        self._records.close()
+        self._payloads.close()
 
     def sorted(self) -> Iterator[tuple[Any, ...]]:
-        """Yield the records. No more can be added."""
+        """Yield each record's columns and then its payload. No more can be added."""
         self.close()
-        if self.count:
-            query = (
-                "FROM read_json(?, columns = ?, format = 'newline_delimited', "
-                f"hive_partitioning = false) ORDER BY {self._order}"
-            )
-            yield from fetch(self._database, query, literal_path(self._path), dict(self._columns))
+        if not self.count:
+            return
+        query = (
+            "FROM read_json(?, columns = ?, format = 'newline_delimited', "
+            f"hive_partitioning = false) ORDER BY {self._order}"
+        )
+        records = fetch(self._database, query, literal_path(self._records_path), self._columns)
+        with self._payloads_path.open("rb") as payloads:
+            for *values, text, start, size in records:
+                if text is None:
+                    payloads.seek(start)
+                yield *values, payloads.read(size) if text is None else text.encode("latin-1")
 
 
 def literal_path(path: Path) -> str:

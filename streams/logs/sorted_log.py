@@ -18,9 +18,9 @@ from streams.logs.options import LogFormat
 from streams.logs.rows import Draft, Row, Source
 
 _PLACE = {"file": "INTEGER", "line": "BIGINT"}
-_EVENT = {"ts": "BIGINT", "kind": "TINYINT", "id": "VARCHAR", **_PLACE, "raw": "VARCHAR"}
-_PART = {"request": "VARCHAR", **_PLACE, "candidate": "VARCHAR", "text": "VARCHAR"}
-_REFUSAL = {**_PLACE, "reason": "VARCHAR", "detail": "VARCHAR", "text": "VARCHAR"}
+_EVENT = {"ts": "BIGINT", "kind": "TINYINT", "id": "VARCHAR", **_PLACE}
+_PART = {"request": "VARCHAR", **_PLACE, "candidate": "VARCHAR"}
+_REFUSAL = {**_PLACE, "reason": "VARCHAR", "detail": "VARCHAR"}
 _MOST_SKIPPED_KINDS = 100
 _MOST_CANDIDATES_TO_MERGE = 10 * MAX_CANDIDATES  # bounds memory; the parser refuses it anyway
 _ROWS_BETWEEN_REPORTS = 10_000
@@ -90,12 +90,12 @@ class SortedLog:
         """Yield (reason, detail, file, line, the row's bytes), in file order."""
         with self._scratch_errors():
             for file, line, reason, detail, text in self._refusals.sorted():
-                yield reason, detail, self._files[file], line, text.encode("latin-1")
+                yield reason, detail, self._files[file], line, text
 
     def batches(self, size: int) -> Iterator[list[tuple[str, int, bytes, str, int]]]:
         """Yield lists of (kind, ts_ms, the event's JSON, file, line), in the contract's order."""
         events = (
-            (KINDS[kind], ts_ms, raw.encode(), self._files[file], line)
+            (KINDS[kind], ts_ms, raw, self._files[file], line)
             for ts_ms, kind, _, file, line, raw in self._events.sorted()
         )
         with self._scratch_errors():
@@ -110,7 +110,7 @@ class SortedLog:
                     raise row.fault
                 self._accept(file, row, source.read(row, self.rows))
             except (BadRow, Refusal) as fault:
-                self._refusals.add(file, row.line, fault.reason, fault.detail, _spoolable(row))
+                self._refusals.add(file, row.line, fault.reason, fault.detail, payload=_bytes(row))
             except Ambiguous as doubt:
                 raise LogError(f"line {row.line}: {doubt}") from doubt
             if self._on_progress and self.rows % _ROWS_BETWEEN_REPORTS == 0:
@@ -128,9 +128,9 @@ class SortedLog:
                 request = orjson.loads(raw)
                 candidate = orjson.dumps(request.pop("candidates")[0]).decode()
                 key = orjson.dumps(request).decode()
-                self._parts.add(key, file, row.line, candidate, _spoolable(row))
+                self._parts.add(key, file, row.line, candidate, payload=_bytes(row))
             else:
-                self._events.add(event.ts, event.kind, event.id, file, row.line, raw.decode())
+                self._events.add(event.ts, event.kind, event.id, file, row.line, payload=raw)
         self.extra_events += len(drafts) - 1
 
     def _skip(self, kind: str) -> None:
@@ -150,9 +150,9 @@ class SortedLog:
             try:
                 event = parse("request", raw, self._now_ms)
             except Refusal as refusal:
-                self._refusals.add(file, line, refusal.reason, refusal.detail, text)
+                self._refusals.add(file, line, refusal.reason, refusal.detail, payload=text)
             else:
-                self._events.add(event.ts, event.kind, event.id, file, line, raw.decode())
+                self._events.add(event.ts, event.kind, event.id, file, line, payload=raw)
 
     @contextmanager
     def _scratch_errors(self) -> Iterator[None]:
@@ -180,6 +180,5 @@ def _encode(draft: Draft) -> bytes:
         raise BadRow("the row is not UTF-8; see --encoding") from error
 
 
-def _spoolable(row: Row) -> str:
-    """Return the row's bytes as one character each, since they need not be UTF-8."""
-    return row.text.encode(errors="surrogateescape").decode("latin-1")
+def _bytes(row: Row) -> bytes:
+    return row.text.encode(errors="surrogateescape")

@@ -18,7 +18,7 @@ _MONTHS = (
 )  # fmt: skip
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3}){2,4}")
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,. \u00a0\u202f])[0-9]{3}(\1[0-9]{3}){1,3}")
 _COMPACT_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9}),?\2(\d{1,4}),?(?:[t ]|$) *")
 _CLOCK = re.compile(
@@ -78,8 +78,10 @@ class TimeReader:
 
 
 def _number(text: str) -> int | Decimal | None:
-    if (text.isascii() and text.isdigit() and len(text) <= 30) or _GROUPED.fullmatch(text):
-        return int(text.replace(",", ""))
+    if text.isdecimal() and len(text) <= 30:
+        return int(text)
+    if grouped := _GROUPED.fullmatch(text):
+        return int(text.replace(grouped[1], ""))
     if not _NUMBER.fullmatch(text):
         return None
     number = Decimal(text.replace(",", "."))

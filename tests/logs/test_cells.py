@@ -16,9 +16,24 @@ def test_ids_stay_as_written(read, cell):
     assert read(table("user_id", cell)).events[0]["user_id"] == cell
 
 
+@pytest.mark.parametrize("digits", ["280567", "2053013555631882655"])
+def test_a_whole_id_loses_its_decimal_mark(read, digits):
+    events = read(table("user_id", f"{digits}.0", f"{digits},00")).events
+    assert [event["user_id"] for event in events] == [digits, digits]
+
+
 @pytest.mark.parametrize(
     "cell",
-    ["1.23457E+18", "1,23457E+18", "1e+18", "2053013555631882752.0", "280,567", "#REF!", "NULL"],
+    [
+        "1.23457E+18",
+        "1,23457E+18",
+        "1e+18",
+        "2053013555631882752.0",
+        "2053013555631882800.0",
+        "280,567",
+        "#REF!",
+        "NULL",
+    ],
 )
 def test_damaged_ids_are_refused(read, cell):
     [(reason, detail, *_)] = read(table("user_id", cell)).refusals
@@ -45,6 +60,7 @@ def test_numbers_follow_the_files_decimal_mark(read, cells, options, prices):
     [
         ("1569888000.0", {}),
         ("1569888000000", {}),
+        ("1.569.888.000", {}),
         ("2019-10-01 00:00:00 UTC", {"timezone": "Asia/Shanghai"}),
         ("2019-10-01T05:30:00+05:30", {}),
         ("2019-10-01 02:00:00.000 +0200", {}),

@@ -43,6 +43,12 @@ def test_positional_ids_are_unique_across_files_and_keep_file_order(read):
     assert result.lines == [*range(2, 13), 1]
 
 
+def test_long_and_short_events_come_back_whole(read):
+    notes = ["é" * 30_000, "ü", "ñ" * 20_000]
+    text = "".join(line("click", id=9 - n, note=note) for n, note in enumerate(notes))
+    assert [event["note"] for event in read(text).events] == notes[::-1]
+
+
 def test_json_lines_keep_digits_and_follow_the_options(read):
     text = line(" View", user_id=10**25 + 1, category_id=280567.0, ts="2019-10-01 08:00:00")
     [event] = read(text, kinds="view=impression", timezone="Asia/Shanghai").events
