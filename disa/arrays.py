@@ -12,7 +12,8 @@ Bools = NDArray[np.bool_]
 
 def first_rows(lengths: Ints) -> Ints:
     """The row at which each trajectory begins."""
-    return lengths.cumsum() - lengths
+    firsts: Ints = lengths.cumsum() - lengths
+    return firsts
 
 
 def rows_of(lengths: Ints, indices: Ints) -> Ints:

@@ -198,4 +198,5 @@ def _policy(raw: _Policy, states: int, context: int) -> Policy:
         for at, weight in enumerate(raw.weights)
     )
     biases = tuple(np.array(bias, np.float32) for bias in raw.biases)
-    return Policy(**msgspec.structs.asdict(raw) | {"weights": weights, "biases": biases})
+    fields: dict[str, Any] = msgspec.structs.asdict(raw) | {"weights": weights, "biases": biases}
+    return Policy(**fields)

@@ -85,7 +85,8 @@ def training_reward(model: Model, data: Trajectories) -> Floats:
     """The reward; for `funnel` in units of the step's price, where it has one."""
     unit = np.where(data.price > 0, data.price, 1.0) if model.recipe == "funnel" else 1.0
     with np.errstate(over="ignore"):
-        return np.clip(data.reward / unit, -_MAX_REWARD, _MAX_REWARD)
+        reward: Floats = np.clip(data.reward / unit, -_MAX_REWARD, _MAX_REWARD)
+    return reward
 
 
 def _per_request(

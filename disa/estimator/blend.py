@@ -30,7 +30,8 @@ def _signatures(estimator: Estimator, live: Estimator) -> Floats:
     for name, table in live.emission.items():
         shared = estimator.emission[name][..., : table.shape[-1]]
         traits.append(np.moveaxis(shared, -2, 0).reshape(estimator.states, -1))
-    return np.sqrt(np.concatenate(traits, axis=1))
+    signatures: Floats = np.sqrt(np.concatenate(traits, axis=1))
+    return signatures
 
 
 def blend(live: Estimator, fitted: Estimator, weight: float) -> Estimator:

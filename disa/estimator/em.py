@@ -50,7 +50,7 @@ class BaumWelch:
         taken = self._inputs == np.arange(estimator.inputs)[:, None, None]
         belief, log_scale = self._forward(estimator, evidence, taken)
         moves = self._backward(estimator, evidence, taken, belief)
-        by_pattern = np.stack([np.bincount(self._pattern, row) for row in belief])
+        by_pattern = np.array([np.bincount(self._pattern, row) for row in belief], np.float64)
         emissions = [self._emitted(estimator, name, by_pattern) for name in estimator.emission]
         total = log_scale + float(log_evidence.max(axis=0) @ by_pattern.sum(axis=0))
         return [belief[:, self._spans[0]].sum(axis=1), moves, *emissions], total
@@ -92,7 +92,8 @@ class BaumWelch:
             return np.zeros_like(table)
         columns = estimator.columns(name, self._pattern_inputs, self._pattern_symbols[name])
         size = table.size // estimator.states
-        counts = np.stack([np.bincount(columns - MISSING, row, size + 1)[1:] for row in by_pattern])
+        sums = [np.bincount(columns - MISSING, row, size + 1)[1:] for row in by_pattern]
+        counts: Floats = np.array(sums, np.float64)
         return np.moveaxis(counts.reshape(np.moveaxis(table, -2, 0).shape), 0, -2).copy()
 
 

@@ -83,7 +83,7 @@ class Estimator:
     @cached_property
     def _log_emission(self) -> dict[str, Floats]:
         """log O as [state, column]. `MISSING` indexes a last column of zeros: likelihood 1."""
-        logs = {}
+        logs: dict[str, Floats] = {}
         for name, table in self.emission.items():
             flat = np.moveaxis(table, -2, 0).reshape(self.states, -1)
             logs[name] = np.zeros((self.states, flat.shape[1] + 1))

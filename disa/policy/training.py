@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from disa.arrays import Floats
+from disa.arrays import Floats, Ints, first_rows
 from disa.config import LearnConfig
 from disa.policy.spova import LEAST_PRODUCT, Policy
 from disa.transitions import Transitions
@@ -15,8 +15,7 @@ from disa.transitions import Transitions
 HIDDEN = (64, 64)
 BATCH_ROWS = 512
 LEARNING_RATE = 3e-3
-SYNC_EVERY = 50
-WEIGHT_DECAY = 0.0
+SYNC_EVERY = 25
 
 
 def fit_spova(
@@ -28,19 +27,56 @@ def fit_spova(
     policy = _untrained(rows, allowed, config, rng)
     inputs = policy.network_inputs(rows.belief, rows.context)
     network = _Network(policy, inputs, rows.belief.shape[1])
-    optimiser = torch.optim.AdamW(network.parameters, weight_decay=WEIGHT_DECAY, fused=True)
+    optimiser, sampler = _Adam(network.parameters), _Sampler(rows.action, rng)
     for done in range(0, config.policy_steps, SYNC_EVERY):
-        batches = min(SYNC_EVERY, config.policy_steps - done)
-        drawn = rng.integers(len(rows), size=batches * BATCH_ROWS)
+        drawn = sampler.draw(min(SYNC_EVERY, config.policy_steps - done) * BATCH_ROWS)
         targets = _targets(network.frozen(), rows.take(drawn), config.gamma)
         columns = (inputs[drawn], rows.action[drawn], targets)
-        split = (torch.from_numpy(column).split(BATCH_ROWS) for column in columns)
+        split = (torch.split(torch.from_numpy(column), BATCH_ROWS) for column in columns)
         for step, (batch, action, target) in enumerate(zip(*split, strict=True), start=done):
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / config.policy_steps)
-            optimiser.zero_grad()
-            torch.nn.functional.mse_loss(network.q_values(batch, action), target).backward()
-            optimiser.step()
+            loss = torch.nn.functional.mse_loss(network.q_values(batch, action), target)
+            optimiser.step(loss, LEARNING_RATE * (1 - step / config.policy_steps))
     return network.frozen()
+
+
+class _Sampler:
+    """Draws an action in proportion to the root of its count, and then one of its rows.
+
+    Most of a log is the greedy δ, yet each choice turns on how well the others are known.
+    """
+
+    def __init__(self, action: Ints, rng: np.random.Generator) -> None:
+        self._by_action, self._rng = np.argsort(action, kind="stable"), rng
+        self._counts = np.bincount(action)
+
+    def draw(self, count: int) -> Ints:
+        roots = np.sqrt(self._counts)
+        action = self._rng.choice(len(roots), count, p=roots / roots.sum())
+        place = first_rows(self._counts)[action] + self._rng.integers(self._counts[action])
+        return self._by_action.take(place)
+
+
+class _Adam:
+    """Adam on one flat vector. `torch.optim` would import the compiler, which takes seconds."""
+
+    _MEAN_DECAY, _SQUARE_DECAY, _FLOOR = 0.9, 0.999, 1e-8
+
+    def __init__(self, parameters: list[Tensor]) -> None:
+        self._parameters, self._steps = parameters, 0
+        self._sizes = [each.numel() for each in parameters]
+        self._mean, self._square = torch.zeros(2, sum(self._sizes))
+
+    def step(self, loss: Tensor, rate: float) -> None:
+        gradients = torch.autograd.grad(loss, self._parameters)
+        gradient = torch.cat([each.reshape(-1) for each in gradients])
+        self._steps += 1
+        self._mean.lerp_(gradient, 1 - self._MEAN_DECAY)
+        self._square.lerp_(gradient.square_(), 1 - self._SQUARE_DECAY)
+        spread = (self._square / (1 - self._SQUARE_DECAY**self._steps)).sqrt_().add_(self._FLOOR)
+        moves = torch.split(self._mean / spread, self._sizes)
+        rate /= 1 - self._MEAN_DECAY**self._steps
+        for parameter, move in zip(self._parameters, moves, strict=True):
+            parameter.data.view(-1).sub_(move, alpha=rate)
 
 
 def _targets(frozen: Policy, rows: Transitions, discount: float) -> Floats:

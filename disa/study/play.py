@@ -151,7 +151,8 @@ def _play(
     world: World, server: _Server, count: int, requests: bool, rng: np.random.Generator
 ) -> _Columns:
     """The columns of every recorded step, by episode and then by time."""
-    episodes, clock_ms, rounds = world.episodes(count, rng), np.full(count, _START_MS), []
+    episodes, clock_ms = world.episodes(count, rng), np.full(count, _START_MS)
+    rounds: list[_Columns] = []
     while len(episodes) or not rounds:
         now = episodes.requests
         clock_ms[now.episode] += now.gap_ms
