@@ -11,9 +11,9 @@ import duckdb
 import orjson
 
 _MEMORY_LIMIT_MB = 512
-_THREADS = 2  # each needs its own share of the memory
+_THREADS = 1  # with two, a large sort now and then runs out of memory instead of spilling
 _ROWS_IN_A_FETCH = 1024
-_LONGEST_SORTED_PAYLOAD_BYTES = 1024
+_LONGEST_SORTED_PAYLOAD_BYTES = 512
 
 
 class Scratch:
@@ -76,7 +76,7 @@ class Spool:
             return
         query = (
             "FROM read_json(?, columns = ?, format = 'newline_delimited', "
-            f"hive_partitioning = false) ORDER BY {self._order}"
+            f"maximum_object_size = {2**20}, hive_partitioning = false) ORDER BY {self._order}"
         )
         records = fetch(self._database, query, literal_path(self._records_path), self._columns)
         with self._payloads_path.open("rb") as payloads:
