@@ -60,6 +60,7 @@ class Settings(BaseSettings):
     learn_every_s: Positive = 300
     first_fit_trajectories: Count = 5_000
     sample_trajectories: Count = 50_000
+    gate: bool = True
 
     broker: str = "127.0.0.1:9092"
     group: Name = "disa"
@@ -83,6 +84,13 @@ class Settings(BaseSettings):
     batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 20
     session_timeout_s: Annotated[Number, Field(ge=1, le=300)] = 10
     stall_s: Annotated[Number, Field(ge=5, le=900)] = 90
+
+    http_host: str = "127.0.0.1"
+    http_port: Annotated[int, Field(ge=0, le=65_535)] | None = None
+    log_format: Literal["text", "json"] = "text"
+    spend_alert_ratio: Positive = 1.5
+    spend_ceiling_ratio: Positive | None = None
+    spend_window_s: Positive = 3_600
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
@@ -146,7 +154,9 @@ def load(config: str | os.PathLike[str] | None = None, **flags: Any) -> Settings
         raise DisaError(f"{error}; write a list as JSON, such as [1, 2]") from None
     except ValidationError as error:
         # Built by hand, because pydantic's own text repeats the values, secrets too.
-        causes = [f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()]
+        causes = [
+            f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
+        ]
         raise DisaError("bad setting " + "; ".join(causes)) from None
 
 

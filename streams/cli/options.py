@@ -14,3 +14,7 @@ Broker = Annotated[
 DataDir = Annotated[
     Path, typer.Option("--data-dir", metavar="DIR", help="This process's own folder.")
 ]
+FixedModel = Annotated[
+    Path | None,
+    typer.Option("--model", metavar="FILE", help="Serve this model, and take up no other."),
+]

@@ -23,7 +23,7 @@ Id = str | int
 Amount = Annotated[float, Meta(ge=0, le=1e18)]  # the ceiling keeps every sum of money finite
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     """Why an event goes to dead letters."""
 
     def __init__(self, reason: Reason, detail: str) -> None:

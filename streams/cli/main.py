@@ -1,0 +1,51 @@
+"""The `disa` command."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from streams.cli import (
+    broker,
+    compare,
+    demo,
+    evaluate,
+    export,
+    ops,
+    replay,
+    report,
+    rollout,
+    services,
+    train,
+)
+from streams.errors import DisaError
+
+app = typer.Typer(
+    help="DISA Streams: infers shoppers' intent from Kafka topics, and says when to boost ads.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(broker.broker)
+app.command()(services.worker)
+app.command()(services.learner)
+app.command()(replay.replay)
+app.command()(replay.send)
+app.command()(train.train)
+for group in (export, evaluate, compare, report, ops, rollout):
+    group.register(app)
+
+
+def main() -> None:
+    # The matrices are small, and BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs what it retries or raises
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    try:
+        app(prog_name="disa")
+    except (DisaError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

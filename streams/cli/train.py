@@ -1,0 +1,52 @@
+"""`disa train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from streams.cli.options import Config
+from streams.errors import DisaError
+from streams.settings import load
+
+
+def train(
+    trajectories: Annotated[Path, typer.Argument(help="JSON Lines, or a replay's folder.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    parent: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="Blend one round into this.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    config: Config = None,
+) -> None:
+    """Fit a first model to a file of trajectories, or run one blended round."""
+    from streams.learning.files import read_trajectories
+    from streams.learning.tutor import run_round
+    from streams.models import read_model, settings_for, write_model
+
+    settings = load(config)
+    live = None if parent is None else read_model(parent)
+    data = read_trajectories(trajectories)
+    if live is not None:
+        settings = settings_for(live, settings, adopt_requests=True)
+    elif "requests" not in settings.model_fields_set and not data.shown.all():
+        typer.echo("Some steps were not shown, so this trains with requests = true.")
+        settings = settings.model_copy(update={"requests": True})
+    result = run_round(live, data, settings, seed)
+    if result.model is None:
+        raise DisaError(f"no model was written. {result.report['reason']}")
+    write_model(result.model, out)
+    typer.echo(f"Wrote model {result.model.version} to {out}, from {len(data):,} trajectories.")
+    for sentence in describe_round(result.report):
+        typer.echo(sentence)
+
+
+def describe_round(report: dict[str, Any]) -> list[str]:
+    scores = report["log_likelihood"]
+    sentences = [report["reason"], report["policy"]]
+    if scores["new"] is not None and scores["one_state"] is not None:
+        sentences.append(
+            f"Held-out log-likelihood per step: {scores['new']:.4f}, "
+            f"against {scores['one_state']:.4f} with one state."
+        )
+    return sentences

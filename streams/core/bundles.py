@@ -1,0 +1,72 @@
+"""The records of the internal events topic: bundle format 1, as MessagePack arrays.
+
+A bundle carries many input records and, after them, marks of how far each input partition has
+been read. One Kafka record for each event would cost more than all the joining does.
+"""
+
+from enum import IntEnum
+
+from msgspec import MsgspecError, Struct, msgpack
+
+from streams.core.events import KINDS, Reason
+from streams.core.messages import TopicSource
+from streams.errors import DisaError
+from streams.settings import Settings
+
+BUNDLE_FORMAT = 1
+
+
+def source_id(kind: int, partition: int) -> int:
+    """One number for an input partition."""
+    return partition * len(KINDS) + kind
+
+
+def source_of(settings: Settings, source: int, offset: int) -> TopicSource:
+    partition, kind = divmod(source, len(KINDS))
+    return TopicSource(settings.topic(KINDS[kind] + "s"), partition, offset)
+
+
+class Flow(IntEnum):
+    CURRENT = 0
+    BACKLOG = 1
+    IDLE = 2
+    ENDED = 3
+    """Fully read, in a replay: nothing will follow."""
+
+
+class Mark(Struct, array_like=True, gc=False):
+    """Every record of the source before `offset` has been sent. `progress` is their latest time."""
+
+    source: int
+    offset: int
+    progress: int
+    flow: Flow
+
+
+Entry = tuple[int, int, bytes | None, tuple[Reason, str] | None]
+"""Source, offset, the record as it came, and why ingest refused it if it did."""
+
+
+class Bundle(Struct, array_like=True, gc=False):
+    format: int
+    wall_ms: int
+    produced_ms: int
+    """When the oldest of these records was written to its input topic."""
+    partition_counts: list[int]
+    """By kind: how many input partitions there are, so that unheard ones hold the watermark."""
+    entries: list[Entry]
+    marks: list[Mark]
+
+
+encode_bundle = msgpack.Encoder().encode
+_decode = msgpack.Decoder(Bundle).decode
+
+
+def decode_bundle(value: bytes | None) -> Bundle:
+    try:
+        bundle = _decode(value or b"")
+    except MsgspecError as error:
+        raise DisaError(f"the events topic holds a record that no worker wrote: {error}") from None
+    if bundle.format > BUNDLE_FORMAT:
+        raise DisaError(f"the events topic holds format {bundle.format}: upgrade this worker")
+    return bundle

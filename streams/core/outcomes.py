@@ -1,0 +1,120 @@
+"""Rule 5: words final feedback as rewards, and sealed steps as trajectories."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from itertools import repeat
+from math import fsum
+from typing import Literal, NamedTuple
+
+from disa.model import Model
+from streams.core.arms import Arms
+from streams.core.beliefs import columns
+from streams.core.events import CLICK
+from streams.core.ledger import Ledger, Placed
+from streams.core.messages import Record, Reward, Trajectory, TrajectoryStep, encode
+from streams.core.plans import Shapes
+from streams.core.rows import Feedback, Step
+from streams.settings import Settings
+
+
+class Sealed(NamedTuple):
+    ledger: Ledger
+    steps: list[Step]
+    end: Literal["window", "cap"]
+
+
+class Outcomes:
+    def __init__(self, settings: Settings, model: Model | None, shapes: Shapes) -> None:
+        self._arms = Arms(settings)
+        self._revenue_weight = settings.revenue_weight
+        self._boost_markup = settings.boost_markup
+        self._model = model
+        self._version = model.version if model else None
+        self._shapes = shapes
+
+    def reward(self, ledger: Ledger, feedback: Feedback, placed: Placed | None) -> Record:
+        kind: Literal["click", "purchase"] = "click" if feedback.kind == CLICK else "purchase"
+        amount = feedback.amount or 0.0
+        cost, revenue = (amount, 0.0) if kind == "click" else (0.0, amount)
+        step = placed[0] if placed else None
+        reward = Reward(
+            1,
+            id=f"{kind}:{feedback.id}",
+            kind=kind,
+            ts=feedback.ts,
+            user_id=ledger.user_id,
+            category_id=ledger.category_id,
+            attributed=step is not None,
+            step_id=step.id if step else None,
+            scenario=step.scenario if step else None,
+            delta=step.delta if step else None,
+            cost=cost,
+            revenue=revenue,
+            reward=self._shaped(step, cost, revenue) if step else 0.0,
+            arm=self._arms.of(ledger.user_id),
+        )
+        return ledger.user_id.encode(), encode(reward)
+
+    def trajectories(self, sealed: list[Sealed]) -> list[Record]:
+        beliefs: Iterator[list[float] | None] = repeat(None)
+        if self._model is not None:
+            beliefs = iter(self._model.beliefs(columns([s.steps for s in sealed])).tolist())
+        records: list[Record] = []
+        for ledger, steps, end in sealed:
+            first = steps[0]
+            name = b"%b%d,%d,%b" % (ledger.key, first.ts, first.kind, first.id.encode())
+            trajectory = Trajectory(
+                1,
+                blake2b(name, digest_size=16).hexdigest(),
+                ledger.user_id,
+                ledger.category_id,
+                self._arms.of(ledger.user_id),
+                end,
+                [self._step(step, next(beliefs)) for step in steps],
+            )
+            records.append((trajectory.id.encode(), encode(trajectory)))
+        return records
+
+    def _shaped(self, step: Step, cost: float, revenue: float) -> float:
+        markup = self._boost_markup if step.delta > 1 else 1.0
+        return self._revenue_weight * revenue - markup * cost
+
+    def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
+        cost = revenue = reward = 0.0
+        if step.clicks or step.purchases:
+            # An exact sum, so that the order of arrival cannot show in the last digit.
+            paid = [credit for shown in step.impressions for credit in shown.credits]
+            cost = fsum([c.amount or 0.0 for c in paid if c.kind == CLICK])
+            revenue = fsum([c.amount or 0.0 for c in paid if c.kind != CLICK])
+            reward = self._shaped(step, cost, revenue)
+        untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
+        next_delta = next_propensity = shadow_delta = None
+        if step.issued:
+            issued = step.issued[-1]
+            shape = self._shapes[issued.shape]
+            next_delta, next_propensity = shape.served(issued)
+            if issued.greedy and not issued.served:
+                choice = issued.greedy[0] if issued.explored is None else issued.explored
+                shadow_delta = shape.deltas[choice]
+        return TrajectoryStep(
+            step.id,
+            step.ts,
+            step.scenario,
+            bool(step.impressions),
+            step.clicks,
+            step.purchases,
+            step.bid,
+            step.price,
+            step.delta,
+            cost,
+            revenue,
+            reward,
+            belief,
+            self._version,
+            step.action_id,
+            1.0 if untouched_start else step.propensity,
+            next_delta,
+            next_propensity,
+            shadow_delta,
+            step.ads,
+        )

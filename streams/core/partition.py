@@ -1,0 +1,127 @@
+"""One partition of the events topic: bundles in, one all-or-nothing result out.
+
+The offset, the clock and the totals are a row of the table, written with the rows that they
+explain. That is what makes reading a bundle twice harmless.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from msgspec import Struct, msgpack
+
+from streams.core.bundles import Bundle, decode_bundle, source_of
+from streams.core.engine import Arrival, Engine, Result
+from streams.core.events import KINDS, Refusal, parse
+from streams.core.router import SLICE_EVENTS, slice_ms
+from streams.core.rows import STATE_FORMAT
+from streams.core.store import META, Store
+from streams.core.watermark import END_OF_TIME, NO_WATERMARK, Clock
+from streams.errors import DisaError
+from streams.settings import Settings
+
+FIXED_SETTINGS = ("partitions", "recipe", "states", "requests")
+BATCH_KEYS = 5_000
+CHECKPOINT_MS = 30_000
+
+
+class Checkpoint(Struct, gc=False):
+    format: int
+    lineage: str
+    """Random, drawn once: tells this table from that of another deployment."""
+    settings: dict[str, int | str | bool]
+    offset: int
+    clock: Clock
+    totals: dict[str, int]
+
+
+class _Version(Struct):
+    format: int
+
+
+def read_checkpoint(row: bytes) -> Checkpoint:
+    found = msgpack.decode(row, type=_Version).format
+    if found > STATE_FORMAT:
+        raise DisaError(f"the stored state has format {found}, from a newer release: upgrade")
+    return msgpack.decode(row, type=Checkpoint)
+
+
+def changed_setting(name: str, stored: object, wanted: object) -> DisaError:
+    return DisaError(
+        f"the stored state was made with {name} = {stored!r}, but the setting is {wanted!r}. "
+        f"Set {name} back, or start a new deployment beside this one with its own group and "
+        "disa.* topics (docs/guarantees.md, Changing settings)"
+    )
+
+
+@dataclass
+class Batch(Result):
+    offset: int = 0
+    produced_ms: int = END_OF_TIME
+
+
+class Partition:
+    def __init__(self, settings: Settings, store: Store, new_lineage: str) -> None:
+        fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+        (row,) = store.get_many([META])
+        fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, Clock(), {})
+        self.state = fresh if row is None else read_checkpoint(row)
+        for name, stored in self.state.settings.items():
+            if fixed[name] != stored:
+                raise changed_setting(name, stored, fixed[name])
+        self.engine = Engine(settings, store, self.state.clock.watermark)
+        self._settings = settings
+        self._slice_ms = slice_ms(settings)
+        self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
+
+    def process(self, inbox: deque[tuple[int, bytes | None]]) -> Batch:
+        """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
+        state, clock, batch = self.state, self.state.clock, Batch()
+        arrivals: list[Arrival] = []
+        keys = 0
+        # What is due comes first: new events must not meet a key that should have been sealed.
+        while inbox and not self.engine.unfinished and keys < BATCH_KEYS:
+            offset, value = inbox.popleft()
+            if offset >= state.offset:
+                state.offset = offset + 1
+                keys += self._unpack(decode_bundle(value), arrivals, batch)
+                if keys >= SLICE_EVENTS and self._leapt():
+                    break
+        self.engine.process(arrivals, clock.watermark, batch)
+        batch.offset = state.offset
+        # Marks alone need no transaction: after a crash they are read again.
+        overdue = clock.wall_ms - self._saved_ms >= CHECKPOINT_MS
+        if arrivals or batch.changes or any(batch.records.values()) or overdue:
+            totals = Counter(state.totals)
+            totals.update(batch.counts)
+            state.totals = {name: count for name, count in totals.items() if count}
+            batch.changes[META] = msgpack.encode(state)
+            self._saved_ms = clock.wall_ms
+        return batch
+
+    def _leapt(self) -> bool:
+        return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
+
+    def _unpack(self, bundle: Bundle, arrivals: list[Arrival], batch: Batch) -> int:
+        """Returns how many keys' worth of work the bundle adds."""
+        clock, keys = self.state.clock, 0
+        clock.admit(bundle.partition_counts)
+        for source, offset, raw, verdict in bundle.entries:
+            seen = clock.sources[source]
+            if offset < seen.offset:
+                continue
+            seen.offset = offset + 1
+            kind = KINDS[source % len(KINDS)]
+            try:
+                if verdict is not None:
+                    raise Refusal(*verdict)
+                event = parse(kind, raw, END_OF_TIME)
+            except Refusal as refusal:
+                batch.refuse(refusal, kind, source_of(self._settings, source, offset), raw)
+                keys += 1 + len(raw or b"") // 1_000
+                continue
+            arrivals.append((event, raw, (source, offset)))
+            keys += len(event.ads) or 1
+        if keys:
+            batch.produced_ms = min(batch.produced_ms, bundle.produced_ms)
+        clock.observe(bundle, self._settings.grace_ms)
+        return keys

@@ -1,0 +1,1 @@
+"""Learning rounds over trajectories, the same for the learner, `disa train` and `disa replay`."""

@@ -1,0 +1,48 @@
+"""A replay on a table in memory. It holds one window of the log at a time."""
+
+from collections.abc import Iterator
+
+from rich.progress import Progress
+
+from streams.core.engine import Arrival, Result
+from streams.core.events import parse
+from streams.core.local import LocalEngine
+from streams.core.messages import FileSource
+from streams.core.router import SLICE_EVENTS, slice_ms
+from streams.core.watermark import END_OF_TIME
+from streams.logs import SortedLog
+from streams.replay.results import Results
+from streams.settings import Settings
+
+_BATCH_EVENTS = 2_000
+
+
+def replay_in_process(log: SortedLog, settings: Settings, results: Results, bars: Progress) -> None:
+    def publish(result: Result) -> None:
+        results.counts.update(result.counts)
+        for output, records in result.records.items():
+            results.write(output, [value for _, value in records])
+
+    bar = bars.add_task("Replaying", total=len(log))
+    engine = LocalEngine(settings, publish)
+    engine.serve(settings, results.model)
+    for batch in _batches(log, slice_ms(settings)):
+        engine.run(batch, batch[-1][0].ts - settings.grace_ms, Result())
+        if results.learn():
+            engine.serve(settings, results.model)
+        bars.advance(bar, len(batch))
+    engine.run([], END_OF_TIME, Result())
+
+
+def _batches(log: SortedLog, span_ms: int) -> Iterator[list[Arrival]]:
+    """Short in event time too, so that a busy key is sealed as it would be live."""
+    batch: list[Arrival] = []
+    for rows in log.batches(_BATCH_EVENTS):
+        for kind, ts_ms, raw, file, line in rows:
+            batch.append((parse(kind, raw, END_OF_TIME), raw, FileSource(file, line)))
+            long = len(batch) >= SLICE_EVENTS and ts_ms - batch[0][0].ts >= span_ms
+            if long or len(batch) >= _BATCH_EVENTS:
+                yield batch
+                batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,125 @@
+"""The ingest agent's work: input runs in, bundles out to the events topic.
+
+It may deliver twice, and never skips: an offset counts as done only once every partition of the
+events topic has a mark that covers it.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from streams.core.bundles import Flow, Mark, source_id
+from streams.core.events import KINDS
+from streams.core.router import SLICE_EVENTS, Look, Router
+from streams.core.watermark import NO_WATERMARK
+from streams.runtime.connection import now_ms
+from streams.runtime.faust_bridge import Run
+from streams.runtime.reader import Offsets
+from streams.runtime.writer import Writer
+from streams.settings import Settings
+from streams.status import InputStatus
+
+MARK_EVERY_S = 0.25
+QUIET_MARK_EVERY_S = 1.0
+_HELD_POLL_S = 0.02
+_SLICES_PER_WRITE = 32
+_FLOWS: dict[Flow, Any] = {flow: flow.name.lower() for flow in Flow}
+
+
+class Ingest:
+    def __init__(
+        self,
+        settings: Settings,
+        assigned: set[tuple[str, int]],
+        partition_counts: dict[str, int],
+        look: Callable[[str, int], Look | None],
+        others_floor: Callable[[set[int]], int],
+        *,
+        bounded: bool,
+    ) -> None:
+        kinds = {settings.topic(name + "s"): kind for kind, name in enumerate(KINDS)}
+        self._sources = {(t, p): source_id(kinds[t], p) for t, p in assigned if t in kinds}
+        counts = [partition_counts.get(name + "s", 0) for name in KINDS]
+        self._router = Router(settings, self._sources.values(), counts, now_ms(), bounded=bounded)
+        self._settings = settings
+        self._look = look
+        self._others_floor = others_floor
+        self._woken = asyncio.Event()
+        self._closing = False
+        self._told: list[Mark] = []
+        self._told_at = 0.0
+        self.done: Offsets = {}
+        self.progress_ms = now_ms()
+
+    def wants(self, topic: str, partition: int) -> bool:
+        return not self._router.is_full(self._sources[topic, partition])
+
+    def take(self, run: Run) -> None:
+        records = [(message.offset, message.value) for message in run.messages]
+        produced_ms = run.messages[0].timestamp if records else 0
+        source = self._sources[run.topic, run.partition]
+        self._router.add(source, records, run.position, produced_ms, now_ms())
+        self._woken.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self._woken.set()
+
+    async def run(self) -> None:
+        async with Writer(self._settings) as writer:
+            while not self._closing:
+                self._woken.clear()
+                more = await self._route(writer)
+                self.progress_ms = now_ms()
+                if not more:
+                    held = any(feed.queue for feed in self._router.feeds.values())
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_HELD_POLL_S if held else MARK_EVERY_S):
+                            await self._woken.wait()
+            await self._route(writer)
+
+    async def _route(self, writer: Writer) -> bool:
+        """Sends what may go now, and says whether there may be more."""
+        router, now = self._router, now_ms()
+        for partition, source in self._sources.items():
+            router.feeds[source].look = self._look(*partition)
+        floor = self._others_floor(set(router.feeds))
+        bundles: dict[int, list[tuple[None, bytes]]] = {}
+        more = False
+        for _ in range(_SLICES_PER_WRITE):
+            routed = router.next_slice(floor, now)
+            more = sum(map(len, routed.values())) >= SLICE_EVENTS
+            marks = router.marks(now)
+            if to_all := bool(marks) and (more or self._marks_due(marks)):
+                self._told, self._told_at = marks, time.monotonic()
+            for destination, value in router.bundles(routed, marks, now, to_all=to_all):
+                bundles.setdefault(destination, []).append((None, value))
+            if not more or not any(feed.queue for feed in router.feeds.values()):
+                break
+        topic = self._settings.topic("events")
+        await writer.write([(topic, number, values) for number, values in bundles.items()])
+        told = {mark.source: mark.offset for mark in self._told}
+        self.done = {tp: told[source] for tp, source in self._sources.items() if source in told}
+        return more
+
+    def _marks_due(self, marks: list[Mark]) -> bool:
+        waited_s = time.monotonic() - self._told_at
+        if marks == self._told:
+            return waited_s >= QUIET_MARK_EVERY_S
+        return waited_s >= MARK_EVERY_S or self._closing
+
+    def status(self) -> list[InputStatus]:
+        now = now_ms()
+        marks = {mark.source: mark for mark in self._router.marks(now)}
+        statuses = []
+        for (topic, partition), source in sorted(self._sources.items()):
+            feed, mark = self._router.feeds[source], marks.get(source)
+            lag = max(0, feed.look.end - mark.offset) if feed.look and mark else None
+            progress = None if feed.progress == NO_WATERMARK else feed.progress
+            flow = _FLOWS[mark.flow if mark else Flow.CURRENT]
+            statuses.append(
+                InputStatus(topic, partition, lag, progress, flow, now - feed.active_ms)
+            )
+        return statuses

@@ -1,0 +1,128 @@
+"""The learner: a round on the newest trajectories every `learn_every_s`.
+
+It keeps no state of its own. A model names the offsets that it learned from, so publishing it is
+the whole of a round: a crash loses no half, and a restart applies none twice.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from operator import not_
+from pathlib import Path
+from typing import Any, Literal
+
+from disa.model import Model
+from streams.core.messages import encode
+from streams.learning.tutor import Tutor
+from streams.models import write_model
+from streams.runtime.connection import now_ms
+from streams.runtime.live import Live, open_live
+from streams.runtime.process import in_thread, own_folder, process_name, stop_signal, until_first
+from streams.runtime.publisher import OvertakenError, publish
+from streams.runtime.reader import Reader
+from streams.runtime.topics import ensure_topics
+from streams.runtime.writer import Writer
+from streams.settings import Settings
+from streams.status import STATUS_EVERY_S, LearnerStatus
+
+log = logging.getLogger(__name__)
+
+
+class Learner:
+    def __init__(self, settings: Settings, data_dir: Path) -> None:
+        self.status: LearnerStatus | None = None
+        self._settings = settings
+        self._data_dir = data_dir
+        self._tutor = Tutor(settings)
+        self._state: Literal["waiting", "learning", "stopped"] = "waiting"
+        self._rounds: Counter[str] = Counter()
+        self._last_round: dict[str, Any] | None = None
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT, abandoning the round in hand."""
+        stop, settings = stop_signal(), self._settings
+        with own_folder(self._data_dir):
+            counts = await ensure_topics(settings, ["trajectories", "status"])
+            async with (
+                open_live(settings) as live,  # refuses wrong settings before anyone is fenced
+                Writer(settings, f"{settings.group_id}-learner") as models,
+                Writer(settings) as reports,
+                Reader.of(settings, {"trajectories": counts["trajectories"]}) as reader,
+            ):
+                await until_first(
+                    stop.wait(), self._learn(live, reader, models), self._report(live, reports)
+                )
+                self._state = "stopped"
+                await asyncio.wait([asyncio.create_task(self._tell(live, reports))], timeout=2)
+
+    async def _learn(self, live: Live, reader: Reader, writer: Writer) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            next_round = loop.time() + self._settings.learn_every_s
+            await live.catch_up()
+            offsets = await self._read_newest(reader, live.model)
+            if self._tutor.ready(live.model):
+                self._state = "learning"
+                await self._round(live, writer, offsets)
+                self._state = "waiting"
+            await asyncio.sleep(next_round - loop.time())
+
+    async def _read_newest(self, reader: Reader, live: Model | None) -> dict[str, int]:
+        """Skips what would not fit in the sample, so that more traffic costs no more."""
+        ends, positions = await reader.ends(), await reader.positions()
+        wanted = max(self._settings.sample_trajectories, self._settings.first_fit_trajectories)
+        # Twice as far back, as a transaction's marker takes an offset too.
+        reach = 2 * wanted // len(ends) + 2
+        reader.seek({at: end - reach for at, end in ends.items() if positions[at] < end - reach})
+        learned = _learned_offsets(live)
+        async for messages in reader.read_to(ends):
+            is_new = [m.offset >= learned.get(str(m.partition), 0) for m in messages]
+            self._tutor.add([m.value for m in compress(messages, map(not_, is_new))], fresh=False)
+            self._tutor.add([m.value for m in compress(messages, is_new)])
+        return {str(at[1]): offset for at, offset in (await reader.positions()).items()}
+
+    async def _round(self, live: Live, writer: Writer, offsets: dict[str, int]) -> None:
+        parent = live.model
+        result = await in_thread(self._tutor.round, parent)
+        report = result.report
+        if result.model is not None:
+            model = replace(result.model, info=result.model.info | {"offsets": offsets})
+            try:
+                model = await publish(writer, live, model, parent)
+                write_model(model, self._data_dir / "model.json")
+                log.info("published model %d. %s", model.version, report["policy"])
+            except OvertakenError:
+                report = report | {"outcome": "dropped", "reason": "Another model came first."}
+        if report["outcome"] == "dropped":
+            log.warning("dropped a round. %s", report["reason"])
+        self._rounds[report["outcome"]] += 1
+        self._last_round = report
+
+    async def _report(self, live: Live, writer: Writer) -> None:
+        while True:
+            await self._tell(live, writer)
+            await asyncio.sleep(STATUS_EVERY_S)
+
+    async def _tell(self, live: Live, writer: Writer) -> None:
+        self.status = LearnerStatus(
+            1,
+            name=process_name(),
+            ts=now_ms(),
+            state=self._state,
+            model=live.model.version if live.model else None,
+            sample=len(self._tutor),
+            unreadable=self._tutor.unreadable,
+            rounds=dict(self._rounds),
+            last_round=self._last_round,
+        )
+        record = (self.status.name.encode(), encode(self.status))
+        await writer.write([(self._settings.topic("status"), 0, [record])])
+
+
+def _learned_offsets(model: Model | None) -> dict[str, int]:
+    offsets = model.info.get("offsets") if model else None
+    if not isinstance(offsets, dict):
+        return {}
+    return {partition: at for partition, at in offsets.items() if isinstance(at, int)}

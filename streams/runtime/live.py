@@ -1,0 +1,101 @@
+"""Follows the models and control topics: the live model is the last usable one."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from disa.model import Model, ModelError
+from streams.control import apply_control
+from streams.errors import DisaError
+from streams.models import misfit
+from streams.runtime.reader import Message, Offsets, Reader
+from streams.runtime.topics import ensure_topics
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_RECENT_OFFSETS = 8
+
+
+class Live:
+    """What is in force now. `revision` rises with every change."""
+
+    def __init__(self, settings: Settings, reader: Reader, fixed_model: Model | None) -> None:
+        self.settings = settings
+        self.model = fixed_model
+        self.revision = 0
+        self.refused_models = 0
+        self._configured = settings
+        self._overrides: dict[str, Any] = {}
+        self._reader = reader
+        self._fixed = fixed_model is not None
+        self._misfit: str | None = None
+
+    async def start(self) -> None:
+        """Reads only the newest models, unless none of those is usable."""
+        reader, topic = self._reader, (self.settings.topic("models"), 0)
+        first, end = (await reader.beginnings())[topic], (await reader.ends())[topic]
+        for start in dict.fromkeys([max(first, end - _RECENT_OFFSETS), first]):
+            if self.model is None or start > first:
+                reader.seek({topic: start})
+                await self.catch_up()
+        await self.catch_up()
+        if self.model is None and self._misfit is not None:
+            raise DisaError(
+                f"{self._misfit}. Set it back, or start a new deployment beside this one with its "
+                "own group and disa.* topics (docs/guarantees.md, Changing settings)"
+            )
+
+    async def catch_up(self) -> None:
+        await self._read_to(await self._reader.ends())
+
+    async def read_models_before(self, offset: int) -> None:
+        await self._read_to({(self.settings.topic("models"), 0): offset})
+
+    async def _read_to(self, ends: Offsets) -> None:
+        async for messages in self._reader.read_to(ends):
+            self._take(messages)
+
+    async def follow(self) -> None:
+        while True:
+            self._take(await self._reader.poll(60))
+
+    def _take(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.topic == self.settings.topic("control"):
+                self._take_control(message)
+            elif message.value is not None and not self._fixed:
+                self._take_model(message.value, message.offset)
+
+    def _take_control(self, message: Message) -> None:
+        try:
+            apply_control(self._overrides, message.key, message.value)
+        except DisaError as error:
+            log.error("%s", error)
+        self.settings = self._configured.model_copy(update=self._overrides)
+        self.revision += 1
+
+    def _take_model(self, value: bytes, offset: int) -> None:
+        try:
+            model = Model.loads(value)
+            if problem := misfit(model, self.settings):
+                self._misfit = problem
+                raise ModelError(problem)
+        except ModelError as error:
+            self.refused_models += 1
+            log.error("refused the model at offset %d, and kept the live one: %s", offset, error)
+            return
+        if model.policy is not None and model.policy.deltas != self.settings.deltas:
+            log.warning("model %d has a policy over other deltas: it is not served", model.version)
+        self.model = model
+        self.revision += 1
+
+
+@asynccontextmanager
+async def open_live(settings: Settings, fixed_model: Model | None = None) -> AsyncIterator[Live]:
+    """A `Live` that has caught up."""
+    async with Reader.of(settings, await ensure_topics(settings, ["models", "control"])) as reader:
+        live = Live(settings, reader, fixed_model)
+        await live.start()
+        yield live
