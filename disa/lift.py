@@ -1,0 +1,101 @@
+"""Lift as in the paper's live test: treatment against holdout, per user, with 95% intervals.
+
+The user is the unit that was randomised, so intervals come from the spread between users and
+never between events. They are Welch's; a ratio's variance comes from the delta method.
+"""
+
+from dataclasses import dataclass
+from math import isfinite, nan, sqrt
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+Floats = NDArray[np.float64]
+
+
+class UserTotals(NamedTuple):
+    """One entry for each user of an arm; a user with no click or purchase counts as zeros."""
+
+    revenue: Floats
+    cost: Floats
+    reward: Floats
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Treatment less holdout, and the 95% interval of that difference. NaN where undefined."""
+
+    treatment: float
+    holdout: float
+    difference: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Lift:
+    """`revenue` and `cost` are real money per user, `roi` their ratio; `reward` is shaped."""
+
+    users: tuple[int, int]
+    reward: Contrast
+    revenue: Contrast
+    cost: Contrast
+    roi: Contrast
+
+
+class _Estimate(NamedTuple):
+    value: float
+    variance: float
+    users: int
+
+
+def lift(treatment: UserTotals, holdout: UserTotals) -> Lift:
+    """Compares the arms. An interval needs two users in each, and some spread among them."""
+    treated, held = _checked(treatment, "treatment"), _checked(holdout, "holdout")
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Lift(
+            users=(len(treated.cost), len(held.cost)),
+            reward=_contrast(_mean(treated.reward), _mean(held.reward)),
+            revenue=_contrast(_mean(treated.revenue), _mean(held.revenue)),
+            cost=_contrast(_mean(treated.cost), _mean(held.cost)),
+            roi=_contrast(_roi(treated), _roi(held)),
+        )
+
+
+def _checked(totals: UserTotals, arm: str) -> UserTotals:
+    columns = UserTotals(*(np.asarray(column, dtype=np.float64) for column in totals))
+    for name, column in zip(UserTotals._fields, columns, strict=True):
+        if column.ndim != 1 or column.shape != columns.revenue.shape:
+            raise ValueError(f"{arm}: revenue, cost and reward need one entry for each user")
+        if not np.isfinite(column).all():
+            raise ValueError(f"{arm}: {name} holds a value that is not finite")
+    return columns
+
+
+def _mean(values: Floats) -> _Estimate:
+    users = len(values)
+    mean = float(values.mean()) if users else nan
+    return _Estimate(mean, float(values.var(ddof=1)) / users if users > 1 else nan, users)
+
+
+def _roi(totals: UserTotals) -> _Estimate:
+    cost = _mean(totals.cost)
+    if not cost.value > 0:
+        return _Estimate(nan, nan, cost.users)
+    roi = float(totals.revenue.mean()) / cost.value
+    residual = _mean((totals.revenue - roi * totals.cost) / cost.value)
+    return _Estimate(roi, residual.variance, cost.users)
+
+
+def _contrast(treated: _Estimate, held: _Estimate) -> Contrast:
+    difference = treated.value - held.value
+    variance = treated.variance + held.variance
+    margin = nan
+    if isfinite(variance) and variance > 0:
+        freedom = 1 / sum(
+            (arm.variance / variance) ** 2 / (arm.users - 1) for arm in (treated, held)
+        )
+        margin = float(stdtrit(freedom, 0.975)) * sqrt(variance)
+    return Contrast(treated.value, held.value, difference, difference - margin, difference + margin)
