@@ -5,28 +5,31 @@ from typing import Annotated, Any
 
 import typer
 
-from streams.cli.options import Config
+from streams.cli.options import Broker, Config
 from streams.errors import DisaError
 from streams.settings import load
 
 
 def train(
-    trajectories: Annotated[Path, typer.Argument(help="JSON Lines, or a replay's folder.")],
+    trajectories: Annotated[
+        str, typer.Argument(help="JSON Lines, a replay's folder, an export, or kafka.")
+    ],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
     parent: Annotated[
         Path | None, typer.Option("--from", metavar="MODEL", help="Blend one round into this.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     config: Config = None,
+    broker: Broker = None,
 ) -> None:
-    """Fit a first model to a file of trajectories, or run one blended round."""
-    from streams.learning.files import read_trajectories
+    """Fit a first model to trajectories, or run one blended round."""
+    from streams.learning.sources import read_trajectories
     from streams.learning.tutor import run_round
     from streams.models import read_model, settings_for, write_model
 
-    settings = load(config)
+    settings = load(config, broker=broker)
     live = None if parent is None else read_model(parent)
-    data = read_trajectories(trajectories)
+    data = read_trajectories(trajectories, settings)
     if live is not None:
         settings = settings_for(live, settings, adopt_requests=True)
     elif "requests" not in settings.model_fields_set and not data.shown.all():

@@ -1,0 +1,94 @@
+"""Where trajectories come from: a file, a replay's folder, or the trajectory topic."""
+
+import asyncio
+import gzip
+import zlib
+from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from disa.steps import Trajectories
+from streams.errors import DisaError
+from streams.settings import Settings
+
+Record = dict[str, Any]
+
+
+def is_topic(source: str, settings: Settings) -> bool:
+    """Whether `source` means the trajectory topic. A folder named kafka is `./kafka`."""
+    named = source == settings.topic("trajectories") and not Path(source).exists()
+    return source == "kafka" or named
+
+
+def trajectory_records(source: str, settings: Settings) -> Iterator[Record]:
+    """The source's records, one at a time; of the topic, those committed up to its present end.
+
+    It runs an event loop of its own for the topic, so asynchronous code calls it in a thread.
+    """
+    if is_topic(source, settings):
+        return _topic_records(settings)
+    path = Path(source)
+    if not path.exists():
+        raise DisaError(
+            f"cannot read trajectories from {source}: there is no such file or folder. "
+            f"For the topic {settings.topic('trajectories')}, write kafka"
+        )
+    return _file_records(path / "trajectories.jsonl" if path.is_dir() else path)
+
+
+def read_trajectories(source: str, settings: Settings) -> Trajectories:
+    """All of the source, as columns. It is an error if there is nothing."""
+    try:
+        data = Trajectories.from_records(trajectory_records(source, settings))
+    except ValueError as error:
+        raise DisaError(f"cannot read trajectories from {source}: {error}") from None
+    if not len(data):
+        raise DisaError(f"{source} holds no trajectories")
+    return data
+
+
+def _parse(text: bytes | None, place: str) -> Record:
+    try:
+        record = orjson.loads(text or b"null")
+    except orjson.JSONDecodeError as error:
+        raise DisaError(f"{place} is not JSON: {error.msg}") from None
+    if not isinstance(record, dict):
+        raise DisaError(f"{place} is not a JSON object")
+    return record
+
+
+def _file_records(file: Path) -> Iterator[Record]:
+    try:
+        with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as lines:
+            for number, line in enumerate(lines, start=1):
+                if text := line.removeprefix(b"\xef\xbb\xbf").strip():
+                    yield _parse(text, f"{file} line {number}")
+    except (OSError, EOFError, zlib.error) as error:
+        raise DisaError(f"cannot read trajectories from {file}: {error}") from None
+
+
+def _topic_records(settings: Settings) -> Iterator[Record]:
+    batches = _topic_batches(settings)
+
+    async def next_batch() -> list[Record] | None:
+        return await anext(batches, None)
+
+    with asyncio.Runner() as runner:  # closing it closes the generator, and so the reader
+        while (batch := runner.run(next_batch())) is not None:
+            yield from batch
+
+
+async def _topic_batches(settings: Settings) -> AsyncGenerator[list[Record], None]:
+    from streams.runtime.reader import Reader
+    from streams.runtime.topics import ensure_topics
+
+    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+        ends = await reader.ends()
+        async for messages in reader.read_to(ends):
+            yield [
+                _parse(m.value, f"{m.topic} partition {m.partition} offset {m.offset}")
+                for m in messages
+                if m.offset < ends[m.topic, m.partition]
+            ]
