@@ -16,6 +16,7 @@ HIDDEN = (64, 64)
 BATCH_ROWS = 512
 LEARNING_RATE = 3e-3
 SYNC_EVERY = 25
+_OWN_SHARE = 0.3
 
 
 def fit_spova(
@@ -101,7 +102,7 @@ class _Network:
         hidden = inputs - self._centre
         for weight, bias in zip(self._weights[:-1], self._biases[:-1], strict=True):
             hidden = torch.nn.functional.linear(hidden, weight, bias).relu_()
-        eta = torch.addmm(self._biases[-1][:, None], self._weights[-1], hidden.T)
+        eta = torch.addmm(self._biases[-1][:, None], self._last_weight(), hidden.T)
         eta = eta.view(len(self._policy.deltas), -1, self._states, len(inputs))
         products = (eta * inputs[:, : self._states].T.contiguous()).sum(dim=2)
         taken = products.gather(0, action.expand(1, products.shape[1], -1))[0]
@@ -109,8 +110,18 @@ class _Network:
         logs = (taken + offset).clamp(min=LEAST_PRODUCT).log()
         return ((power * logs).logsumexp(dim=0) / power).exp() - offset
 
+    def _last_weight(self) -> Tensor:
+        """Pulls each action's weights towards the actions' mean.
+
+        Any weights can still be reached, but what the actions share is learned sooner than how
+        they differ, which is where a few lucky purchases would do harm.
+        """
+        own = self._weights[-1].view(len(self._policy.deltas), -1)
+        return own.mean(dim=0).lerp(own, _OWN_SHARE).view_as(self._weights[-1])
+
     def frozen(self) -> Policy:
-        weights = [each.detach().numpy().copy() for each in self._weights]
+        layers = (*self._weights[:-1], self._last_weight())
+        weights = [each.detach().numpy().copy() for each in layers]
         biases = [each.detach().numpy().copy() for each in self._biases]
         biases[0] -= weights[0] @ self._centre.numpy()
         return replace(self._policy, weights=tuple(weights), biases=tuple(biases))
