@@ -1,38 +1,68 @@
 """`disa worker` and `disa learner`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from streams.cli.options import Broker, Config, DataDir, FixedModel
-from streams.settings import load
+from streams.settings import Settings, load
+
+if TYPE_CHECKING:
+    from streams.ops.metrics import Role
+    from streams.runtime.learner import Learner
+    from streams.runtime.worker import Worker
+
+HttpPort = Annotated[
+    int | None,
+    typer.Option("--http-port", metavar="PORT", help="Serve /metrics, /healthz and /readyz."),
+]
+LogFormat = Annotated[
+    str | None, typer.Option("--log-format", metavar="text|json", help="How to write the log.")
+]
 
 
 def worker(
     data_dir: DataDir = Path("disa-worker"),
     model: FixedModel = None,
+    http_port: HttpPort = None,
+    log_format: LogFormat = None,
     broker: Broker = None,
     config: Config = None,
     bounded: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Turn events into actions, rewards and trajectories. Start more workers to scale out."""
     from streams.models import read_model, settings_for
-    from streams.runtime.service import run_service
+    from streams.runtime.service import run_service, start_logging
     from streams.runtime.worker import Worker
 
-    settings = load(config, broker=broker)
+    settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
+    start_logging(settings)
     fixed = None if model is None else read_model(model)
     if fixed is not None:
         settings = settings_for(fixed, settings)
-    run_service(Worker(settings, data_dir, fixed, bounded=bounded).run())
+    run_service(_observed("worker", Worker(settings, data_dir, fixed, bounded=bounded), settings))
 
 
 def learner(
-    data_dir: DataDir = Path("disa-learner"), broker: Broker = None, config: Config = None
+    data_dir: DataDir = Path("disa-learner"),
+    http_port: HttpPort = None,
+    log_format: LogFormat = None,
+    broker: Broker = None,
+    config: Config = None,
 ) -> None:
     """Learn from the trajectory topic, and publish models. Run one."""
     from streams.runtime.learner import Learner
-    from streams.runtime.service import run_service
+    from streams.runtime.service import run_service, start_logging
 
-    run_service(Learner(load(config, broker=broker), data_dir).run())
+    settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
+    start_logging(settings)
+    run_service(_observed("learner", Learner(settings, data_dir), settings))
+
+
+async def _observed(role: "Role", service: "Worker | Learner", settings: Settings) -> None:
+    if settings.http_port is not None:
+        from streams.ops.endpoints import serve, service_routes
+
+        serve(service_routes(role, lambda: service.status, settings), settings)
+    await service.run()

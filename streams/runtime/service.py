@@ -1,15 +1,42 @@
-"""Runs a worker or a learner as the whole of this process."""
+"""Runs a worker, a learner or a monitor as the whole of this process."""
 
 import asyncio
+import json
 import logging
 import os
 import sys
 from collections.abc import Coroutine
+from datetime import UTC, datetime
 from typing import Any, NoReturn
 
 from streams.errors import DisaError
+from streams.settings import Settings
 
 log = logging.getLogger(__name__)
+
+
+class JsonFormatter(logging.Formatter):
+    """One object a line, in ASCII, whatever the message holds."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def start_logging(settings: Settings) -> None:
+    """To standard error, in `log_format`. Python's warnings go the same way."""
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
 
 
 def run_service(service: Coroutine[Any, Any, None]) -> NoReturn:
@@ -17,8 +44,6 @@ def run_service(service: Coroutine[Any, Any, None]) -> NoReturn:
 
     It skips the interpreter's shutdown, which would wait for Faust's thread.
     """
-    if not logging.getLogger().handlers:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("streams").setLevel(logging.INFO)
     logging.getLogger("streams.runtime.faust_bridge").setLevel(logging.WARNING)
     logging.getLogger("aiokafka").setLevel(logging.ERROR)

@@ -1,0 +1,37 @@
+"""The HTTP routes of a worker or the learner."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from streams.ops.http import Response, Routes, Server, verdict
+from streams.ops.metrics import CONTENT_TYPE, Role, Sample, exposition
+from streams.ops.probes import stalled, unready
+from streams.ops.samples import learner_samples, worker_samples
+from streams.runtime.connection import now_ms
+from streams.settings import Settings
+from streams.status import LearnerStatus, WorkerStatus
+
+log = logging.getLogger(__name__)
+
+Status = WorkerStatus | LearnerStatus | None
+
+
+def service_routes(role: Role, status: Callable[[], Status], settings: Settings) -> Routes:
+    return {
+        "/metrics": lambda: Response(exposition(role, _samples(status())), CONTENT_TYPE),
+        "/healthz": lambda: verdict(stalled(status(), settings, now_ms())),
+        "/readyz": lambda: verdict(unready(status(), settings, now_ms())),
+    }
+
+
+def serve(routes: Routes, settings: Settings) -> Server:
+    """Serves them for as long as the process lives."""
+    server = Server(settings.http_host, settings.http_port or 0, routes)
+    log.info("serving %s", server.url)
+    return server
+
+
+def _samples(status: Status) -> Iterable[Sample]:
+    if isinstance(status, WorkerStatus):
+        return worker_samples(status, now_ms())
+    return learner_samples(status) if status else ()
