@@ -7,10 +7,18 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.errors import (
+    KafkaConnectionError,
+    KafkaError,
+    SaslAuthenticationFailed,
+    UnsupportedSaslMechanismError,
+)
 
 from streams.errors import DisaError
 from streams.settings import Settings
+
+_DIAGNOSIS_S = 5
 
 
 def now_ms() -> int:
@@ -19,7 +27,7 @@ def now_ms() -> int:
 
 def client_options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
-        "bootstrap_servers": settings.broker.split(","),
+        "bootstrap_servers": _addresses(settings),
         "client_id": "disa",
         "security_protocol": settings.security_protocol,
     }
@@ -34,16 +42,35 @@ def client_options(settings: Settings) -> dict[str, Any]:
     return options
 
 
+def _addresses(settings: Settings) -> list[str]:
+    addresses = [address.strip() for address in settings.broker.split(",")]
+    try:
+        usable = all(host and 0 < port < 2**16 for host, port, _ in collect_hosts(addresses))
+    except ValueError:
+        usable = False
+    if not usable or "@" in settings.broker:  # not repeated, in case it holds a password
+        raise DisaError("bad setting broker: write HOST:PORT, or several with commas between")
+    return addresses
+
+
 def _tls(settings: Settings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=settings.ssl_ca_file)
-        if settings.ssl_cert_file is not None:
-            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file)
     except OSError as error:
-        raise DisaError(
-            f"cannot load ssl_ca_file, ssl_cert_file or ssl_key_file: {error}"
-        ) from None
+        raise DisaError(f"cannot load ssl_ca_file {settings.ssl_ca_file}: {error}") from None
+    if settings.ssl_cert_file is not None:
+        try:
+            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, _no_passphrase)
+        except OSError as error:
+            raise DisaError(f"cannot load ssl_cert_file with ssl_key_file: {error}") from None
+    elif settings.ssl_key_file is not None:
+        raise DisaError("ssl_key_file needs the setting ssl_cert_file")
     return context
+
+
+def _no_passphrase() -> bytes:
+    """OpenSSL would otherwise prompt on the terminal, once for every connection."""
+    raise DisaError("ssl_key_file is encrypted: give the key without a passphrase")
 
 
 def _password(settings: Settings) -> str:
@@ -54,7 +81,10 @@ def _password(settings: Settings) -> str:
     try:
         return settings.sasl_password_file.read_text(encoding="utf-8").rstrip("\r\n")
     except OSError as error:
-        raise DisaError(f"cannot read sasl_password_file: {error}") from None
+        # Without the path, which is the password itself if the two settings were confused.
+        raise DisaError(f"cannot read sasl_password_file: {error.strerror}") from None
+    except UnicodeError:
+        raise DisaError("cannot read sasl_password_file: it is not UTF-8") from None
 
 
 @contextmanager
@@ -63,7 +93,9 @@ def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        raise DisaError(f"Kafka failed while {doing}: {error}") from error
+        denied = "Authorization" in type(error).__name__
+        advice = "; `disa acls` lists what each role needs" if denied else ""
+        raise DisaError(f"Kafka failed while {doing}: {error}{advice}") from error
     except TimeoutError as error:
         raise DisaError(f"Kafka did not answer in time while {doing}") from error
 
@@ -77,10 +109,27 @@ async def connect(
             try:
                 await asyncio.wait_for(starting, settings.stall_s)
             except KafkaConnectionError:
-                raise DisaError(
-                    f"cannot connect to Kafka at {settings.broker}: check that it runs, and that "
-                    f"it expects security_protocol = {settings.security_protocol!r}"
-                ) from None
+                cause = await _diagnose(settings)
+                raise DisaError(f"cannot connect to Kafka at {settings.broker}: {cause}") from None
     except BaseException:
         await stop()
         raise
+
+
+async def _diagnose(settings: Settings) -> str:
+    """aiokafka only logs why it could not connect, so this tries once more and sees."""
+    options = client_options(settings)
+    for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
+        try:
+            (await asyncio.wait_for(create_conn(host, port, **options), _DIAGNOSIS_S)).close()
+        except ssl.SSLCertVerificationError as error:
+            return f"its certificate is not trusted ({error.verify_message}); check ssl_ca_file"
+        except SaslAuthenticationFailed:
+            return f"it refused the name or password under {settings.sasl_mechanism}"
+        except UnsupportedSaslMechanismError:
+            return f"it does not offer sasl_mechanism = {settings.sasl_mechanism!r}"
+        except (OSError, KafkaError):
+            continue
+    protocol = settings.security_protocol
+    advice = f"check that it runs, and that it expects security_protocol = {protocol!r}"
+    return advice + ", and whether it asks for ssl_cert_file" * protocol.endswith("SSL")

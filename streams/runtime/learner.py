@@ -1,7 +1,8 @@
 """The learner: a round on the newest trajectories every `learn_every_s`.
 
 It keeps no state of its own. A model names the offsets that it learned from, so publishing it is
-the whole of a round: a crash loses no half, and a restart applies none twice.
+the whole of a round: a crash loses no half, and a restart applies none twice. Every round
+starts from the model that is live on the topic, whoever published it.
 """
 
 import asyncio
@@ -17,6 +18,7 @@ from disa.model import Model
 from streams.core.messages import encode
 from streams.learning.tutor import Tutor
 from streams.models import write_model
+from streams.rollout.lineage import carried, offsets_of
 from streams.runtime.connection import now_ms
 from streams.runtime.live import Live, open_live
 from streams.runtime.process import in_thread, own_folder, process_name, stop_signal, until_first
@@ -29,6 +31,8 @@ from streams.status import STATUS_EVERY_S, LearnerStatus
 
 log = logging.getLogger(__name__)
 
+_POLL_S = 0.5
+
 
 class Learner:
     def __init__(self, settings: Settings, data_dir: Path) -> None:
@@ -36,6 +40,9 @@ class Learner:
         self._settings = settings
         self._data_dir = data_dir
         self._tutor = Tutor(settings)
+        self._floor: dict[str, int] = {}
+        """By partition: the sample holds nothing from before these offsets."""
+        self._tried_refit: str | None = None
         self._state: Literal["waiting", "learning", "stopped"] = "waiting"
         self._rounds: Counter[str] = Counter()
         self._last_round: dict[str, Any] | None = None
@@ -62,39 +69,88 @@ class Learner:
         while True:
             next_round = loop.time() + self._settings.learn_every_s
             await live.catch_up()
+            request = live.refit_request
             offsets = await self._read_newest(reader, live.model)
-            if self._tutor.ready(live.model):
+            if obstacle := self._obstacle(live):
+                self._skip(obstacle)
+            elif self._refit_due(live) or self._tutor.ready(live.model):
                 self._state = "learning"
                 await self._round(live, writer, offsets)
                 self._state = "waiting"
-            await asyncio.sleep(next_round - loop.time())
+            while (left_s := next_round - loop.time()) > 0 and live.refit_request == request:
+                await live.poll(min(left_s, _POLL_S))
+
+    def _has_enough(self) -> bool:
+        settings = self._settings
+        return len(self._tutor) >= min(
+            settings.first_fit_trajectories, settings.sample_trajectories
+        )
+
+    def _refit_due(self, live: Live) -> bool:
+        return live.refit_pending and live.refit_request != self._tried_refit and self._has_enough()
+
+    def _obstacle(self, live: Live) -> str | None:
+        if live.pinned:
+            return "The live model is pinned."
+        # A round trains its policy afresh, so a handful of trajectories would undo a rollback.
+        chosen = live.model is not None and live.model.info.get("source") in ("rollback", "file")
+        if chosen and self._floor and not self._has_enough():
+            return "Since the rollback there are too few trajectories (first_fit_trajectories)."
+        return None
+
+    def _skip(self, reason: str) -> None:
+        if self._last_round is None or self._last_round["reason"] != reason:
+            log.info("skipping rounds. %s", reason)
+        self._rounds["skipped"] += 1
+        self._last_round = {
+            "outcome": "skipped",
+            "reason": reason,
+            "trajectories": len(self._tutor),
+            "log_likelihood": dict.fromkeys(("new", "live", "one_state")),
+            "policy": "No policy was trained.",
+            "policy_trained": False,
+        }
 
     async def _read_newest(self, reader: Reader, live: Model | None) -> dict[str, int]:
         """Skips what would not fit in the sample, so that more traffic costs no more."""
+        if (floor := offsets_of(live, "floor")) != self._floor:
+            await self._forget(reader, floor)
         ends, positions = await reader.ends(), await reader.positions()
         wanted = max(self._settings.sample_trajectories, self._settings.first_fit_trajectories)
         # Twice as far back, as a transaction's marker takes an offset too.
         reach = 2 * wanted // len(ends) + 2
         reader.seek({at: end - reach for at, end in ends.items() if positions[at] < end - reach})
-        learned = _learned_offsets(live)
+        learned = offsets_of(live, "offsets")
         async for messages in reader.read_to(ends):
             is_new = [m.offset >= learned.get(str(m.partition), 0) for m in messages]
             self._tutor.add([m.value for m in compress(messages, map(not_, is_new))], fresh=False)
             self._tutor.add([m.value for m in compress(messages, is_new)])
         return {str(at[1]): offset for at, offset in (await reader.positions()).items()}
 
+    async def _forget(self, reader: Reader, floor: dict[str, int]) -> None:
+        """After a rollback the sample starts again, without what led to the bad model."""
+        unreadable, self._tutor = self._tutor.unreadable, Tutor(self._settings)
+        self._tutor.unreadable, self._floor = unreadable, floor
+        firsts = await reader.beginnings()
+        reader.seek({at: max(first, floor.get(str(at[1]), 0)) for at, first in firsts.items()})
+
     async def _round(self, live: Live, writer: Writer, offsets: dict[str, int]) -> None:
-        parent = live.model
-        result = await in_thread(self._tutor.round, parent)
+        parent, fresh, refit = live.model, self._tutor.fresh, self._refit_due(live)
+        notes = carried(parent) | {"offsets": offsets, "source": "learner"}
+        if refit:
+            self._tried_refit = live.refit_request
+            notes |= {"refit": live.refit_request, "source": "refit"}
+        result = await in_thread(self._tutor.round, None if refit else parent)
         report = result.report
         if result.model is not None:
-            model = replace(result.model, info=result.model.info | {"offsets": offsets})
+            model = replace(result.model, info=result.model.info | notes)
             try:
-                model = await publish(writer, live, model, parent)
+                model = await publish(writer, live, model, parent, unless_pinned=True)
                 write_model(model, self._data_dir / "model.json")
                 log.info("published model %d. %s", model.version, report["policy"])
-            except OvertakenError:
-                report = report | {"outcome": "dropped", "reason": "Another model came first."}
+            except OvertakenError as error:
+                self._tutor.fresh, self._tried_refit = fresh, None  # so that it is run again
+                report = report | {"outcome": "dropped", "reason": f"Overtaken: {error}."}
         if report["outcome"] == "dropped":
             log.warning("dropped a round. %s", report["reason"])
         self._rounds[report["outcome"]] += 1
@@ -119,10 +175,3 @@ class Learner:
         )
         record = (self.status.name.encode(), encode(self.status))
         await writer.write([(self._settings.topic("status"), 0, [record])])
-
-
-def _learned_offsets(model: Model | None) -> dict[str, int]:
-    offsets = model.info.get("offsets") if model else None
-    if not isinstance(offsets, dict):
-        return {}
-    return {partition: at for partition, at in offsets.items() if isinstance(at, int)}

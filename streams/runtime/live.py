@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from disa.model import Model, ModelError
-from streams.control import apply_control
+from streams.control import apply_control, apply_order
 from streams.errors import DisaError
 from streams.models import misfit
 from streams.runtime.reader import Message, Offsets, Reader
@@ -26,11 +26,29 @@ class Live:
         self.model = fixed_model
         self.revision = 0
         self.refused_models = 0
+        self.highest_version = 0
+        """Of the models read, whether or not they fit the settings."""
         self._configured = settings
         self._overrides: dict[str, Any] = {}
+        self._orders: dict[str, Any] = {}
         self._reader = reader
         self._fixed = fixed_model is not None
         self._misfit: str | None = None
+
+    @property
+    def pinned(self) -> bool:
+        """While it is, the learner publishes nothing."""
+        return bool(self._orders.get("pin"))
+
+    @property
+    def refit_request(self) -> str | None:
+        """The id of the newest request for a refit, answered or not."""
+        return self._orders.get("refit")
+
+    @property
+    def refit_pending(self) -> bool:
+        answered = self.model.info.get("refit") if self.model else None
+        return self.refit_request not in (None, answered)
 
     async def start(self) -> None:
         """Reads only the newest models, unless none of those is usable."""
@@ -59,7 +77,10 @@ class Live:
 
     async def follow(self) -> None:
         while True:
-            self._take(await self._reader.poll(60))
+            await self.poll(60)
+
+    async def poll(self, timeout_s: float) -> None:
+        self._take(await self._reader.poll(timeout_s))
 
     def _take(self, messages: list[Message]) -> None:
         for message in messages:
@@ -71,6 +92,7 @@ class Live:
     def _take_control(self, message: Message) -> None:
         try:
             apply_control(self._overrides, message.key, message.value)
+            apply_order(self._orders, message.key, message.value)
         except DisaError as error:
             log.error("%s", error)
         self.settings = self._configured.model_copy(update=self._overrides)
@@ -79,6 +101,7 @@ class Live:
     def _take_model(self, value: bytes, offset: int) -> None:
         try:
             model = Model.loads(value)
+            self.highest_version = max(self.highest_version, model.version)
             if problem := misfit(model, self.settings):
                 self._misfit = problem
                 raise ModelError(problem)

@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
 
 from streams.core.messages import OUTPUTS
@@ -17,6 +19,12 @@ MAX_RECORD_BYTES = 8 * 1024 * 1024
 TOMBSTONE_MS = 24 * 3_600_000
 _SINGLE = ("models", "control", "status")
 _HOUR_MS = 3_600_000
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    configuration: dict[str, str]
 
 
 def input_roles(settings: Settings) -> list[str]:
@@ -41,6 +49,13 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
     }
     kept: dict[str, object] = {"retention.ms": to_ms(settings.retention_s)}
     return special.get(role, kept) | {"max.message.bytes": MAX_RECORD_BYTES}
+
+
+def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
+    """The topic as it would be created."""
+    durable = {"min.insync.replicas": 2 if replicas >= 3 else 1}
+    configuration = {k: str(v) for k, v in (_configuration(settings, role) | durable).items()}
+    return Topic(settings.topic(role), 1 if role in _SINGLE else settings.partitions, configuration)
 
 
 @asynccontextmanager
@@ -83,22 +98,32 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
 async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[str]) -> None:
     brokers = len((await admin.describe_cluster())["brokers"])
     replicas = settings.replication_factor or min(3, brokers)
-    durable = {"min.insync.replicas": 2 if replicas >= 3 else 1}
+    wanted = [wanted_topic(settings, role, replicas) for role in roles]
     topics = [
-        NewTopic(
-            settings.topic(role),
-            1 if role in _SINGLE else settings.partitions,
-            replicas,
-            topic_configs={
-                k: str(v) for k, v in (_configuration(settings, role) | durable).items()
-            },
-        )
-        for role in roles
+        NewTopic(t.name, t.partitions, replicas, topic_configs=t.configuration) for t in wanted
     ]
     for name, code, *message in (await admin.create_topics(topics)).topic_errors:
         if for_code(code) not in (NoError, TopicAlreadyExistsError):
             cause = " ".join([for_code(code).__name__, *filter(None, message)])
-            raise DisaError(f"the topic {name} is missing or hidden, and cannot be made: {cause}")
+            raise DisaError(
+                f"the topic {name} is missing or hidden, and cannot be made: {cause} "
+                "(see `disa topics` and `disa acls`)"
+            )
+
+
+async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str, Topic]:
+    """By role, those that this user can see. One whose configuration is hidden has none."""
+    with explained("describing the topics"):
+        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+            counts = await _partition_counts(admin)
+            names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
+            asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
+            found = {
+                name: {entry[0]: entry[1] for entry in entries}
+                for response in await admin.describe_configs(asked)
+                for *_, name, entries in response.resources
+            }
+    return {role: Topic(name, counts[name], found[name]) for role, name in names.items()}
 
 
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:

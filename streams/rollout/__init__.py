@@ -1,0 +1,1 @@
+"""Putting it in front of real spend: the mode, the models, topics, ACLs and schemas."""

@@ -1,0 +1,77 @@
+"""`disa acls`: the least that each role needs of Kafka's authorizer.
+
+Read and Write each imply Describe. No role may create, alter or delete anything.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from streams.core.messages import OUTPUTS
+from streams.errors import DisaError
+from streams.rollout.provisioning import kafka_command
+from streams.rollout.wording import columns
+from streams.runtime.topics import all_roles, input_roles
+from streams.settings import Settings
+
+
+class Acl(NamedTuple):
+    operation: str
+    resource: Literal["topic", "group", "transactional-id"]
+    names: tuple[str, ...]
+    pattern: Literal["literal", "prefixed"] = "literal"
+
+
+def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
+    def topics(operation: str, *roles: str) -> Acl:
+        return Acl(operation, "topic", tuple(map(settings.topic, roles)))
+
+    inputs, group = input_roles(settings), settings.group_id
+    watched = (*OUTPUTS, "models", "control", "status")
+    return {
+        "worker": [
+            topics("Read", *inputs, "events", "changelog", "models", "control"),
+            topics("Write", *OUTPUTS, "events", "changelog", "status"),
+            Acl("Read", "group", (group,)),
+            Acl("Write", "transactional-id", (f"{group}-beliefs-",), "prefixed"),
+        ],
+        "learner": [
+            topics("Read", "trajectories", "models", "control"),
+            topics("Write", "models", "status"),
+            Acl("Write", "transactional-id", (f"{group}-learner",)),
+        ],
+        "ad-server": [topics("Read", "actions", "control"), topics("Write", *inputs)],
+        "viewer": [topics("Read", *watched)],
+        "monitor": [topics("Read", *watched), topics("Write", "control")],
+        "operator": [
+            topics("Read", *watched),
+            topics("Write", *inputs, "dead-letters", "models", "control"),
+            topics("DescribeConfigs", *all_roles(settings)),
+            topics("Describe", "events", "changelog"),
+            Acl("Write", "transactional-id", (f"{group}-operator",)),
+        ],
+    }
+
+
+def acl_lines(settings: Settings, role: str | None, principal: str | None) -> Iterator[str]:
+    """A table, or for a principal, lines of shell for Kafka's own tool."""
+    roles = acls_by_role(settings)
+    if role not in roles and (role is not None or principal is not None):
+        raise DisaError(f"name a role: {', '.join(roles)}")
+    chosen = [(name, acl) for name, acls in roles.items() if role in (None, name) for acl in acls]
+    if principal is None:
+        return columns([["role", "operation", "on", "names"], *(_row(*each) for each in chosen)])
+    if ":" not in principal or not principal.isprintable():
+        raise DisaError("write the principal as Kafka does, such as User:disa-worker")
+    return (_command(settings, acl, principal) for _, acl in chosen)
+
+
+def _row(role: str, acl: Acl) -> list[str]:
+    names = " ".join(name + "*" * (acl.pattern == "prefixed") for name in acl.names)
+    return [role, acl.operation, acl.resource, names]
+
+
+def _command(settings: Settings, acl: Acl, principal: str) -> str:
+    words = ["--add", f"--allow-principal={principal}", f"--operation={acl.operation}"]
+    words += [f"--resource-pattern-type={acl.pattern}"]
+    words += [f"--{acl.resource}={name}" for name in acl.names]
+    return kafka_command("kafka-acls.sh", settings, words)

@@ -1,0 +1,135 @@
+"""The operator's changes to the live model. Each yields sentences as its steps are done."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from disa.model import Model
+from streams.errors import DisaError
+from streams.models import misfit, read_model
+from streams.rollout.history import History, read_history
+from streams.rollout.lineage import carried, origin, portable
+from streams.rollout.orders import give_orders
+from streams.rollout.witnesses import confirmation, running
+from streams.runtime.live import Live, open_live
+from streams.runtime.publisher import OvertakenError, publish, settle
+from streams.runtime.reader import Reader
+from streams.runtime.topics import ensure_topics
+from streams.runtime.writer import Writer
+from streams.settings import Settings
+from streams.status import LearnerStatus
+
+_ATTEMPTS = 5
+_PINNED = "The learner publishes nothing until `disa models unpin`."
+
+
+async def roll_back(
+    settings: Settings, version: int | None, reason: str, *, pin: bool
+) -> AsyncIterator[str]:
+    """Publishes an earlier model again, and sets aside the trajectories sealed so far."""
+    history = await read_history(settings)
+    settings = history.settings
+    target = history.previous() if version is None else history.find(version)
+    _check_deltas(target, history)
+    async with open_live(settings) as live:
+        if pin:
+            await give_orders(settings, {"pin": True}, reason)
+        floor = await _trajectory_ends(settings)
+        notes = {"source": "rollback", "restores": origin(target), "floor": floor, "reason": reason}
+        model = await _publish(live, target, notes)
+        yield f"Model {model.version} is live: it restores model {origin(target)}."
+        resumes = "The learner goes on from it, with trajectories sealed from now on only."
+        yield _PINNED if live.pinned else resumes
+    yield await _taken_up(settings, model)
+
+
+async def publish_file(
+    settings: Settings, path: Path, reason: str, *, pin: bool
+) -> AsyncIterator[str]:
+    outside = read_model(path)
+    history = await read_history(settings)
+    settings = history.settings
+    if problem := misfit(outside, settings):
+        raise DisaError(f"{path} was not published: {problem}. Give the deployment's --config")
+    _check_deltas(outside, history)
+    async with open_live(settings) as live:
+        if pin:
+            await give_orders(settings, {"pin": True}, reason)
+        model = await _publish(live, outside, {"source": "file", "reason": reason})
+        yield f"Model {model.version} is live, from {path}."
+        if model.policy is None:
+            yield "It has no policy, so its greedy choice is δ = 1."
+        yield _PINNED if live.pinned else "The learner goes on from it."
+    yield await _taken_up(settings, model)
+
+
+async def pin(settings: Settings, version: int | None, reason: str) -> AsyncIterator[str]:
+    history = await read_history(settings)
+    wanted = history.find(version)
+    _check_deltas(wanted, history)
+    await give_orders(settings, {"pin": True}, reason)
+    async with open_live(history.settings) as live:
+        await settle(live)
+        held = live.model or wanted
+    if version is None or origin(held) == origin(wanted):
+        yield f"Model {held.version} is pinned. {_PINNED}"
+    else:
+        async for sentence in roll_back(settings, version, reason, pin=False):
+            yield sentence
+
+
+async def unpin(settings: Settings, reason: str) -> AsyncIterator[str]:
+    await give_orders(settings, {"pin": False}, reason)
+    yield "Nothing is pinned. The learner goes on from the live model."
+
+
+async def refit(settings: Settings, reason: str) -> AsyncIterator[str]:
+    async with open_live((await read_history(settings)).settings) as live:
+        if live.pinned:
+            raise DisaError("the live model is pinned: run `disa models unpin` first")
+    await give_orders(settings, {"refit": secrets.token_hex(8)}, reason)
+    yield "Asked for a fit from nothing. `disa models list` shows when it is live."
+    learners = [each for each in await running(settings) if isinstance(each, LearnerStatus)]
+    if learners:
+        yield (
+            f"The learner holds {learners[0].sample:,} trajectories, "
+            "and refits as soon as it has first_fit_trajectories."
+        )
+    else:
+        yield "No learner is running; the request waits for one."
+
+
+def _check_deltas(model: Model, history: History) -> None:
+    """Workers would take such a model and quietly leave its policy unserved."""
+    settings, live = history.settings, next(history.usable(), None)
+    served = settings.deltas
+    if "deltas" not in settings.model_fields_set and live and live.policy:
+        served = live.policy.deltas
+    if model.policy and model.policy.deltas != served:
+        raise DisaError(
+            f"the model's policy has deltas = {list(model.policy.deltas)}, "
+            f"but the deployment serves {list(served)}"
+        )
+
+
+async def _trajectory_ends(settings: Settings) -> dict[str, int]:
+    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+        return {str(partition): end for (_, partition), end in (await reader.ends()).items()}
+
+
+async def _publish(live: Live, model: Model, notes: dict[str, Any]) -> Model:
+    """The operator's model wins over a round that ends at the same moment, and over a refit."""
+    async with Writer(live.settings, f"{live.settings.group_id}-operator") as writer:
+        for _ in range(_ATTEMPTS):
+            await live.catch_up()
+            info = portable(model) | carried(live.model) | notes | {"refit": live.refit_request}
+            with suppress(OvertakenError):
+                return await publish(writer, live, replace(model, info=info), live.model)
+    raise DisaError("other models kept coming first: run `disa models pin`, and try again")
+
+
+async def _taken_up(settings: Settings, model: Model) -> str:
+    return await confirmation(settings, lambda worker: (worker.model or 0) >= model.version)
