@@ -1,0 +1,104 @@
+"""JSON Schemas of the messages, made from the types that read and write them.
+
+`python -m streams.rollout.schemas docs/schemas` writes them again.
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from disa.model_file import FORMAT, _Model
+from streams.control import VALUES, Control
+from streams.core import events, messages
+from streams.core.arms import RAMP_BUCKETS
+from streams.status import LearnerStatus, WorkerStatus
+
+Schema = dict[str, Any]
+
+_MESSAGES: dict[str, tuple[Any, str]] = {
+    "request": (events.RequestMessage, "An auction, won or lost (ads.requests)."),
+    "impression": (events.ImpressionMessage, "An ad that was shown (ads.impressions)."),
+    "click": (events.ClickMessage, "A click (ads.clicks)."),
+    "purchase": (events.PurchaseMessage, "A purchase (ads.purchases)."),
+    "action": (messages.Action, "The delta to apply to a user and category (disa.actions)."),
+    "reward": (messages.Reward, "The final reward of a click or purchase (disa.rewards)."),
+    "trajectory": (messages.Trajectory, "A sealed trajectory (disa.trajectories)."),
+    "dead-letter": (messages.DeadLetter, "A refused record, and why (disa.dead-letters)."),
+    "model": (_Model, "A model, in a file or on the topic (disa.models)."),
+    "control": (Control, "An operator's order; the key repeats `setting` (disa.control)."),
+    "status": (WorkerStatus | LearnerStatus, "A process's report of itself (disa.status)."),
+}
+_IDS = ("id", "user_id", "category_id")
+_OPTIONAL_IDS = ("item_id", "action_id", "scenario", "request_id", "impression_id")
+_ISO_WITH_ZONE = r"^\d{4}-?\d\d-?\d\d[T ]\d\d[\d:.,]*(Z|[+-]\d\d(:?\d\d)?)$"
+_PLAN = dict[str, Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]]
+
+
+def schemas() -> dict[str, Schema]:
+    made = {name: _document(name, *message) for name, message in _MESSAGES.items()}
+    for kind in events.KINDS:
+        _limit_event(made[kind])
+    plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
+    made["action"]["properties"] |= {
+        "plan": plan,
+        "shadow_plan": plan,
+        "ramp_bucket": {"type": "integer", "minimum": 0, "exclusiveMaximum": RAMP_BUCKETS},
+    }
+    made["dead-letter"]["properties"]["source"] = {
+        "anyOf": [_place(messages.TopicSource), _place(messages.FileSource)]
+    }
+    made["model"]["properties"]["v"] = {"enum": [FORMAT]}
+    made["model"]["required"].insert(0, "v")
+    made["control"]["allOf"] = [
+        {
+            "if": {"properties": {"setting": {"const": setting}}},
+            "then": {"properties": {"value": msgspec.json.schema(value)}},
+        }
+        for setting, value in VALUES.items()
+    ]
+    return made
+
+
+def _document(name: str, message: Any, description: str) -> Schema:
+    schema = msgspec.json.schema(message)
+    schema.pop("discriminator", None)  # an OpenAPI word, which strict validators refuse
+    definitions = schema.pop("$defs")
+    if "$ref" in schema:
+        schema = definitions.pop(schema["$ref"].rpartition("/")[2])
+    for part in (schema, *definitions.values()):
+        part.pop("title", None)
+        part.pop("description", None)
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    head = {"$schema": dialect, "title": name, "description": description}
+    return head | schema | ({"$defs": definitions} if definitions else {})
+
+
+def _limit_event(schema: Schema) -> None:
+    """The parser's own checks, as far as a schema can say them. It counts bytes, not characters."""
+    text = {"type": "string", "maxLength": events.MAX_TEXT_BYTES}
+    ts = [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _ISO_WITH_ZONE}]
+    limits = {
+        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in _IDS},
+        **{
+            name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]} for name in _OPTIONAL_IDS
+        },
+        "ts": {"anyOf": ts},
+    }
+    for fields in (part["properties"] for part in (schema, *schema.get("$defs", {}).values())):
+        fields.update({name: limit for name, limit in limits.items() if name in fields})
+        if "candidates" in fields:
+            fields["candidates"]["maxItems"] = events.MAX_CANDIDATES
+
+
+def _place(source: type) -> Schema:
+    fields = {name: msgspec.json.schema(kind) for name, kind in source.__annotations__.items()}
+    return {"type": "object", "properties": fields, "required": list(fields)}
+
+
+if __name__ == "__main__":
+    for message_name, document in schemas().items():
+        Path(sys.argv[1], f"{message_name}.json").write_text(json.dumps(document, indent=2) + "\n")
