@@ -60,7 +60,7 @@ def _table(edges: tuple[int, ...], plan_json: bytes) -> tuple[tuple[int, ...], _
 
 
 class ActionCache:
-    """Feed it from a consumer of your own, or use `Client`. One thread may feed while others read."""
+    """Feed it from your own consumer, or use `Client`. One thread may feed while others read."""
 
     def __init__(self) -> None:
         self.invalid = 0

@@ -173,7 +173,7 @@ class Engine:
     def _place(
         self, ledger: Ledger, event: Event, ads: list[AdMessage], counts: Counter[str]
     ) -> bool:
-        """Says whether the event touches the open trajectory."""
+        """Says whether the event may have changed the open trajectory."""
         if event.kind == IMPRESSION:
             step = self._steps.add_impression(ledger, event, ads)
         elif event.kind == REQUEST:
@@ -185,7 +185,7 @@ class Engine:
             return placed is not None and ledger.is_open(placed[0])
         if step.kind == event.kind:
             counts[how_served(ledger, step)] += 1
-        return step is ledger.head.steps[-1] or ledger.is_open(step)
+        return True
 
     def _wake(self, ledgers: dict[bytes, Ledger], changes: Changes) -> None:
         due = self._timers.pop_due(self.watermark, MAX_DUE, changes)

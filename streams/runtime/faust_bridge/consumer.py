@@ -134,7 +134,8 @@ class RunConsumer(driver.Consumer):
 
     def _to_message(self, tp: TP, record: Run) -> ConsumerMessage:
         run = cast(bytes, record)
-        message = ConsumerMessage(*tp, record.position, 0.0, 0, None, None, run, None, 0, 0, tp)
+        # One offset for all: Faust drops what is lower than its last, even from before a rebalance.
+        message = ConsumerMessage(*tp, 0, 0.0, 0, None, None, run, None, 0, 0, tp)
         message.generation_id = self.app.consumer_generation_id
         return message
 

@@ -1,0 +1,159 @@
+"""A deployment on a real broker, seen from outside through an independent Kafka client."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
+
+from streams.children import environment
+from streams.settings import load
+
+PATIENCE_S = 180
+QUIET = {"log_level": 0}
+ROOT = Path(__file__).parents[2]
+
+
+class Process:
+    def __init__(self, command, settings, log, module):
+        self.log = log
+        self._log_start = log.stat().st_size if log.exists() else 0
+        with log.open("ab") as output:
+            self.popen = subprocess.Popen(
+                [sys.executable, "-m", module, *map(str, command)],
+                env=environment(settings),
+                cwd=ROOT,
+                stdout=output,
+                stderr=output,
+            )
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def output(self):
+        return self.log.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def stop(self):
+        self.popen.terminate()
+        return self.popen.wait(30)
+
+
+class Deployment:
+    def __init__(self, address, folder, **settings):
+        defaults = {"partitions": 2, "session_timeout_s": 4, "idle_s": 1}
+        prefix = f"t{secrets.token_hex(4)}."
+        self.settings = load(broker=address, topic_prefix=prefix, **defaults | settings)
+        self.folder = folder
+        self.processes = []
+        self._client = {"bootstrap.servers": address, "reconnect.backoff.max.ms": 500, **QUIET}
+        self.admin = AdminClient(self._client)
+        self.producer = self.make_producer()
+        self._consumers, self._records = {}, defaultdict(list)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+        for consumer in self._consumers.values():
+            consumer.close()
+
+    def make_producer(self, **options):
+        reliable = {"enable.idempotence": True, "message.timeout.ms": 0}
+        return Producer(self._client | reliable | options)
+
+    def create(self, **partition_counts):
+        topics = [NewTopic(self.settings.topic(r), n, 1) for r, n in partition_counts.items()]
+        for made in self.admin.create_topics(topics).values():
+            made.result()
+
+    def configure(self, role, name, value):
+        entry = ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource("topic", self.settings.topic(role), incremental_configs=[entry])
+        for altered in self.admin.incremental_alter_configs([topic]).values():
+            altered.result()
+
+    def start(self, role="worker", name=None, *arguments, module="streams", **settings):
+        name = name or role
+        command = [role, "--data-dir", self.folder / name, *arguments]
+        changed = self.settings.model_copy(update=settings)
+        self.processes.append(Process(command, changed, self.folder / f"{name}.log", module))
+        return self.processes[-1]
+
+    def send(self, *events, partition=0):
+        for event in events:
+            self.write(event["type"] + "s", json.dumps(event), partition=partition)
+        assert self.producer.flush(PATIENCE_S) == 0
+
+    def write(self, role, value, **options):
+        self.producer.produce(self.settings.topic(role), value, **options)
+
+    def records(self, role):
+        """Every committed record of a topic so far."""
+        topic = self.settings.topic(role)
+        if role not in self._consumers:
+            try:
+                partitions = self.admin.list_topics(timeout=5).topics[topic].partitions
+            except (KeyError, KafkaException):
+                return []
+            options = {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
+            committed = {"isolation.level": "read_committed"}
+            consumer = self._consumers[role] = Consumer(self._client | options | committed)
+            consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in partitions])
+        while fetched := self._consumers[role].consume(10_000, 0):
+            self._records[role] += [record for record in fetched if not record.error()]
+        return self._records[role]
+
+    def read(self, role):
+        return [json.loads(record.value()) for record in self.records(role) if record.value()]
+
+    def status(self, process):
+        """The last status of a process."""
+        suffix = f"-{process.popen.pid}".encode()
+        records = (r for r in reversed(self.records("status")) if r.key().endswith(suffix))
+        return next((json.loads(record.value()) for record in records), {})
+
+    def running(self, *workers):
+        """Do these workers, by their last word, own all partitions between them?"""
+        statuses = [self.status(worker) for worker in workers]
+        owned = [p["partition"] for s in statuses for p in s.get("partitions", [])]
+        settled = all(status.get("state") == "running" for status in statuses)
+        return settled and sorted(owned) == list(range(self.settings.partitions))
+
+    def totals(self, *workers):
+        totals = Counter()
+        for worker in workers:
+            for partition in self.status(worker).get("partitions", []):
+                totals.update(partition["totals"])
+        return totals
+
+    def until(self, condition, what=""):
+        deadline = time.monotonic() + PATIENCE_S
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                logs = [f"{p.log.name}:\n{p.output()[-1500:]}" for p in self.processes[-4:]]
+                raise TimeoutError(os.linesep.join([f"gave up waiting {what}", *logs]))
+            time.sleep(0.1)
+        return result
+
+    def read_at_least(self, role, count):
+        self.until(lambda: len(self.records(role)) >= count, f"for {count} {role}")
+        return self.read(role)

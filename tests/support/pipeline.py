@@ -1,0 +1,89 @@
+"""The worker's ingest and belief logic joined by lists, so that a test can crash it anywhere."""
+
+import json
+from collections import Counter, defaultdict, deque
+
+from streams.core.bundles import source_id
+from streams.core.events import KINDS
+from streams.core.partition import Partition
+from streams.core.router import Look, Router
+from streams.core.store import MemoryStore
+
+WALL_MS = 1_800_000_000_000
+
+
+class Pipeline:
+    def __init__(self, settings, partition_counts):
+        self.settings = settings
+        self.partition_counts = partition_counts
+        sources = [source_id(k, p) for k, n in enumerate(partition_counts) for p in range(n)]
+        self.inputs = {source: [] for source in sources}
+        self.topic = [[] for _ in range(settings.partitions)]
+        self.stores = [MemoryStore() for _ in self.topic]
+        self.outputs = defaultdict(list)
+        self.now_ms = WALL_MS
+        self.restart_ingest(dict.fromkeys(sources, 0))
+        self.restart_beliefs()
+
+    def produce(self, event, partition=0):
+        kind = KINDS.index(event["type"])
+        self.inputs[source_id(kind, partition)].append(json.dumps(event).encode())
+
+    def restart_ingest(self, positions, bounded=False):
+        self.positions = dict(positions)
+        self.router = Router(
+            self.settings, positions, self.partition_counts, self.now_ms, bounded=bounded
+        )
+
+    def restart_beliefs(self):
+        """Starts from the tables alone, and reads the whole events topic again."""
+        self.partitions = [Partition(self.settings, store, "test") for store in self.stores]
+        self.read = [0] * len(self.topic)
+
+    def fetch(self, source, limit=10**9):
+        start, log = self.positions[source], self.inputs[source]
+        records = list(enumerate(log[start : start + limit], start))
+        self.positions[source] += len(records)
+        self.router.add(source, records, self.positions[source], self.now_ms, self.now_ms)
+
+    def route(self):
+        """Returns the offsets that ingest could now commit."""
+        for source, feed in self.router.feeds.items():
+            end = len(self.inputs[source])
+            feed.look = Look(end, end, self.now_ms)
+        while True:
+            routed = self.router.next_slice(2**62, self.now_ms)
+            marks = self.router.marks(self.now_ms)
+            for number, value in self.router.bundles(routed, marks, self.now_ms, to_all=True):
+                self.topic[number].append(value)
+            if not routed:
+                return {mark.source: mark.offset for mark in marks}
+
+    def believe(self):
+        for number, partition in enumerate(self.partitions):
+            inbox = deque(enumerate(self.topic[number][self.read[number] :], self.read[number]))
+            self.read[number] = len(self.topic[number])
+            while inbox or partition.engine.unfinished:
+                batch = partition.process(inbox)
+                self.stores[number].write(batch.changes)
+                for output, records in batch.records.items():
+                    self.outputs[output] += [json.loads(value) for _, value in records]
+
+    def tick(self, after_ms=0):
+        self.now_ms += after_ms
+        for source in self.positions:
+            self.fetch(source)
+        self.route()
+        self.believe()
+
+    def finish(self, committed=None):
+        self.restart_ingest(committed or dict.fromkeys(self.inputs, 0), bounded=True)
+        self.tick()
+
+    @property
+    def watermark(self):
+        return self.partitions[0].engine.watermark
+
+    @property
+    def totals(self):
+        return sum((Counter(partition.state.totals) for partition in self.partitions), Counter())
