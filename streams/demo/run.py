@@ -1,0 +1,159 @@
+"""Starts the demo's processes, plays the ad system against them, and shows what comes of it."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+
+from disa.lift import Contrast, Lift
+from disa.study.world import REFERENCE
+from streams.broker import LocalBroker, free_port
+from streams.children import Child
+from streams.demo.ad_system import AdSystem
+from streams.demo.shoppers import Shoppers
+from streams.errors import DisaError
+from streams.runtime.connection import now_ms
+from streams.runtime.reader import Reader
+from streams.runtime.topics import all_roles, ensure_topics
+from streams.runtime.writer import Writer
+from streams.settings import Settings
+
+_DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2}
+_DEMO_NEEDS = {
+    "requests": True,
+    "idle_s": 0,  # a pause between rounds is not silence in the shoppers' time
+    "grace_s": 3_600,  # a round spans up to this much of their time
+    "security_protocol": "PLAINTEXT",
+    "http_port": None,
+}
+_DAYS_AGO = 30
+_NEWCOMERS = 400
+_NEWCOMERS_AT_FIRST = 150
+"""Fewer make the rounds quicker, and so the first trajectories are sealed sooner."""
+_LEAVING_S = 25
+_SHOW_EVERY_S = 5
+
+
+def run_demo(settings: Settings, shoppers: int, seconds: float, seed: int) -> None:
+    console = Console(highlight=False, soft_wrap=True)
+    chosen = settings.model_fields_set
+    settings = settings.model_copy(
+        update={k: v for k, v in _DEMO_DEFAULTS.items() if k not in chosen} | _DEMO_NEEDS
+    )
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="disa-demo-")))
+        console.print("Starting Kafka, a worker and the learner. The shoppers are simulated.")
+        kafka = stack.enter_context(LocalBroker(folder / "kafka"))
+        settings = settings.model_copy(update={"broker": kafka.address})
+        counts = asyncio.run(ensure_topics(settings, all_roles(settings)))
+        port = free_port()
+        commands: list[list[str | Path]] = [
+            ["worker", "--data-dir", folder / "worker"],
+            ["learner", "--data-dir", folder / "learner"],
+            ["dashboard", "--port", str(port)],
+        ]
+        children = [
+            stack.enter_context(Child(command, settings, folder / f"{command[0]}.log"))
+            for command in commands
+        ]
+        console.print(f"Kafka: {kafka.address}   Dashboard: http://127.0.0.1:{port}/")
+        play = _Play(settings, children, console, shoppers, time.monotonic() + seconds)
+        ads = asyncio.run(play.run(counts, seed))
+        _summarise(ads, console)
+
+
+class _Play:
+    def __init__(
+        self,
+        settings: Settings,
+        children: list[Child],
+        console: Console,
+        measured_shoppers: int,
+        deadline: float,
+    ) -> None:
+        self._settings = settings
+        self._children = children
+        self._console = console
+        self._measured_shoppers = measured_shoppers
+        self._deadline = deadline
+
+    def _check(self) -> None:
+        for child in self._children:
+            child.check()
+
+    async def run(self, counts: dict[str, int], seed: int) -> AdSystem:
+        settings = self._settings
+        start_ms = now_ms() - _DAYS_AGO * 86_400_000
+        span_ms = settings.grace_ms - 1_000  # feedback comes within a second of its request
+        shoppers = Shoppers(REFERENCE, start_ms, span_ms, np.random.default_rng(seed))
+        followed = {role: counts[role] for role in ("actions", "rewards", "models", "control")}
+        async with Reader.of(settings, followed) as reader, Writer(settings) as writer:
+            ads = AdSystem(REFERENCE, settings, reader, writer, self._check)
+            shown_at = time.monotonic()
+            while (newcomers := self._newcomers(ads)) or len(shoppers):
+                await ads.play_round(shoppers, newcomers)
+                now = time.monotonic()
+                if now - shown_at >= _SHOW_EVERY_S:
+                    shown_at = now
+                    self._console.print(_progress_line(ads, (shoppers.now_ms - start_ms) / 3.6e6))
+                if now > self._deadline:
+                    break
+        return ads
+
+    def _newcomers(self, ads: AdSystem) -> int:
+        """None near the end, so that those who have come can finish."""
+        if time.monotonic() > self._deadline - _LEAVING_S:
+            return 0
+        if not ads.serving_policy:
+            return _NEWCOMERS_AT_FIRST
+        return min(_NEWCOMERS, self._measured_shoppers - len(ads.accounts))
+
+
+def _progress_line(ads: AdSystem, hours: float) -> str:
+    line = f"hour {hours:5.1f}  {ads.events:>9,} events  model {ads.model or '-':>3}  "
+    result = ads.lift()
+    if min(result.users) < 100:
+        return line + "exploring, until there is a policy"
+    reward = result.reward
+    return line + (
+        f"reward a shopper: treatment {reward.treatment:6.1f}, holdout {reward.holdout:6.1f}"
+    )
+
+
+def _summarise(ads: AdSystem, console: Console) -> None:
+    result = ads.lift()
+    if min(result.users) < 2:
+        raise DisaError(
+            "there is nothing to compare: no policy was learned in time (try more --seconds), "
+            "or the settings leave an arm empty"
+        )
+    console.print(
+        f"\nSince the first policy (model {ads.policy_model}; now model {ads.model}): "
+        f"{result.users[0]:,} treated and {result.users[1]:,} held-out shoppers, simulated."
+    )
+    console.print(_table(result))
+    if result.reward.low > 0:
+        console.print("Treatment beats the holdout on reward: the interval is clear of zero.")
+    else:
+        console.print("This run does not show that treatment beats the holdout on reward.")
+
+
+def _table(result: Lift) -> Table:
+    table = Table("Per shopper", box=None, pad_edge=False)
+    for heading in ("Treatment", "Holdout", "Difference", "95% interval"):
+        table.add_column(heading, justify="right")
+    rows: dict[str, Contrast] = {
+        "Reward": result.reward,
+        "Revenue": result.revenue,
+        "Cost": result.cost,
+        "ROI": result.roi,
+    }
+    for name, row in rows.items():
+        figures = f"{row.treatment:.2f}", f"{row.holdout:.2f}", f"{row.difference:+.2f}"
+        table.add_row(name, *figures, f"{row.low:+.2f} to {row.high:+.2f}")
+    return table
