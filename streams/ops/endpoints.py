@@ -24,11 +24,10 @@ def service_routes(role: Role, status: Callable[[], Status], settings: Settings)
     }
 
 
-def serve(routes: Routes, settings: Settings) -> Server:
+def serve(routes: Routes, settings: Settings, default_port: int = 0) -> None:
     """Serves them for as long as the process lives."""
-    server = Server(settings.http_host, settings.http_port or 0, routes)
-    log.info("serving %s", server.url)
-    return server
+    port = default_port if settings.http_port is None else settings.http_port
+    log.info("serving %s", Server(settings.http_host, port, routes).url)
 
 
 def _samples(status: Status) -> Iterable[Sample]:

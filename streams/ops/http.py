@@ -59,7 +59,7 @@ class Server(ThreadingTCPServer):
 
     def handle_error(self, *_: object) -> None:
         if not isinstance(sys.exception(), OSError):  # a client that hangs up is no news
-            log.exception("could not answer an HTTP request")
+            log.error("could not answer an HTTP request", exc_info=sys.exception())
 
 
 class _Handler(BaseHTTPRequestHandler):

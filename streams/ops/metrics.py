@@ -113,7 +113,8 @@ class _Families:
 
 def exposition(role: Role, samples: Iterable[Sample]) -> bytes:
     """The samples in Prometheus's text format, with the process's own figures."""
-    families, by_series = [], {}
+    families: list[Metric] = []
+    by_series: dict[str, tuple[Spec, Metric]] = {}
     for spec in METRICS[role]:
         families.append(Metric(spec.name.removesuffix("_total"), spec.help, spec.kind))
         by_series |= dict.fromkeys(spec.series, (spec, families[-1]))

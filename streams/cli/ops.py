@@ -1,0 +1,174 @@
+"""`disa tail`, `status`, `resend`, `lift`, `monitor` and `dashboard`."""
+
+import os
+import sys
+from enum import StrEnum
+from typing import Annotated, NoReturn
+
+import typer
+
+from streams.cli.options import Broker, Config
+from streams.cli.services import HttpPort, LogFormat
+from streams.errors import DisaError
+from streams.settings import Settings, load
+
+MONITOR_PORT = 9464
+DASHBOARD_PORT = 8050
+_FAULTS_SHOWN = 20
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+_SINCE = typer.Option(metavar="WHEN", help="An age (10m, 2h, 7d), a time with its zone, or all.")
+
+
+class Output(StrEnum):
+    REWARDS = "rewards"
+    ACTIONS = "actions"
+    TRAJECTORIES = "trajectories"
+    DEAD_LETTERS = "dead-letters"
+
+
+def register(app: typer.Typer) -> None:
+    for command in (tail, status, resend, lift, monitor, dashboard):
+        app.command()(command)
+
+
+def tail(
+    topic: Annotated[Output | None, typer.Argument(help="Leave it out with --user.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="Only this user.")] = None,
+    category: Annotated[str | None, typer.Option(metavar="ID", help="Only this category.")] = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="Only this one.")] = None,
+    since: Annotated[str | None, _SINCE] = None,
+    follow: Annotated[bool, typer.Option(help="Wait for more, or stop at the end.")] = True,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Watch a topic, or one user across all topics. In a pipe it prints JSON Lines."""
+    import asyncio
+
+    from streams.ops.entries import Filter
+    from streams.ops.since import since_ms
+    from streams.ops.tail import Tail
+    from streams.runtime.connection import now_ms
+
+    if topic is None and user is None:
+        raise DisaError(f"name a topic ({', '.join(Output)}), or give --user")
+    start_ms = since_ms(since or ("0s" if follow else "all"), now_ms())
+    wanted = Filter(user, category, scenario)
+    reading = Tail(load(config, broker=broker), topic and topic.value, wanted)
+    try:
+        asyncio.run(reading.run(start_ms, follow=follow))
+    except BrokenPipeError:  # as after `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def status(as_json: AsJson = False, broker: Broker = None, config: Config = None) -> None:
+    """Show lag, watermarks, models and dead letters. Exits with 1 when unhealthy."""
+    import asyncio
+
+    from msgspec import json, structs
+
+    from streams.ops.findings import findings
+    from streams.ops.status import is_healthy, read_report, report_lines
+
+    report = asyncio.run(read_report(load(config, broker=broker)))
+    found = findings(report)
+    if as_json:
+        verdict = {"healthy": is_healthy(found), "findings": found}
+        print(json.encode(verdict | structs.asdict(report)).decode())
+    else:
+        print("\n".join(report_lines(report, found)))
+    raise typer.Exit(0 if is_healthy(found) else 1)
+
+
+def resend(
+    letters: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(metavar="FILE", help="From `disa tail dead-letters`; - is standard input."),
+    ],
+    skip_unmended: Annotated[
+        bool, typer.Option("--skip-unmended", help="Send the good ones, even if others are not.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check them.")] = False,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Send mended dead letters back to their input topics."""
+    import asyncio
+
+    from streams.ops.resend import check_letters, send
+    from streams.ops.status import read_report
+    from streams.rollout.wording import printable
+
+    settings = load(config, broker=broker)
+    mended, faults = check_letters(letters, settings, asyncio.run(read_report(settings)))
+    for fault in faults[:_FAULTS_SHOWN]:
+        print(printable(fault), file=sys.stderr)
+    if faults and not skip_unmended:
+        count = f"{len(faults):,} of {len(faults) + len(mended):,} letters are not mended"
+        raise DisaError(f"{count}, so nothing was sent; --skip-unmended sends the others")
+    if mended and not dry_run:
+        asyncio.run(send(mended, settings))
+    print(f"{'Would send' if dry_run else 'Sent'} {len(mended):,}; skipped {len(faults):,}.")
+
+
+def lift(
+    since: Annotated[str, _SINCE] = "24h",
+    as_json: AsJson = False,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Compare revenue, cost and ROI per user between treatment and the holdout."""
+    import asyncio
+
+    from msgspec import json, to_builtins
+
+    from streams.ops.lift import lift_lines, read_lift
+    from streams.ops.since import since_ms
+    from streams.runtime.connection import now_ms
+
+    result, start_ms = asyncio.run(
+        read_lift(load(config, broker=broker), since_ms(since, now_ms()))
+    )
+    if as_json:
+        print(json.encode({"since": start_ms} | to_builtins(result)).decode())
+    else:
+        print("\n".join(lift_lines(result, start_ms)))
+
+
+def monitor(
+    http_port: HttpPort = None,
+    log_format: LogFormat = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Keep the spend guard, and serve its metrics (on port 9464 unless told)."""
+    settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
+    _run_monitor(settings, page=False)
+
+
+def dashboard(
+    port: Annotated[
+        int | None, typer.Option("--port", "--http-port", metavar="PORT", help="8050 unless told.")
+    ] = None,
+    log_format: LogFormat = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Serve the live page. It is also a monitor, spend guard included."""
+    _run_monitor(load(config, broker=broker, http_port=port, log_format=log_format), page=True)
+
+
+def _run_monitor(settings: Settings, *, page: bool) -> NoReturn:
+    from streams.ops.dashboard import page_routes
+    from streams.ops.endpoints import serve
+    from streams.ops.monitor import Monitor
+    from streams.runtime.service import run_service, start_logging
+
+    async def run() -> None:
+        watcher = Monitor(settings)
+        routes = {**(page_routes(watcher) if page else {}), **watcher.routes()}
+        serve(routes, settings, DASHBOARD_PORT if page else MONITOR_PORT)
+        await watcher.run()
+
+    start_logging(settings)
+    run_service(run())

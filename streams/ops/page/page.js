@@ -1,0 +1,149 @@
+// Fetches the monitor's view, and fills each panel from it.
+
+import { bars, chart, clock, html, interval, moment, note, number, percent, signed, table } from "./draw.js";
+
+const REFRESH_MS = 1000;
+const STALE_MS = 15000;
+const NO_REPORTS = "No worker has reported yet.";
+const TROUBLE = ["stuck", "unowned", "recovering", "stalled", "silent", "held"];
+
+const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
+const state = (word) => html("span", TROUBLE.includes(word) ? "bad" : "", word);
+const workers = (report) => report.processes.filter((p) => p.role === "worker" && p.state !== "silent");
+
+function tiles({ report, rates, users }) {
+  const recent = report.last_minute;
+  const steps = sum(["first", "fresh", "stale", "unreported"].map((how) => recent[`served:${how}`]));
+  const models = [...new Set(workers(report).map((worker) => worker.model ?? "none"))];
+  const figures = [
+    ["Events a second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
+    ["Users in the window", number(users)],
+    ["Model served", models.join(", ") || "–"],
+    ["99% of events within", report.latency_p99_s === null ? "–" : `${report.latency_p99_s} s`],
+    ["Served from a stale action", steps ? percent((recent["served:stale"] ?? 0) / steps) : "–"],
+    ["Dead letters", number(sum(Object.values(report.dead_letters)))],
+  ];
+  return figures.map(([name, value]) =>
+    html("div", "tile", html("div", "note", name), html("div", "figure", value)));
+}
+
+function lift(view) {
+  if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
+  const measures = [
+    ["Revenue a user", view.lift.revenue, 1],
+    ["Cost a user", view.lift.cost, -1],
+    ["ROI", view.lift.roi, 1],
+    ["Reward a user (shaped, not money)", view.lift.reward, 1],
+  ];
+  const rows = measures.map(([name, c, better]) => {
+    const direction = c.low > 0 ? better : c.high < 0 ? -better : 0;
+    const colour = ["orange", "faint", "good"][direction + 1];
+    const range = c.low === null ? null : `${signed(c.low)} to ${signed(c.high)}`;
+    return [name, number(c.treatment), number(c.holdout), signed(c.difference), range, interval(c, colour)];
+  });
+  const [treated, held] = view.lift.users.map((count) => number(count));
+  return [
+    table(["", "Treatment", "Holdout", "Difference", "95% interval", ""], rows),
+    note(`About ${treated} treated and ${held} held-out users, since ${moment(view.since_ms)} UTC.`),
+  ];
+}
+
+function spend({ spend: guard }) {
+  if (guard.blind) return note(`The arms cannot be compared: ${guard.blind}.`);
+  const over = guard.low > Math.min(guard.alert_ratio, guard.ceiling_ratio ?? Infinity);
+  const times = (ratio) => (ratio === null ? null : `${ratio.toFixed(2)}×`);
+  const limits = [
+    ["Beyond chance, at least", times(guard.low)],
+    ["Alert above", times(guard.alert_ratio)],
+    ["Drop to shadow above", times(guard.ceiling_ratio) ?? "not set"],
+  ];
+  return [
+    html("div", over ? "figure bad" : "figure", times(guard.ratio) ?? "–"),
+    table(["Cost a user, treatment over holdout", ""], limits),
+  ];
+}
+
+function states(view) {
+  const rows = view.states.map(([index, share]) => {
+    const response = view.responses[index];
+    const remark = response ? `if shown: ${percent(response[1])} only click, ${percent(response[2])} buy` : "";
+    return [`State ${index}`, remark, share];
+  });
+  return bars(rows, "teal", "No beliefs yet: they need a model.");
+}
+
+function deltas(view) {
+  const meaning = (delta) => (delta > 1 ? "boost" : delta < 1 ? "restrain" : "leave alone");
+  const rows = view.deltas.map(([delta, share]) => [`δ = ${delta}`, meaning(delta), share]);
+  const shadow = view.report.mode === "shadow" ? note("In shadow: chosen, while δ = 1 is served.") : "";
+  return [bars(rows, "blue", "No treated user has an action yet."), shadow];
+}
+
+function models({ versions }) {
+  const live = versions.at(-1);
+  if (!live) return note("No model is published yet.");
+  const series = [["likelihood", "model", "blue"], ["one_state", "with no hidden state", "faint"]];
+  const axes = { x: "version", label: (v) => `version ${v}`, fromZero: false, empty: "No likelihood is recorded." };
+  return [chart(versions, series, axes), note(`Version ${live.version} has ${live.has_policy ? "a" : "no"} policy.`)];
+}
+
+function scenarios({ takings }) {
+  const rows = takings.map(([arm, scenario, m]) =>
+    [scenario, arm, ...[m.clicks, m.purchases, m.cost, m.revenue, m.reward].map((value) => number(value))]);
+  rows.sort((a, b) => a[0].localeCompare(b[0]));
+  return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Revenue", "Reward"], rows, "No rewards yet.");
+}
+
+const PANELS = {
+  tiles, lift, spend, states, deltas, models, scenarios,
+  mode: ({ report }) => `Mode ${report.mode}, ramp ${report.ramp}%`,
+  updated: ({ report }) => `${moment(report.ts)} UTC`,
+  started: (view) => `since ${moment(view.started_ms)} UTC`,
+  findings: (view) => view.findings.map(({ level, text }) => html("li", level, text)),
+  rates: (view) => chart(view.rates,
+    [["events", "events", "blue"], ["actions", "actions", "teal"], ["rewards", "rewards", "orange"], ["refused", "refused", "bad"]],
+    { empty: NO_REPORTS }),
+  money: (view) => chart(view.money, [["revenue", "revenue", "blue"], ["cost", "cost", "orange"]],
+    { empty: "No rewards in the last five minutes." }),
+  lag: (view) => chart(view.rates, [["lag", "all inputs", "blue"]], { empty: NO_REPORTS }),
+  partitions: ({ report }) => table(["Partition", "State", "Lag", "Watermark (UTC)", "Held by", "Keys"],
+    report.partitions.map((p) => [p.partition, state(p.state), number(p.lag), moment(p.watermark), p.held_by, number(p.keys)]),
+    NO_REPORTS),
+  processes: ({ report }) => table(["Name", "Role", "State", "Model"],
+    report.processes.map((p) => [p.name, p.role, state(p.state), p.model]), "No process reports."),
+};
+
+function showHealth(words, colour, stale) {
+  const badge = document.getElementById("health");
+  if (badge.textContent !== words) badge.textContent = words;
+  badge.className = `badge ${colour}`;
+  document.body.classList.toggle("stale", stale);
+}
+
+let shown = null;
+let changedAt = performance.now();
+
+function show(view) {
+  if (view.report.ts !== shown?.report.ts) {
+    for (const [id, panel] of Object.entries(PANELS)) {
+      document.getElementById(id).replaceChildren(...[panel(view)].flat());
+    }
+    [shown, changedAt] = [view, performance.now()];
+  }
+  if (performance.now() - changedAt > STALE_MS) showHealth(`No news since ${clock(view.report.ts)} UTC`, "bad", true);
+  else if (view.findings.some(({ level }) => level === "problem")) showHealth("Unhealthy", "bad", false);
+  else showHealth("Healthy", "good", false);
+}
+
+async function refresh() {
+  let view = null;
+  try {
+    view = await (await fetch("view.json", { signal: AbortSignal.timeout(STALE_MS) })).json();
+  } catch {
+    showHealth("The dashboard does not answer", "bad", true);
+  }
+  setTimeout(refresh, REFRESH_MS);
+  if (view) show(view);
+}
+
+refresh();

@@ -1,0 +1,87 @@
+"""The spend guard's judgement: does treatment cost more per user than chance can explain?
+
+If treatment multiplied every user's cost by r, then costs with that factor taken out would not
+depend on the arm, and the holdout's part of their sum would be a matter of the hash alone. The
+chance that it falls z deviations short is at most exp(−z²/2), for any number of users and any
+spread of costs (Kearns and Saul's inequality). So a few big spenders, or a holdout that happens
+to have none, cannot set the guard off.
+"""
+
+from math import log, sqrt
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from streams.settings import Settings
+
+DEVIATIONS = 4.0
+TRIP_REASON = "spend guard: "
+"""How the reason begins in a control message that the guard wrote."""
+
+
+class ArmCost(NamedTuple):
+    share: float
+    """Of all users, by the settings."""
+    total: float
+    squares: float
+    """The sum over users of each one's cost squared."""
+
+
+class Spend(Struct, frozen=True):
+    alert_ratio: float
+    ceiling_ratio: float | None
+    ratio: float | None = None
+    low: float | None = None
+    """The least ratio that chance leaves plausible."""
+    blind: str | None = None
+    """Why the arms cannot be compared."""
+
+    @property
+    def over_ceiling(self) -> bool:
+        return self.ceiling_ratio is not None and (self.low or 0) > self.ceiling_ratio
+
+    @property
+    def alert(self) -> bool:
+        return self.over_ceiling or (self.low or 0) > self.alert_ratio
+
+    def sentence(self) -> str:
+        if self.blind is not None:
+            return f"the arms cannot be compared: {self.blind}"
+        if self.ratio is None:
+            more = ", and treatment more than chance explains" if self.alert else " yet"
+            return f"the holdout has spent nothing{more}"
+        return (
+            f"treatment costs {self.ratio:.2f} times the holdout per user, "
+            f"and at least {self.low or 0:.2f} times beyond chance"
+        )
+
+
+class MonitorStatus(Struct, tag="monitor", tag_field="role"):
+    """What a monitor says of itself on the status topic."""
+
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["running", "stopped"]
+    spend: Spend
+
+
+def judge(treated: ArmCost, held: ArmCost, settings: Settings) -> Spend:
+    ratio = (treated.total / treated.share) / (held.total / held.share) if held.total else None
+    limits = settings.spend_alert_ratio, settings.spend_ceiling_ratio
+    return Spend(*limits, ratio, _least_ratio(treated, held))
+
+
+def _least_ratio(treated: ArmCost, held: ArmCost) -> float:
+    """The r at which (due − r paid)² = noise (treated.squares + r² held.squares)."""
+    q = held.share / (held.share + treated.share)
+    variance = q * (1 - q) if q <= 0.5 + 1e-6 else (2 * q - 1) / (2 * log(q / (1 - q)))
+    noise = DEVIATIONS**2 * variance
+    due, paid = q * treated.total, (1 - q) * held.total
+    excess = due**2 - noise * treated.squares
+    if excess <= 0:
+        return 0.0
+    # A holdout that has spent nothing counts as one typical spender, to keep the bound finite.
+    paid = paid or (1 - q) * (treated.squares / treated.total or treated.total)
+    root = sqrt(noise * (paid**2 * treated.squares + held.squares * excess))
+    return excess / (due * paid + root)
