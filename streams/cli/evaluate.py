@@ -1,0 +1,179 @@
+"""`disa evaluate`."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from streams.cli.options import Broker, Config
+from streams.errors import DisaError
+from streams.settings import Settings, load
+
+if TYPE_CHECKING:
+    from disa.model import Model
+    from disa.steps import Trajectories
+
+Report = dict[str, Any]
+
+_TITLES = {
+    "fitted_q": "Fitted Q evaluation, best first",
+    "doubly_robust": "Doubly robust",
+    "importance_sampling": "Importance sampling",
+}
+_COLUMNS = {"reward": "Reward", "revenue": "Revenue", "cost": "Cost", "roi": "ROI"}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(evaluate)
+
+
+def evaluate(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file to judge.")],
+    data: Annotated[
+        str,
+        typer.Option(
+            metavar="SOURCE", help="Trajectories: a file, a replay, an export, or `kafka`."
+        ),
+    ],
+    live: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The live model. With --broker it is read from Kafka."),
+    ] = None,
+    held_out: Annotated[
+        bool, typer.Option("--held-out", help="Use only the tenth that training never sees.")
+    ] = False,
+    per_price: Annotated[
+        bool, typer.Option("--per-price", help="Count money per 100 of each item's price.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Estimate from logged trajectories what a model's policy would earn."""
+    from disa.evaluation import report
+    from streams.learning.tutor import learn_config
+    from streams.models import read_model, settings_for
+
+    settings, candidate = load(config, broker=broker), read_model(model)
+    if candidate.policy is None:
+        raise DisaError(
+            f"the model in {model} has no policy to evaluate: it leaves δ at 1. "
+            "A policy is trained on a log that explored other values"
+        )
+    incumbent = read_model(live) if live else None
+    if broker and not live:
+        deployed = settings if config else settings_for(candidate, settings, adopt_requests=True)
+        incumbent = _live_model(deployed)
+    log = _read_log(data, settings, held_out=held_out)
+    shape = replace(
+        learn_config(settings),
+        requests=not log.shown.all() or settings.requests,
+        deltas=candidate.policy.deltas,
+        gap_edges_ms=candidate.gap_edges_ms,
+        states=candidate.states,
+    )
+    found = report.evaluate(candidate, incumbent, log, shape, per_price=per_price)
+    if broker and incumbent is None:
+        found["notes"].append("No model has been published, so the live policy is δ = 1.")
+    if as_json:
+        typer.echo(json.dumps(found, ensure_ascii=False, allow_nan=False))
+    else:
+        _show(found)
+
+
+def _read_log(source: str, settings: Settings, *, held_out: bool) -> "Trajectories":
+    from disa.heldout import split
+    from streams.learning.sources import read_trajectories
+
+    log = read_trajectories(source, settings)
+    if held_out:
+        log = split(log)[1]
+        if not len(log):
+            raise DisaError(f"none of the trajectories in {source} is held out")
+    return log
+
+
+def _live_model(settings: Settings) -> "Model | None":
+    """The model as workers serve it: a policy over other deltas than the settings' is not."""
+    import asyncio
+
+    from streams.runtime.live import open_live
+
+    async def read() -> "Model | None":
+        async with open_live(settings) as live:
+            return live.model
+
+    model = asyncio.run(read())
+    if model and model.policy and model.policy.deltas != settings.deltas:
+        return replace(model, policy=None)
+    return model
+
+
+def _show(found: Report) -> None:
+    unit = "" if found["unit"] == "money" else f" and per {found['unit']}"
+    typer.echo(
+        f"{found['trajectories']:,} trajectories with {found['decisions']:,} decisions.\n"
+        f"Figures are per trajectory{unit}, with 95% intervals."
+    )
+    for method in _TITLES:
+        _show_method(found, method)
+    typer.echo("\n" + "\n".join(_conclusions(found) + found["notes"]))
+
+
+def _show_method(found: Report, method: str) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table("Policy", box=None, pad_edge=False)
+    weighted = method == "importance_sampling"
+    for heading in (*_COLUMNS.values(), *["Effective"] * weighted):
+        table.add_column(heading, justify="right", overflow="fold")
+    abstained: dict[str, list[str]] = {}
+    for name in dict.fromkeys([*found["ranking"], *found["policies"]]):
+        policy, label = found["policies"][name], _label(found, name)
+        if reason := policy[method].get("abstained"):
+            abstained.setdefault(reason, []).append(label)
+        else:
+            sample = [f"{policy['effective_sample']:,.0f}"] if weighted else []
+            table.add_row(label, *(_figure(policy[method][each]) for each in _COLUMNS), *sample)
+    if method == "fitted_q":
+        table.add_row("(as logged)", *(_figure(found["logged"][each]) for each in _COLUMNS))
+    typer.echo(f"\n{_TITLES[method]}")
+    if table.rows:
+        Console(highlight=False).print(table)
+    for reason, labels in abstained.items():
+        typer.echo(f"No estimate for {', '.join(labels)}: {reason}.")
+
+
+def _label(found: Report, name: str) -> str:
+    return f"{name} {found[name]}" if name in ("model", "live") else name
+
+
+def _figure(interval: dict[str, float] | None) -> str:
+    """Two digits of the interval's reach, and the value to match."""
+    if interval is None:
+        return "-"
+    value, reach = interval["value"], interval["high"] - interval["value"]
+    if not 1e-6 < reach < 1e9:
+        return f"{value:.4g} ± {reach:.2g}"
+    decimals = max(0, 1 - math.floor(math.log10(reach)))
+    return f"{value:,.{decimals}f} ± {reach:,.{decimals}f}"
+
+
+def _conclusions(found: Report) -> list[str]:
+    model = _label(found, "model")
+    if not found["supported"]:
+        reason = found["policies"]["model"]["fitted_q"]["abstained"]
+        return [f"This log cannot support an answer for {model}: {reason}."]
+    sentences = []
+    for name, gain in found["gain"].items():
+        if gain is None:
+            outcome = "this log cannot support an answer"
+        else:
+            side = "better" if gain["low"] > 0 else "worse" if gain["high"] < 0 else None
+            outcome = f"{side or 'no clear difference'}, with a reward gain of {_figure(gain)}"
+        sentences.append(f"{model.capitalize()} against {_label(found, name)}: {outcome}.")
+    return sentences
