@@ -1,17 +1,24 @@
-"""Where trajectories come from: a file, a replay's folder, or the trajectory topic."""
+"""Where trajectories come from: a file, a replay's folder, an export, or the topic."""
 
 import asyncio
 import gzip
+import logging
 import zlib
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from disa.steps import Trajectories
 from streams.errors import DisaError
+from streams.export.manifest import is_export
 from streams.settings import Settings
+
+if TYPE_CHECKING:
+    from streams.runtime.reader import Message
+
+log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
@@ -25,6 +32,7 @@ def is_topic(source: str, settings: Settings) -> bool:
 def trajectory_records(source: str, settings: Settings) -> Iterator[Record]:
     """The source's records, one at a time; of the topic, those committed up to its present end.
 
+    A record of the topic that is no trajectory is skipped with a warning, as by the learner.
     It runs an event loop of its own for the topic, so asynchronous code calls it in a thread.
     """
     if is_topic(source, settings):
@@ -35,6 +43,12 @@ def trajectory_records(source: str, settings: Settings) -> Iterator[Record]:
             f"cannot read trajectories from {source}: there is no such file or folder. "
             f"For the topic {settings.topic('trajectories')}, write kafka"
         )
+    if is_export(path):
+        from streams.export.tables import export_records
+
+        return export_records(path)
+    if path.suffix == ".parquet" and path.is_file():
+        raise DisaError(f"{source} is a single Parquet file: give the folder of its export")
     return _file_records(path / "trajectories.jsonl" if path.is_dir() else path)
 
 
@@ -49,7 +63,7 @@ def read_trajectories(source: str, settings: Settings) -> Trajectories:
     return data
 
 
-def _parse(text: bytes | None, place: str) -> Record:
+def parse_record(text: bytes | None, place: str) -> Record:
     try:
         record = orjson.loads(text or b"null")
     except orjson.JSONDecodeError as error:
@@ -59,12 +73,16 @@ def _parse(text: bytes | None, place: str) -> Record:
     return record
 
 
+def message_place(message: "Message") -> str:
+    return f"{message.topic} partition {message.partition} offset {message.offset}"
+
+
 def _file_records(file: Path) -> Iterator[Record]:
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as lines:
             for number, line in enumerate(lines, start=1):
                 if text := line.removeprefix(b"\xef\xbb\xbf").strip():
-                    yield _parse(text, f"{file} line {number}")
+                    yield parse_record(text, f"{file} line {number}")
     except (OSError, EOFError, zlib.error) as error:
         raise DisaError(f"cannot read trajectories from {file}: {error}") from None
 
@@ -87,8 +105,18 @@ async def _topic_batches(settings: Settings) -> AsyncGenerator[list[Record], Non
     async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
         ends = await reader.ends()
         async for messages in reader.read_to(ends):
-            yield [
-                _parse(m.value, f"{m.topic} partition {m.partition} offset {m.offset}")
-                for m in messages
-                if m.offset < ends[m.topic, m.partition]
-            ]
+            yield _readable([m for m in messages if m.offset < ends[m.topic, m.partition]])
+
+
+def _readable(messages: list["Message"]) -> list[Record]:
+    try:
+        records = [parse_record(message.value, "it") for message in messages]
+        Trajectories.from_records(records)
+    except (DisaError, ValueError) as error:
+        if len(messages) > 1:
+            half = len(messages) // 2
+            return _readable(messages[:half]) + _readable(messages[half:])
+        cause = str(error).removeprefix("trajectory 1: ")
+        log.warning("skipped %s: %s", message_place(messages[0]), cause)
+        return []
+    return records

@@ -1,0 +1,185 @@
+"""The table of an export: one row a step, with the transition that starts at that step."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from disa.arrays import Floats, Ints, first_rows
+from disa.model import Model
+from disa.steps import Trajectories
+from disa.transitions import UNKNOWN_ACTION, Transitions
+from streams.export.batch import Batch, Record
+from streams.export.decisions import views
+
+_TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+_VECTOR = pa.list_(_REAL)
+
+_OF_TRAJECTORY = {
+    "trajectory_id": ("id", _TEXT),
+    **{name: (name, _TEXT) for name in ("user_id", "category_id", "arm", "end")},
+}
+"""Column: its field in the record, and its type."""
+_OF_STEP = {
+    "step_id": ("id", _TEXT),
+    "ts": ("ts", _WHOLE),
+    "scenario": ("scenario", _TEXT),
+    "shown": ("shown", _FLAG),
+    **{name: (name, _WHOLE) for name in ("clicks", "purchases")},
+    **{name: (name, _REAL) for name in ("bid", "price", "delta", "cost", "revenue")},
+    "logged_reward": ("reward", _REAL),
+    "logged_belief": ("belief", _VECTOR),
+    "logged_model": ("model", _WHOLE),
+    "action_id": ("action_id", _TEXT),
+    **{n: (n, _REAL) for n in ("propensity", "next_delta", "next_propensity", "shadow_delta")},
+    "ads": ("ads", _VECTOR),
+}
+_OF_TRANSITION = {
+    "belief_model": _WHOLE,
+    **dict.fromkeys(("belief", "context", "next_belief", "next_context"), _VECTOR),
+    "action": _WHOLE,
+    **{f"action_{name}": _REAL for name in ("delta", "propensity", "cost", "revenue")},
+    "reward": _REAL,
+    "terminal": _FLAG,
+    "truncated": _FLAG,
+}
+_FACTS = {"trajectory": _WHOLE, "step": _WHOLE} | {
+    column: kind for column, (_, kind) in (_OF_TRAJECTORY | _OF_STEP).items()
+}
+FACT_COLUMNS = list(_FACTS)
+SCHEMA = pa.schema(_FACTS | _OF_TRANSITION)
+
+
+def step_table(
+    batch: Batch, rows: Transitions, model: Model | None, *, requests: bool, first_number: int
+) -> pa.Table:
+    """Trajectories are numbered from `first_number`. Without a model, no belief is computed."""
+    columns = _facts(batch, first_number) | _outcomes(batch.data, rows)
+    if model is not None:
+        columns |= _beliefs(model, batch.data, rows)
+    elif requests:
+        columns |= _logged_beliefs(columns, batch.data)
+    blank = pa.nulls(len(batch.data.ts_ms))
+    arrays = [_array(columns.get(field.name, blank), field.type) for field in SCHEMA]
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+
+
+def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[Record]:
+    """The trajectory records that these rows were made from."""
+    for _, group in groupby(rows, itemgetter("trajectory")):
+        steps = list(group)
+        record = {field: steps[0][column] for column, (field, _) in _OF_TRAJECTORY.items()}
+        yield {"v": 1, **record, "steps": [_step_record(row) for row in steps]}
+
+
+def _step_record(row: dict[str, Any]) -> Record:
+    step = {field: row[column] for column, (field, _) in _OF_STEP.items()}
+    for optional in ("shadow_delta", "ads"):
+        if step[optional] is None:
+            del step[optional]
+    return step
+
+
+def _array(values: Any, kind: pa.DataType) -> pa.Array:
+    """NaN becomes null."""
+    if isinstance(values, pa.Array):
+        return values.cast(kind)
+    return pa.array(values, kind, from_pandas=True)
+
+
+def _texts(ids: Iterable[str | int | None]) -> pa.Array:
+    return pa.array([None if each is None else str(each) for each in ids], _TEXT)
+
+
+def _facts(batch: Batch, first_number: int) -> dict[str, Any]:
+    data, steps = batch.data, [step for labels in batch.labels for step in labels.steps]
+    owner = np.repeat(np.arange(len(data)), data.lengths)
+    plain = ("shown", "clicks", "purchases", "bid", "price", "delta", "cost", "revenue")
+    nullable = ("propensity", "next_delta", "next_propensity")
+    return {name: getattr(data, name) for name in plain + nullable} | {
+        "trajectory": owner + first_number,
+        "step": np.arange(len(owner)) - first_rows(data.lengths)[owner],
+        "trajectory_id": _texts(each.id for each in batch.labels).take(owner),
+        "user_id": _texts(each.user_id for each in batch.labels).take(owner),
+        "category_id": _texts(each.category_id for each in batch.labels).take(owner),
+        "arm": _texts(data.arm).take(owner),
+        "end": _texts(["window", "cap"]).take(data.capped[owner].astype(int)),
+        "step_id": _texts(step.id for step in steps),
+        "ts": data.ts_ms,
+        "scenario": _texts(data.scenario_names).take(data.scenario),
+        "logged_reward": data.reward,
+        "logged_belief": [step.belief for step in steps],
+        "logged_model": [step.model for step in steps],
+        "action_id": _texts(step.action_id for step in steps),
+        "shadow_delta": [step.shadow_delta for step in steps],
+        "ads": [step.ads for step in steps],
+    }
+
+
+def _outcomes(data: Trajectories, rows: Transitions) -> dict[str, Any]:
+    def spread(values: NDArray[Any], elsewhere: float) -> NDArray[Any]:
+        column = np.full(len(data.ts_ms), elsewhere, values.dtype)
+        column[rows.step] = values
+        return column
+
+    def of_paid_step(column: Floats, if_none: Floats | float) -> Floats:
+        return np.where(rows.paid_step >= 0, column[rows.paid_step], if_none)
+
+    issued = ~np.isnan(data.next_delta)
+    closing_delta = np.where(issued, data.next_delta, data.delta)[rows.step]
+    action = spread(rows.action, UNKNOWN_ACTION)
+    terminal, truncated = spread(rows.terminal, False), spread(rows.truncated, False)
+    # A trajectory of one step may have no transition. It still ends with exactly one flag.
+    single = data.lengths == 1
+    only_rows = first_rows(data.lengths)[single]
+    terminal[only_rows], truncated[only_rows] = ~data.capped[single], data.capped[single]
+    propensity = of_paid_step(data.propensity, data.next_propensity[rows.step])
+    return {
+        "action": pa.array(action, mask=action == UNKNOWN_ACTION),
+        "action_delta": spread(of_paid_step(data.delta, closing_delta), np.nan),
+        "action_propensity": spread(propensity, np.nan),
+        "action_cost": spread(of_paid_step(data.cost, 0.0), 0),
+        "action_revenue": spread(of_paid_step(data.revenue, 0.0), 0),
+        "reward": spread(rows.reward, 0),
+        "terminal": terminal,
+        "truncated": truncated,
+    }
+
+
+def _beliefs(model: Model, data: Trajectories, rows: Transitions) -> dict[str, Any]:
+    belief, context = views(model, data, rows)
+    place = np.full(len(belief), -1)
+    place[rows.step] = np.arange(len(rows))
+    return {
+        "belief_model": np.full(len(belief), model.version),
+        "belief": _vectors(belief),
+        "context": _vectors(context),
+        "next_belief": _taken(_vectors(rows.next_belief), place),
+        "next_context": _taken(_vectors(rows.next_context), place),
+    }
+
+
+def _logged_beliefs(facts: dict[str, Any], data: Trajectories) -> dict[str, Any]:
+    """With requests, a logged belief is the learner's under the model that was live then."""
+    belief = pa.array(facts["logged_belief"], _VECTOR)
+    following = np.arange(1, len(belief) + 1)
+    following[data.lengths.cumsum() - 1] = -1
+    return {
+        "belief_model": facts["logged_model"],
+        "belief": belief,
+        "next_belief": _taken(belief, following),
+    }
+
+
+def _vectors(matrix: Floats) -> pa.Array:
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(offsets, pa.array(matrix.ravel().astype(np.float64)))
+
+
+def _taken(values: pa.Array, places: Ints) -> pa.Array:
+    """Null where the place is -1."""
+    return values.take(pa.array(places, mask=places < 0))

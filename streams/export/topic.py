@@ -1,0 +1,144 @@
+"""Exports the trajectory topic. Offsets are committed with the files, in the manifest."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from disa.model import Model, ModelError
+from streams.errors import DisaError
+from streams.export.exporter import Exporter
+from streams.export.manifest import Manifest
+from streams.learning.sources import message_place, parse_record
+from streams.models import misfit
+from streams.runtime.process import stop_signal
+from streams.runtime.reader import Message, Offsets, Reader
+from streams.runtime.topics import ensure_topics
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.25
+_RECENT_MODELS = 8
+
+
+async def newest_model(settings: Settings) -> Model | None:
+    """The last readable model on the models topic."""
+    async with Reader.of(settings, await ensure_topics(settings, ["models"])) as reader:
+        partition, ends, model = (settings.topic("models"), 0), await reader.ends(), None
+        first = (await reader.beginnings())[partition]
+        for start in dict.fromkeys([max(first, ends[partition] - _RECENT_MODELS), first]):
+            reader.seek({partition: start})
+            async for messages in reader.read_to(ends):
+                for message in messages:
+                    model = _readable_model(message) or model
+            if model is not None:
+                break
+        return model
+
+
+def _readable_model(message: Message) -> Model | None:
+    try:
+        return Model.loads(message.value or b"")
+    except ModelError:
+        return None
+
+
+async def export_topic(
+    exporter: Exporter,
+    settings: Settings,
+    every_s: float | None,
+    committed: Callable[[Manifest], None],
+) -> None:
+    """Up to the topic's present end or, given `every_s`, until SIGTERM or SIGINT."""
+    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+        run = _Run(reader, exporter, settings, committed)
+        await run.resume()
+        if every_s is None:
+            async for messages in reader.read_to(await reader.ends()):
+                run.take(messages)
+        else:
+            await run.follow(every_s, stop_signal())
+        await run.commit()
+
+
+class _Run:
+    def __init__(
+        self,
+        reader: Reader,
+        exporter: Exporter,
+        settings: Settings,
+        committed: Callable[[Manifest], None],
+    ) -> None:
+        self._reader = reader
+        self._exporter = exporter
+        self._settings = settings
+        self._committed = committed
+        self._topic = settings.topic("trajectories")
+        self._saved: Offsets = {}
+        self._saved_parts: int | None = None
+
+    async def resume(self) -> None:
+        offsets = self._exporter.manifest.offsets or {}
+        saved = {(self._topic, partition): offset for partition, offset in offsets.items()}
+        self._saved = await self._reader.beginnings() | saved
+        await self._require_unbroken()
+        self._reader.seek(self._saved)
+
+    def take(self, messages: list[Message]) -> None:
+        for message in messages:
+            place = message_place(message)
+            try:
+                record = parse_record(message.value, place)
+            except DisaError as error:
+                self._exporter.refuse(str(error))
+            else:
+                self._exporter.add(record, place)
+
+    async def follow(self, every_s: float, stop: asyncio.Event) -> None:
+        """Commits when it has caught up, whenever a part is full, and every `every_s`."""
+        manifest, due_s = self._exporter.manifest, time.monotonic() + every_s
+        backlog: Offsets | None = await self._reader.ends()
+        while not stop.is_set():
+            parts = manifest.parts
+            self.take(await self._reader.poll(min(_POLL_S, every_s)))
+            at = await self._reader.positions()
+            if backlog and all(at[partition] >= end for partition, end in backlog.items()):
+                backlog, due_s = None, 0
+            if manifest.parts > parts or time.monotonic() >= due_s:
+                await self._look_for_first_model()
+                await self.commit()
+                due_s = time.monotonic() + every_s
+
+    async def commit(self) -> None:
+        """Call it between polls: the reader's positions are then just after what was taken."""
+        await self._require_unbroken()
+        self._exporter.flush()
+        manifest, positions = self._exporter.manifest, await self._reader.positions()
+        if (positions, manifest.parts) != (self._saved, self._saved_parts):
+            manifest.offsets = {partition: at for (_, partition), at in sorted(positions.items())}
+            self._exporter.commit()
+            self._saved, self._saved_parts = positions, manifest.parts
+            self._committed(manifest)
+
+    async def _look_for_first_model(self) -> None:
+        if self._exporter.model is None and (model := await newest_model(self._settings)):
+            if problem := misfit(model, self._settings):
+                log.warning("%s, so the export goes on without a model", problem)
+            else:
+                self._exporter.adopt(model)
+
+    async def _require_unbroken(self) -> None:
+        """The reader would jump over a gap in silence."""
+        firsts, ends = await self._reader.beginnings(), await self._reader.ends()
+        for partition, offset in self._saved.items():
+            if offset > ends.get(partition, -1):
+                cause = "is past its end: the topic was made anew, or this is another Kafka"
+            elif offset < firsts[partition]:
+                cause = f"is gone: the records before {firsts[partition]} have been deleted"
+            else:
+                continue
+            raise DisaError(
+                f"the export's offset {offset} in {self._topic} partition {partition[1]} {cause}. "
+                "What was exported is kept; go on with a new --out"
+            )
