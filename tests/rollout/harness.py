@@ -52,7 +52,7 @@ class Site(ExitStack):
         self.settings = load(self.config)
         self.children = []
         self.producer = Producer({"bootstrap.servers": address})
-        self.callback(self.producer.close)
+        self.callback(delattr, self, "producer")  # it has no close, and would go on connecting
         self._consumers = {}
         self._read = defaultdict(list)
 
