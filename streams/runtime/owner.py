@@ -78,6 +78,7 @@ class Owner:
                 await table.recover(settings, self.number)
                 self.partition = Partition(settings, table, secrets.token_hex(8))
                 self._note_progress(self.partition)
+                log.info("recovered partition %d", self.number)
                 await self._work(self.partition, table, writer)
             finally:
                 self._table = None

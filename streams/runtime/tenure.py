@@ -36,11 +36,14 @@ class Tenure:
         self._tasks: dict[asyncio.Task[None], Owner | Ingest | None] = {}
         self._offsets: Offsets = {}
         self._since_ms = now_ms()
+        self._closed = False
 
     def open(self, data_dir: Path, committed: Callable[[Batch], None], *, bounded: bool) -> None:
         async def start() -> None:
             settings = self._live.settings
             counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
+            if self._closed:
+                return
             self.ingest = Ingest(
                 settings, self._assigned, counts, self._app.look, self._floor, bounded=bounded
             )
@@ -61,11 +64,12 @@ class Tenure:
 
     async def close(self) -> None:
         """Finishes the batches in hand, abandons recoveries, and commits the offsets."""
+        self._closed = True  # cancelling is not enough: aiokafka may swallow it
         for task, part in self._tasks.items():
+            if part is not None:
+                part.close()
             if part is None or (isinstance(part, Owner) and part.partition is None):
                 task.cancel()
-            else:
-                part.close()
         await asyncio.wait(self._tasks)
         await self.commit_offsets()
 

@@ -115,12 +115,20 @@ class Deployment:
             except (KeyError, KafkaException):
                 return []
             options = {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
-            committed = {"isolation.level": "read_committed"}
+            committed = {"isolation.level": "read_committed", "enable.partition.eof": True}
             consumer = self._consumers[role] = Consumer(self._client | options | committed)
             consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in partitions])
-        while fetched := self._consumers[role].consume(10_000, 0):
-            self._records[role] += [record for record in fetched if not record.error()]
+            unread, deadline = set(partitions), time.monotonic() + 20
+            while unread and time.monotonic() < deadline:
+                unread -= {r.partition() for r in self._fetch(role, 0.05) if r.error()}
+        while self._fetch(role, 0):
+            pass
         return self._records[role]
+
+    def _fetch(self, role, timeout_s):
+        fetched = self._consumers[role].consume(10_000, timeout_s)
+        self._records[role] += [record for record in fetched if not record.error()]
+        return fetched
 
     def read(self, role):
         return [json.loads(record.value()) for record in self.records(role) if record.value()]

@@ -1,0 +1,20 @@
+"""`disa` with the commit order broken: outputs are committed before the rows that explain them."""
+
+import asyncio
+
+from streams.cli.main import main
+from streams.runtime.owner import Owner
+
+
+async def commit_in_two_parts(self, batch, table, writer):
+    *outputs, rows = self._parcels(batch)
+    async with writer.transaction():
+        await writer.write(outputs)
+    await asyncio.sleep(0.5)
+    async with writer.transaction():
+        offset = await writer.write([rows])
+    table.write(batch.changes, offset)
+
+
+Owner._commit = commit_in_two_parts
+main()
