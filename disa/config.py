@@ -14,7 +14,8 @@ class LearnConfig:
 
     Training reads the rewards in the records. λ, β and `window_ms` say how those were made, and
     are noted in the model. `discount` defaults to the recipe's own. `max_em_steps` and
-    `max_policy_rows` bound a round's time and memory.
+    `max_policy_rows` bound a round's time and memory. With `gate`, a new policy goes live only
+    if held-out trajectories speak for it.
     """
 
     recipe: str = "funnel"
@@ -34,6 +35,7 @@ class LearnConfig:
     min_action_rows: int = 100
     max_em_steps: int = 200_000
     max_policy_rows: int = 1_000_000
+    gate: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "deltas", tuple(map(float, self.deltas)))

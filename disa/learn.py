@@ -1,4 +1,4 @@
-"""One learning round: fit and blend the estimator, check it, then train the policy."""
+"""One learning round: fit and blend the estimator, check it, then train and gate the policy."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +10,7 @@ from disa.estimator.blend import aligned, blend
 from disa.estimator.em import BaumWelch
 from disa.estimator.fitting import best_restart, converge
 from disa.estimator.parameters import Estimator
+from disa.evaluation.gate import judge
 from disa.heldout import compare_likelihoods, sample, split
 from disa.model import Model, ModelError
 from disa.policy.learning import Trained, carried_over, train_policy
@@ -43,9 +44,15 @@ class Round:
     report: dict[str, Any]
 
 
-def learn_round(live: Model | None, data: Trajectories, config: LearnConfig, seed: int) -> Round:
-    """The model that follows `live`, learned from `data` less its held-out tenth."""
+def learn_round(
+    live: Model | None, data: Trajectories, config: LearnConfig, seed: int, *, refit: bool = False
+) -> Round:
+    """The model that follows `live`, learned from `data` less its held-out tenth.
+
+    A `refit` starts from nothing, but its policy must still get past the live one.
+    """
     _check_fits(live, config)
+    parent = None if refit else live
     report: dict[str, Any] = {
         "trajectories": len(data),
         "steps": len(data.ts_ms),
@@ -56,15 +63,30 @@ def learn_round(live: Model | None, data: Trajectories, config: LearnConfig, see
     if not len(data):
         return Round(None, None, report | _outcome("skipped", "There are no trajectories."))
     training, held_out = split(data)
-    fit = fit_estimator(live, training, config, seed)
+    fit = fit_estimator(parent, training, config, seed)
     if not all(np.isfinite(table).all() for table in fit.model.estimator.tables):
         return Round(None, fit.fitted, report | _outcome("dropped", "The fit is not finite."))
-    scores = compare_likelihoods(fit.model, live, training, held_out, config.max_em_steps)
+    scores = compare_likelihoods(fit.model, parent, training, held_out, config.max_em_steps)
     report |= {"held_out": len(held_out), "log_likelihood": scores.per_step}
     if scores.worse:
         reason = "The fit is worse than the live model on held-out trajectories."
         return Round(None, fit.fitted, report | _outcome("dropped", reason))
-    return _finished(fit, train_policy(fit.model, training, config, seed), live, config, report)
+    trained = train_policy(fit.model, training, config, seed)
+    report["policy_trained"] = trained.policy is not None
+    if trained.policy and config.gate:
+        rival = live if refit and live else fit.model
+        new = replace(fit.model, policy=trained.policy)
+        report["gate"] = judge(new, rival, training, held_out, config)
+        trained = _gated(trained, report["gate"])
+        if not trained.policy and rival.policy and not fit.model.policy:
+            # The live policy cannot read the beliefs of an estimator that was fitted anew.
+            reason = f"The refit's policy did not pass the gate. {report['gate']['reason']}"
+            return Round(
+                None,
+                fit.fitted,
+                report | {"policy": trained.sentence} | _outcome("dropped", reason),
+            )
+    return _finished(fit, trained, parent, config, report)
 
 
 def fit_estimator(live: Model | None, data: Trajectories, config: LearnConfig, seed: int) -> Fit:
@@ -96,6 +118,12 @@ def fit_estimator(live: Model | None, data: Trajectories, config: LearnConfig, s
     return Fit(model, fitted)
 
 
+def _gated(trained: Trained, gate: dict[str, Any]) -> Trained:
+    if gate["verdict"] == "passed":
+        return Trained(trained.policy, f"{trained.sentence} It passed the gate.")
+    return Trained(None, f"{trained.sentence} The gate held it back. {gate['reason']}")
+
+
 def _finished(
     fit: Fit, trained: Trained, live: Model | None, config: LearnConfig, report: dict[str, Any]
 ) -> Round:
@@ -105,7 +133,7 @@ def _finished(
     else:
         outcome = _outcome("blended", f"The fit is blended in with weight {config.blend:g}.")
     kept = " The live policy is kept." if fit.model.policy and not trained.policy else ""
-    policy = {"policy": trained.sentence + kept, "policy_trained": trained.policy is not None}
+    policy = {"policy": trained.sentence + kept}
     noted = ("window_ms", "revenue_weight", "boost_markup", "gamma")
     info = {
         "round": report | outcome | policy,

@@ -30,12 +30,15 @@ def learn_config(settings: Settings) -> LearnConfig:
         revenue_weight=settings.revenue_weight,
         boost_markup=settings.boost_markup,
         ad_features=settings.ad_features,
+        gate=settings.gate,
     )
 
 
-def run_round(live: Model | None, data: Trajectories, settings: Settings, seed: int) -> Round:
+def run_round(
+    live: Model | None, data: Trajectories, settings: Settings, seed: int, *, refit: bool = False
+) -> Round:
     try:
-        return learn_round(live, data, learn_config(settings), seed)
+        return learn_round(live, data, learn_config(settings), seed, refit=refit)
     except ValueError as error:
         raise DisaError(f"cannot learn: {error}") from error
 
@@ -89,6 +92,7 @@ class Tutor:
         """No new trajectories, no round; and a first fit waits for enough of them."""
         return self.fresh >= (1 if live else self._settings.first_fit_trajectories)
 
-    def round(self, live: Model | None) -> Round:
+    def round(self, live: Model | None, refit: bool = False) -> Round:
         self.fresh = 0
-        return run_round(live, self.sample(), self._settings, seed=live.version if live else 0)
+        seed = live.version if live else 0
+        return run_round(live, self.sample(), self._settings, seed, refit=refit)

@@ -22,7 +22,7 @@ KINDS = {
 @pytest.fixture(scope="session", params=KINDS)
 def learned(request):
     """(model, data, config) for each recipe and mode, with a briefly trained policy."""
-    config = replace(KINDS[request.param], policy_steps=75)
+    config = replace(KINDS[request.param], policy_steps=75, gate=False)  # any policy will serve
     data = log_trajectories(REFERENCE, 800, 0, requests=config.requests, exploration=0.6)
     if config.ad_features:
         ads = np.random.default_rng(0).random((len(data.ts_ms), 16))
