@@ -8,8 +8,7 @@ from msgspec import json
 from streams.control import Control, apply_control
 from streams.errors import DisaError
 from streams.ops.spend import TRIP_REASON
-from streams.runtime.connection import now_ms
-from streams.runtime.reader import Message, Reader
+from streams.runtime.reader import Message
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -27,7 +26,7 @@ class Rollout:
     def settings(self) -> Settings:
         return self._configured.model_copy(update=self.overrides)
 
-    def take(self, message: Message) -> bool:
+    def take(self, message: Message, now_ms: int) -> bool:
         """Says whether the message sets the mode or the ramp, even to what it was."""
         if message.key not in (b"mode", b"ramp"):
             return False
@@ -36,13 +35,8 @@ class Rollout:
         except DisaError as error:
             log.warning("%r", str(error))
             return False
-        self.set_ms = max(self.set_ms, min(message.timestamp, now_ms()))
+        self.set_ms = max(self.set_ms, min(message.timestamp, now_ms))
         if message.key == b"mode":
             reason = json.decode(message.value, type=Control).reason if message.value else ""
             self.tripped = reason if reason.startswith(TRIP_REASON) else None
         return True
-
-    async def catch_up(self, reader: Reader) -> None:
-        async for messages in reader.read_to(await reader.ends()):
-            for message in messages:
-                self.take(message)

@@ -38,7 +38,7 @@ class Observer:
     def _take(self, role: str, message: Message, now_ms: int) -> None:
         at_ms, value = min(message.timestamp, now_ms), message.value
         if role == "control":
-            if self._rollout.take(message):
+            if self._rollout.take(message, now_ms):
                 # What was spent under another mode or ramp says nothing of this one.
                 start_ms = max(self._rollout.set_ms, now_ms - self._window_ms)
                 self.experiment = Experiment(self._rollout.settings, start_ms, self._window_ms)

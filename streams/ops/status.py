@@ -21,7 +21,9 @@ async def read_report(settings: Settings) -> Report:
     cluster, rollout = Cluster(), Rollout(settings)
     counts = await partition_counts(settings, ["status", "control"])
     async with Reader.of(settings, {"control": counts["control"]}) as reader:
-        await rollout.catch_up(reader)
+        async for messages in reader.read_to(await reader.ends()):
+            for message in messages:
+                rollout.take(message, now_ms())
     async with Reader.of(settings, {"status": counts["status"]}) as reader:
         reader.seek(await reader.offsets_at(now_ms() - HISTORY_MS))
         asked_ms = now_ms()
