@@ -1,0 +1,75 @@
+"""`disa report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streams.cli.options import Broker, Config
+from streams.errors import DisaError
+from streams.settings import load
+
+_VERDICTS = {
+    "found": "Hidden states found: {labels}.",
+    "none": "No hidden state found: the model predicts no better than one without.",
+    "untested": "There are too few trajectories to check that the states are real.",
+}
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(report)
+
+
+def report(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
+    data: Annotated[
+        str,
+        typer.Option(
+            metavar="SOURCE", help="JSON Lines, a replay's folder, an export, or kafka: the topic."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML page to write.")],
+    user: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Show this user's paths in place of examples. Repeatable."),
+    ] = None,
+    config: Config = None,
+    broker: Broker = None,
+) -> None:
+    """Write one HTML page that explains a model's states, its policy and the credit for sales."""
+    from rich.console import Console
+
+    from streams.learning.sources import trajectory_records
+    from streams.models import read_model
+
+    settings = load(config, broker=broker)
+    _check_out(out, model, Path(data), Path(data) / "trajectories.jsonl")
+    fitted, records = read_model(model), trajectory_records(data, settings)
+    with Console(stderr=True).status("Reading the trajectories and drawing the page"):
+        from disa.study.report import ReportError, examine, render
+
+        try:
+            findings = examine(fitted, records, user or ())
+        except ReportError as error:
+            raise DisaError(f"cannot report on {data}: {error}") from None
+        _write(render(findings, Path(data).resolve().name), out)
+    typer.echo(f"Wrote {out}, from {findings.totals.trajectories:,} trajectories.")
+    labels = ", ".join(state.label for state in findings.states)
+    typer.echo(_VERDICTS[findings.check.verdict].format(labels=labels))
+    for warning in findings.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+
+
+def _check_out(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise DisaError(f"--out {out} is a folder; name a file, such as {out / 'report.html'}")
+    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
+        raise DisaError(f"--out {out} is one of the inputs, and would be overwritten")
+
+
+def _write(page: str, out: Path) -> None:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise DisaError(f"cannot write {out}: {error}") from None
