@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint browser
 
 install: $(INSTALLED)
 
@@ -17,6 +17,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The dashboard's tests need Chromium. This installs Debian's, unless one is on PATH.
+browser:
+	@command -v chromium || command -v chromium-browser || command -v chrome || { \
+		[ "$$(id -u)" = 0 ] && root= || root=sudo; \
+		$$root apt-get update -qq && \
+		$$root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends chromium; }
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
