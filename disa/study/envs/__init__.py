@@ -1,0 +1,1 @@
+"""The study's environments. All of them follow `interface.Environment`."""
