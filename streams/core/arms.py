@@ -20,12 +20,19 @@ class Arms:
         self._salt = settings.salt.encode() + b"\0"
         self._holdout = round(settings.holdout * _SPAN)
         self._ramp = ramp_limit(settings.ramp)
+        self._last: tuple[str, tuple[Arm, int]] = ("", self._hash(""))
 
     def of(self, user_id: str) -> Arm:
         return self.place(user_id)[0]
 
     def place(self, user_id: str) -> tuple[Arm, int]:
-        """The user's arm and ramp bucket. Holdout and bucket read separate halves of the hash."""
+        """The user's arm and ramp bucket. A request asks for each of its categories in a row."""
+        if user_id != self._last[0]:
+            self._last = user_id, self._hash(user_id)
+        return self._last[1]
+
+    def _hash(self, user_id: str) -> tuple[Arm, int]:
+        """Holdout and bucket read separate halves of the hash."""
         digest = blake2b(self._salt + user_id.encode(), digest_size=16).digest()
         first, second = divmod(int.from_bytes(digest), _SPAN)
         bucket = second % RAMP_BUCKETS

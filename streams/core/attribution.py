@@ -4,15 +4,19 @@ Feedback waits in the ledger until nothing that may still come can change the an
 the belief uses the best answer so far, so that a click moves the next action at once.
 """
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterator
+from operator import itemgetter
 
 from streams.core.events import CLICK, IMPRESSION, PURCHASE
 from streams.core.ledger import Ledger, Placed
 from streams.core.rows import Feedback, Spent
 from streams.settings import Settings
 
-_Found = tuple[tuple[int, str], Placed | None]
-"""An event's rank in time, and where feedback that follows it goes."""
+_Found = tuple[int, str, Placed | None]
+"""An event's time and id, and where feedback that follows it goes."""
+_NOTHING: _Found = (-1, "", None)
+_rank = itemgetter(0, 1)
 
 
 def credit(placed: Placed, feedback: Feedback) -> None:
@@ -45,11 +49,12 @@ class Attribution:
         """Credits and yields the feedback that is final, with its money filled in."""
         head = ledger.head
         waiting = []
+        timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=lambda f: (f.ts, f.kind, f.id)):
             if self.deadline(feedback) >= watermark and not _names_final_step(ledger, feedback):
                 waiting.append(feedback)
                 continue
-            placed = self.place(ledger, feedback)
+            placed = self.place(ledger, feedback, timeline)
             if placed is None:
                 head.held -= 1
                 head.spent.append(Spent(feedback.ts, feedback.kind, feedback.id))
@@ -64,58 +69,62 @@ class Attribution:
     def pencil_in(self, ledger: Ledger) -> list[Placed]:
         """Credits the waiting feedback for now. The caller must `uncredit` each place."""
         places = []
+        timeline: list[_Found] = []
         for feedback in ledger.head.pending:
-            if (placed := self.place(ledger, feedback)) is not None:
+            if (placed := self.place(ledger, feedback, timeline)) is not None:
                 credit(placed, feedback)
                 places.append(placed)
         return places
 
-    def place(self, ledger: Ledger, feedback: Feedback) -> Placed | None:
-        """Where the feedback goes, by what is known now."""
+    def place(
+        self, ledger: Ledger, feedback: Feedback, timeline: list[_Found] | None = None
+    ) -> Placed | None:
+        """Where the feedback goes, by what is known now.
+
+        Calls that share a `timeline` sort the impressions once between them.
+        """
         if feedback.impression_id is not None:
             placed = ledger.impression(feedback.impression_id)
             if placed is not None and feedback.ts < placed[1].ts - self._grace_ms:
                 return None
         else:
-            placed = None
-            if feedback.kind == PURCHASE:
-                placed = _latest(ledger, feedback.ts, self._clicks)
-            placed = placed or _latest(ledger, feedback.ts, _impressions)
+            timeline = [] if timeline is None else timeline
+            ts, placed = self._followed(ledger, feedback, timeline)
+            if ledger.head.cold is not None and ts <= ledger.head.cold.latest_ts:
+                ledger.thaw()
+                ts, placed = self._followed(ledger, feedback, timeline)
         in_reach = placed is not None and feedback.ts - placed[0].ts <= self._window_ms
         return placed if in_reach else None
 
-    def _clicks(self, ledger: Ledger, ts: int) -> list[_Found]:
-        return [
-            ((click.ts, click.id), (step, impression))
-            for step in ledger.head.steps
-            if step.clicks and ts - step.ts <= self._window_ms
-            for impression in step.impressions
-            for click in impression.credits
-            if click.kind == CLICK and click.ts <= ts
-        ]
+    def _followed(
+        self, ledger: Ledger, feedback: Feedback, timeline: list[_Found]
+    ) -> tuple[int, Placed | None]:
+        """The time and place of the click or impression that it follows, pages aside."""
+        head, ts = ledger.head, feedback.ts
+        if feedback.kind == PURCHASE:
+            clicks: list[_Found] = [
+                (click.ts, click.id, (step, impression))
+                for step in head.steps
+                if step.clicks and ts - step.ts <= self._window_ms
+                for impression in step.impressions
+                for click in impression.credits
+                if click.kind == CLICK and click.ts <= ts
+            ]
+            if clicks or head.cold is not None:
+                return max(clicks, key=_rank, default=_NOTHING)[::2]
+        if head.cold is not None:
+            timeline = []  # not to be shared: a later search may bring the pages in
+        if not timeline:
+            timeline += _impressions(ledger)
+        return timeline[bisect_right(timeline, ts, key=itemgetter(0)) - 1][::2]
 
 
-def _impressions(ledger: Ledger, ts: int) -> list[_Found]:
-    """A sealed impression can still be the latest one. It then leads nowhere."""
-    found: list[_Found] = [
-        ((impression.ts, impression.id), (step, impression))
-        for step in ledger.head.steps
-        for impression in step.impressions
-        if impression.ts <= ts
-    ]
-    spent = ledger.head.spent
-    return found + [((e.ts, e.id), None) for e in spent if e.kind == IMPRESSION and e.ts <= ts]
-
-
-def _latest(
-    ledger: Ledger, ts: int, search: Callable[[Ledger, int], list[_Found]]
-) -> Placed | None:
-    rank, placed = max(search(ledger, ts), key=lambda found: found[0], default=((-1, ""), None))
-    cold = ledger.head.cold
-    if cold is not None and rank[0] <= cold.latest_ts:
-        ledger.thaw()
-        return _latest(ledger, ts, search)
-    return placed
+def _impressions(ledger: Ledger) -> list[_Found]:
+    """In order. A sealed impression can still be the latest one; it then leads nowhere."""
+    found: list[_Found] = [_NOTHING]
+    found += [(i.ts, i.id, (step, i)) for step in ledger.head.steps for i in step.impressions]
+    found += [(e.ts, e.id, None) for e in ledger.head.spent if e.kind == IMPRESSION]
+    return sorted(found, key=_rank)
 
 
 def _names_final_step(ledger: Ledger, feedback: Feedback) -> bool:

@@ -14,23 +14,29 @@ _NO_ADS = [None] * 16
 
 
 def columns(runs: list[list[Step]]) -> Steps:
-    steps = [step for run in runs for step in run]
     codes: dict[str, int] = {}
-    scenario = np.array([codes.setdefault(step.scenario, len(codes)) for step in steps])
+    code = codes.setdefault
+    flat: list[float] = []
+    for run in runs:  # one pass, since the steps lie all over memory
+        for s in run:
+            scenario, shown = code(s.scenario, len(codes)), len(s.impressions)
+            flat += (s.ts, scenario, shown, s.clicks, s.purchases, s.delta, s.bid, s.price)
+    table = np.fromiter(flat, np.float64, len(flat)).reshape(-1, 8).T
+    whole = table[:5].astype(np.int64, order="C")
     ads = None
     if any(run[-1].ads for run in runs):
-        ads = np.array([step.ads or _NO_ADS for step in steps], dtype=np.float64)
+        ads = np.array([step.ads or _NO_ADS for run in runs for step in run], np.float64)
     return Steps(
         lengths=np.array([len(run) for run in runs]),
-        ts_ms=np.array([step.ts for step in steps], dtype=np.int64),
-        scenario=scenario,
+        ts_ms=whole[0],
+        scenario=whole[1],
         scenario_names=tuple(codes),
-        shown=np.array([bool(step.impressions) for step in steps], dtype=np.bool_),
-        clicks=np.array([step.clicks for step in steps], dtype=np.int64),
-        purchases=np.array([step.purchases for step in steps], dtype=np.int64),
-        delta=np.array([step.delta for step in steps], dtype=np.float64),
-        bid=np.array([step.bid for step in steps], dtype=np.float64),
-        price=np.array([step.price for step in steps], dtype=np.float64),
+        shown=whole[2] > 0,
+        clicks=whole[3],
+        purchases=whole[4],
+        delta=table[5],
+        bid=table[6],
+        price=table[7],
         ads=ads,
     )
 

@@ -27,7 +27,7 @@ from streams.core.watermark import END_OF_TIME, NO_WATERMARK
 from streams.settings import Settings
 
 MAX_KEY_EVENTS = 2_000
-MAX_DUE = 2_000
+MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
 
 _decode_key = json.Decoder(tuple[str, str]).decode

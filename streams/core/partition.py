@@ -20,7 +20,8 @@ from streams.errors import DisaError
 from streams.settings import Settings
 
 FIXED_SETTINGS = ("partitions", "recipe", "states", "requests")
-BATCH_KEYS = 5_000
+BATCH_KEYS = 1_000
+"""Enough to pay for a transaction. Larger batches fall out of the processor's cache."""
 CHECKPOINT_MS = 30_000
 
 

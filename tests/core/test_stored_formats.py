@@ -1,0 +1,64 @@
+"""What format 1 stored keeps opening. The fixtures are never written again."""
+
+import json
+from collections import deque
+from pathlib import Path
+
+import pytest
+from msgspec import msgpack
+
+from disa.steps import Trajectories
+from streams.client import ActionCache
+from streams.core.bundles import decode_bundle
+from streams.core.partition import Partition
+from streams.core.store import LEDGER, META, PAGE, PLAN_SHAPE, TIMER, MemoryStore
+from streams.errors import DisaError
+from streams.models import read_model
+from streams.settings import load
+from tests.support import oracle
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture
+def stored():
+    """A table in the middle of a log, the bundles that end the log, and the outputs so far."""
+    return msgpack.decode((FIXTURES / "state-v1.msgpack").read_bytes())
+
+
+def test_a_table_and_bundles_of_format_1_finish_the_log(stored):
+    assert {key[:1] for key in stored["rows"]} == {LEDGER, PAGE, TIMER, PLAN_SHAPE, META}
+    store, settings = MemoryStore(), load(**stored["settings"])
+    store.write(stored["rows"])
+    partition = Partition(settings, store, "unused")
+    partition.engine.serve(settings, read_model(FIXTURES / "model-v1.json"))
+    outputs, inbox = stored["outputs"], deque(enumerate(stored["bundles"]))
+    while inbox or partition.engine.unfinished:
+        batch = partition.process(inbox)
+        store.write(batch.changes)
+        for name, published in outputs.items():
+            published += [json.loads(value) for _, value in batch.records[name]]
+    wanted = oracle.expected(stored["events"], settings.window_ms, settings.grace_ms, True)
+    assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
+    assert any(step["next_delta"] for step in outputs["trajectories"][-1]["steps"])
+
+
+def test_messages_of_version_1_are_read():
+    lines = (FIXTURES / "messages-v1.jsonl").read_text().splitlines()
+    records = {record["topic"]: record for record in map(json.loads, lines)}
+    assert len(Trajectories.from_records([records["trajectories"]["value"]])) == 1
+    cache, action = ActionCache(), records["actions"]["value"]
+    cache.put_action(records["actions"]["key"].encode(), json.dumps(action).encode())
+    asked = action["user_id"], action["category_id"], "new", action["ts"]
+    assert cache.lookup(*asked) == (action["plan"]["*"][0], action["id"])
+    cache.put_control(b"mode", json.dumps(records["control"]["value"]).encode())
+    assert cache.lookup(*asked).delta == 1 != action["plan"]["*"][0]
+
+
+def test_a_newer_format_is_refused(stored):
+    store = MemoryStore()
+    store.write({META: msgpack.encode({"format": 2})})
+    with pytest.raises(DisaError, match="format 2"):
+        Partition(load(), store, "unused")
+    with pytest.raises(DisaError, match="format 2"):
+        decode_bundle(msgpack.encode([2, *msgpack.decode(stored["bundles"][0])[1:]]))
