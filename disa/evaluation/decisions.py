@@ -91,7 +91,8 @@ def read_decisions(data: Trajectories, config: LearnConfig, *, per_price: bool) 
     paid = step + ~closes
     money = np.column_stack([settled_reward(data, config), data.revenue, data.cost])
     if per_price and data.price.any():
-        money = money / price[:, None] * _PRICE_UNITS
+        with np.errstate(over="ignore"):
+            money = money / price[:, None] * _PRICE_UNITS
     money = money.clip(-_MOST_MONEY, _MOST_MONEY)
     stake = np.ones(len(data)) if per_price else price[firsts] / price[firsts].mean()
     # Where no action was issued after the last step, the δ that it had stayed in force.
