@@ -81,10 +81,8 @@ class Learner:
                 await live.poll(min(left_s, _POLL_S))
 
     def _has_enough(self) -> bool:
-        settings = self._settings
-        return len(self._tutor) >= min(
-            settings.first_fit_trajectories, settings.sample_trajectories
-        )
+        needed = min(self._settings.first_fit_trajectories, self._settings.sample_trajectories)
+        return len(self._tutor) >= needed
 
     def _refit_due(self, live: Live) -> bool:
         return live.refit_pending and live.refit_request != self._tried_refit and self._has_enough()
@@ -138,10 +136,13 @@ class Learner:
         parent, fresh, refit = live.model, self._tutor.fresh, self._refit_due(live)
         notes = carried(parent) | {"offsets": offsets, "source": "learner"}
         if refit:
-            self._tried_refit = live.refit_request
-            notes |= {"refit": live.refit_request, "source": "refit"}
-        result = await in_thread(self._tutor.round, None if refit else parent)
+            self._tried_refit, notes["source"] = live.refit_request, "refit"
+        if self._tried_refit is not None and self._tried_refit == live.refit_request:
+            notes["refit"] = self._tried_refit  # even if it was dropped, so that none comes back
+        result = await in_thread(self._tutor.round, parent, refit)
         report = result.report
+        if result.model is None and refit:
+            self._tutor.fresh = fresh  # an ordinary round is still owed
         if result.model is not None:
             model = replace(result.model, info=result.model.info | notes)
             try:
@@ -149,7 +150,8 @@ class Learner:
                 write_model(model, self._data_dir / "model.json")
                 log.info("published model %d. %s", model.version, report["policy"])
             except OvertakenError as error:
-                self._tutor.fresh, self._tried_refit = fresh, None  # so that it is run again
+                self._tutor.fresh = fresh  # so that it is run again
+                self._tried_refit = None if refit else self._tried_refit
                 report = report | {"outcome": "dropped", "reason": f"Overtaken: {error}."}
         if report["outcome"] == "dropped":
             log.warning("dropped a round. %s", report["reason"])

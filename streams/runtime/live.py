@@ -3,12 +3,14 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from disa.model import Model, ModelError
 from streams.control import apply_control, apply_order
 from streams.errors import DisaError
 from streams.models import misfit
+from streams.rollout.lineage import carried
 from streams.runtime.reader import Message, Offsets, Reader
 from streams.runtime.topics import ensure_topics
 from streams.settings import Settings
@@ -111,7 +113,8 @@ class Live:
             return
         if model.policy is not None and model.policy.deltas != self.settings.deltas:
             log.warning("model %d has a policy over other deltas: it is not served", model.version)
-        self.model = model
+        # One written straight to the topic says nothing of the learner's progress, which stands.
+        self.model = replace(model, info=carried(self.model) | model.info)
         self.revision += 1
 
 

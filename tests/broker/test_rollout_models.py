@@ -113,12 +113,13 @@ def test_the_learner_obeys_rollback_pin_publish_and_refit_across_restarts(site):
     site.run("models", "refit")
     assert version(site, 7)["info"]["round"]["outcome"] == "fitted"
     site.stop(learner)
+    site.send("models", [model_file(site, version=20, info={}).read_bytes()], key=b"20")
     site.start("learner")
     site.wait(lambda: [s for s in site.statuses("learner") if s["sample"] == 350])
     seal(site, 10, 0.1)
-    assert version(site, 8)["info"]["round"]["trajectories"] == 360  # nothing was done twice
-    sources = ["learner", "refit", "learner", "file", "learner", "rollback", "learner", "learner"]
-    assert [model["source"] for model in listed(site)] == sources
+    assert version(site, 21)["info"]["round"]["trajectories"] == 360  # nothing was done twice
+    sources = ["learner", "learner", "rollback", "learner", "file", "learner", "refit", None]
+    assert [model["source"] for model in reversed(listed(site))] == [*sources, "learner"]
     for role, name in [("models", "model"), ("control", "control"), ("status", "status")]:
         for message in site.wait(lambda role=role: site.read(role)):
             validator(name).validate(message)
