@@ -1,6 +1,6 @@
 """`disa acls`: the least that each role needs of Kafka's authorizer.
 
-Read and Write each imply Describe. No role may create, alter or delete anything.
+Read and Write each imply Describe. Only a replay creates or deletes anything: topics of its own.
 """
 
 from collections.abc import Iterator
@@ -26,6 +26,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         return Acl(operation, "topic", tuple(map(settings.topic, roles)))
 
     inputs, group = input_roles(settings), settings.group_id
+    replays = (f"{settings.topic_prefix}replay-",)
     watched = (*OUTPUTS, "models", "control", "status")
     return {
         "worker": [
@@ -41,13 +42,24 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "ad-server": [topics("Read", "actions", "control"), topics("Write", *inputs)],
         "viewer": [topics("Read", *watched)],
-        "monitor": [topics("Read", *watched), topics("Write", "control")],
+        "monitor": [
+            topics("Read", "actions", "rewards", "models", "control", "status"),
+            topics("Write", "control", "status"),
+        ],
         "operator": [
             topics("Read", *watched),
             topics("Write", *inputs, "dead-letters", "models", "control"),
             topics("DescribeConfigs", *all_roles(settings)),
             topics("Describe", "events", "changelog"),
             Acl("Write", "transactional-id", (f"{group}-operator",)),
+        ],
+        "replay": [
+            *(
+                Acl(op, "topic", replays, "prefixed")
+                for op in ("Create", "Delete", "Read", "Write")
+            ),
+            Acl("Read", "group", replays, "prefixed"),
+            Acl("Write", "transactional-id", replays, "prefixed"),
         ],
     }
 

@@ -15,7 +15,7 @@ from disa.model_file import FORMAT, _Model
 from streams.control import VALUES, Control
 from streams.core import events, messages
 from streams.core.arms import RAMP_BUCKETS
-from streams.status import LearnerStatus, WorkerStatus
+from streams.ops.cluster import Status
 
 Schema = dict[str, Any]
 
@@ -30,7 +30,7 @@ _MESSAGES: dict[str, tuple[Any, str]] = {
     "dead-letter": (messages.DeadLetter, "A refused record, and why (disa.dead-letters)."),
     "model": (_Model, "A model, in a file or on the topic (disa.models)."),
     "control": (Control, "An operator's order; the key repeats `setting` (disa.control)."),
-    "status": (WorkerStatus | LearnerStatus, "A process's report of itself (disa.status)."),
+    "status": (Status, "A process's report of itself (disa.status)."),
 }
 _IDS = ("id", "user_id", "category_id")
 _OPTIONAL_IDS = ("item_id", "action_id", "scenario", "request_id", "impression_id")

@@ -9,6 +9,7 @@ from typing import Any
 
 from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
     KafkaConnectionError,
     KafkaError,
     SaslAuthenticationFailed,
@@ -93,11 +94,16 @@ def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        denied = "Authorization" in type(error).__name__
-        advice = "; `disa acls` lists what each role needs" if denied else ""
-        raise DisaError(f"Kafka failed while {doing}: {error}{advice}") from error
+        raise DisaError(f"Kafka failed while {doing}: {error}{_advice(error)}") from error
     except TimeoutError as error:
         raise DisaError(f"Kafka did not answer in time while {doing}") from error
+
+
+def _advice(error: KafkaError) -> str:
+    acls = "; `disa acls` lists what each role needs"
+    if isinstance(error, ClusterAuthorizationFailedError):  # the answer to an idempotent producer
+        return f": this user may not write to any topic{acls}"
+    return acls if "Authorization" in type(error).__name__ else ""
 
 
 async def connect(

@@ -29,7 +29,7 @@ def disa(*arguments):
     """Runs a command in this process, and returns what it printed. Errors are raised."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    return result.output
+    return result.stdout + result.stderr
 
 
 @cache
@@ -107,7 +107,7 @@ class Site(ExitStack):
             for child in self.children:
                 child.check()
             assert time.monotonic() < deadline, [child.log.read_text() for child in self.children]
-            time.sleep(0.03)
+            time.sleep(0.1)
         return found
 
     def wait_for_workers(self, count):

@@ -10,7 +10,21 @@ from tests.rollout.harness import MODEL, ROOT, validator
 
 NOW_MS = 1_800_000_000_000
 EVENT = {"id": "e", "ts": 1_700_000_000_000, "user_id": 7, "category_id": "c"}
-ODD_VALUES = [None, "", "x", "x" * 257, -1, 3, 2.5, 10**19, True, [], {}, [{}], [{"category_id": 1}]]
+ODD_VALUES = [
+    None,
+    "",
+    "x",
+    "x" * 257,
+    -1,
+    3,
+    2.5,
+    10**19,
+    True,
+    [],
+    {},
+    [{}],
+    [{"category_id": 1}],
+]
 ODD_VALUES += ["2023-11-14T22:13:20Z", "2023-11-14 22:13:20.5+01:00", "2023-11-14T22:13:20"]
 
 
