@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from disa.arrays import Bools, Floats, Ints, first_rows, previous
+from disa.estimator.filter import relative, run_filter
 from disa.estimator.parameters import MISSING, Chains
 from disa.features import Features
 from disa.heldout import split
@@ -23,8 +24,10 @@ FEWEST_HELD_OUT = 100
 _ERRORS = 2.58  # a 99% interval
 _LEAST_GAIN = 0.0005  # in nats per step; any less is no use, however sure
 _MOST_EXPOSURES = 6
+_MODEL_WEIGHTS = (0.1, 0.25, 0.5)
 
-Verdict = Literal["found", "none", "untested"]
+# "shallow": the states predict something, but not clearly more than the last step does.
+Verdict = Literal["found", "shallow", "none", "untested"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Check:
     """`scores` holds each held-out trajectory's log-likelihood, by predictor.
 
     The predictors are "model"; "one_state", "same_step" and "last_step", which have no hidden
-    state; and "both", the last-step table that is also told the model's most likely state.
+    state; and "both", the last-step table told the most likely state, and mixed with the model.
     """
 
     trajectories: int
@@ -55,8 +58,10 @@ class Check:
     def verdict(self) -> Verdict:
         if not self.scores:
             return "untested"
+        if not self.gain("model", "same_step").clear:
+            return "none"
         remembers = self.gain("model", "last_step").clear or self.gain("both", "last_step").clear
-        return "found" if remembers and self.gain("model", "same_step").clear else "none"
+        return "found" if remembers else "shallow"
 
     def per_step(self, predictor: str) -> float:
         return float(self.scores[predictor].sum()) / self.steps
@@ -75,18 +80,37 @@ def check_states(model: Model, data: Trajectories) -> Check:
         return Check(len(held_out), len(held_out.ts_ms), {})
     data = Trajectories.concat([training, held_out])
     counted = np.arange(len(data.ts_ms)) < len(training.ts_ms)
-    scores = {
-        name: np.add.reduceat(each[~counted], first_rows(held_out.lengths))
-        for name, each in _table_scores(model, data, counted).items()
-    }
+    by_step = _table_scores(model, data, counted)
     if model.recipe == "funnel":
-        scores["model"] = model.log_likelihood(held_out)
+        by_step["model"] = _own_scores(model, data)
+    by_step["both"] = _pooled(by_step["both"], by_step["model"], counted)
+    firsts = first_rows(held_out.lengths)
+    scores = {name: np.add.reduceat(each[~counted], firsts) for name, each in by_step.items()}
     return Check(len(held_out), len(held_out.ts_ms), scores)
 
 
 def behaviour(model: Model, data: Trajectories) -> Chains:
     """Each step's scenario, gap and response, whichever the model's recipe."""
     return Features("funnel", model.scenarios, model.gap_edges_ms).chains(data)
+
+
+def _own_scores(model: Model, data: Trajectories) -> Floats:
+    """log P(oₜ | o₁..ₜ₋₁) by step: the terms of Eq. 4."""
+    chains = model.features.chains(data)
+    log_evidence = model.estimator.log_evidence(chains.inputs, chains.symbols)
+    joint = run_filter(model.estimator, chains).predicted * relative(log_evidence)
+    scores: Floats = np.log(joint.sum(axis=0)) + log_evidence.max(axis=0)
+    return scores
+
+
+def _pooled(table: Floats, model: Floats, counted: Bools) -> Floats:
+    """The mixture of the two that suits the training steps best.
+
+    Against the table it shows a small gain on less data than the model alone would need.
+    """
+    mixtures = [np.logaddexp(table + np.log1p(-w), model + np.log(w)) for w in _MODEL_WEIGHTS]
+    best: Floats = max([table, *mixtures], key=lambda scores: float(scores[counted].sum()))
+    return best
 
 
 def _table_scores(model: Model, data: Trajectories, counted: Bools) -> dict[str, Floats]:

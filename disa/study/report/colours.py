@@ -10,7 +10,7 @@ from disa.study.report.stages import Stage
 
 _NAMED = {"awareness": "#56b4e9", "search": "#e69f00", "interest": "#009e73"}
 _GREYS = ("#8c969e", "#3d4852", "#c3cad0")
-_OTHERS = ("#cc79a7", "#8f86d6", "#a6935c", "#e0705a", "#7f9aa8", "#b5c44a", "#c9a3e0", "#6cc9c0")
+_OTHERS = ("#cc79a7", "#3f8fa3", "#c2a94e", "#9c6b4f", "#5b6fc0", "#b5c44a", "#c9a3e0", "#6cc9c0")
 
 
 def state_colours(states: list[State]) -> dict[int, str]:

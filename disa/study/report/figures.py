@@ -40,11 +40,10 @@ def transition_diagram(transition: Floats, states: list[State]) -> str:
     places = np.stack([np.cos(angles), np.sin(angles)], axis=1)
     radius = min(0.4, 1.9 / len(states))
     discs = [Circle(place, radius, alpha=0.55, linewidth=0) for place in places]
-    for state, disc in zip(states, discs, strict=True):
+    for state, disc, (x, y) in zip(states, discs, places, strict=True):
         disc.set_facecolor(colours[state.index])
         axes.add_patch(disc)
         text = f"{state.label}\nstays {percent(transition[state.index, state.index])}"
-        x, y = disc.get_center()
         axes.text(x, y, text, ha="center", va="center", size=min(11, 3 + 20 * radius))
     for source, start in zip(states, discs, strict=True):
         for target, end in zip(states, discs, strict=True):

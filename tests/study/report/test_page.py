@@ -125,6 +125,14 @@ def test_the_page_says_that_it_found_no_state(lab):
     assert not re.search("awareness|interest", page.text)
 
 
+def test_states_that_only_count_impressions_get_no_names(lab):
+    log = lab.fitted(recipe="paper")
+    page = page_of(log.model, log.records)
+    assert "No hidden state found beyond the last step." in page.text
+    assert "The most purchases: state" in page.text
+    assert not re.search("awareness|interest", page.text)
+
+
 @pytest.mark.parametrize("step", [{"ts": 0}, {"ts": 2**53, "shown": False}])
 def test_a_single_bare_step_is_enough(lab, step):
     page = page_of(lab.true_model(), [{"id": 1, "steps": [step]}])

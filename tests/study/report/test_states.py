@@ -73,6 +73,11 @@ def test_no_state_is_found_where_there_is_none(lab, recipe):
     assert [state.label for state in found.states] == ["state 1", "state 2", "state 3"]
 
 
+def test_states_are_found_from_impressions_alone(lab):
+    log = lab.fitted(count=10_000, requests=False)
+    assert check_states(log.model, log.data).verdict == "found"
+
+
 def test_a_visible_chain_is_not_taken_for_a_hidden_one():
     rng = np.random.default_rng(0)
     stays = (rng.random((3000, 8)) < 0.1).cumsum(axis=1) + rng.integers(2, size=(3000, 1))
@@ -81,8 +86,7 @@ def test_a_visible_chain_is_not_taken_for_a_hidden_one():
         for n, row in enumerate(stays.tolist())
     )
     check = check_states(learn_round(None, data, LearnConfig(policy_steps=0), 0).model, data)
-    assert check.gain("model", "same_step").clear
-    assert check.verdict == "none"
+    assert check.verdict == "shallow"
 
 
 def test_the_check_scores_what_the_learner_held_out(lab):
