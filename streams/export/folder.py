@@ -61,7 +61,11 @@ class Folder:
                 target.parent.mkdir(exist_ok=True)
                 path.replace(target)
                 _sync(target.parent, self.path)
-        if self._staging.exists():
+        if manifest is not None and manifest.offsets is not None:
+            # This export grows, and a reader that walks it would trip over a folder that goes.
+            for path in self._staging.glob("*"):
+                path.unlink()
+        elif self._staging.exists():
             shutil.rmtree(self._staging)
 
 

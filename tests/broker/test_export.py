@@ -7,16 +7,21 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import orjson
 import pyarrow.parquet as pq
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
+from typer.testing import CliRunner
 
-from streams.children import Child
+from streams.children import Child, environment
+from streams.cli.main import app
 from streams.errors import DisaError
 from streams.export.job import Job, run
 from streams.export.manifest import Filters, is_export, read_manifest
+from streams.export.topic import newest_model
+from streams.export.weights import write_q_network_model
 from streams.learning.sources import read_trajectories, trajectory_records
 from streams.models import read_model
 from streams.runtime.topics import ensure_topics
@@ -134,6 +139,19 @@ def test_a_second_run_adds_what_is_new_under_the_same_model(settings, out):
         export(settings, out.with_name("h5"), format="d3rlpy")
 
 
+def test_outside_weights_are_published(settings, out, tmp_path):
+    publish(settings, [MODEL.dumps()], "models")
+    publish(settings, trajectories(range(50)))
+    width = len(export(settings, out).observation)
+    write_q_network_model(out, [(np.zeros((3, width)), [1, 2, 3])], tmp_path / "mine.json")
+    arguments = ["models", "publish", str(tmp_path / "mine.json")]
+    assert "is live" in CliRunner().invoke(app, arguments, env=environment(settings)).output
+    policy = asyncio.run(newest_model(settings)).policy
+    seen = np.eye(3), np.zeros((3, width - 3))
+    np.testing.assert_allclose(policy.q_values(*seen), [[1, 2, 3]] * 3, atol=1e-4)
+    assert policy.greedy(*seen).tolist() == [1] * 3  # the log holds no other δ than 1
+
+
 def test_a_gap_in_the_topic_is_never_passed_over(settings, out):
     publish(settings, trajectories(range(4)))
     manifest = export(settings, out)
@@ -179,8 +197,7 @@ def test_follow_survives_kill_9_with_nothing_missing_repeated_or_half_written(se
         return len(seen)
 
     def staged():
-        with suppress(FileNotFoundError):
-            return any((out / "_disa-staging").glob("*parquet*"))
+        return any((out / "_disa-staging").glob("*parquet*"))
 
     moments = {
         "while writing": lambda _: staged(),
@@ -202,4 +219,4 @@ def test_follow_survives_kill_9_with_nothing_missing_repeated_or_half_written(se
     rows = pq.read_table(out)
     assert sorted(map(int, rows["trajectory_id"].to_pylist())) == sorted([*range(total)] * 2)
     assert {path: path.read_bytes() for path in seen} == seen
-    assert not staged()
+    assert list((out / "_disa-staging").iterdir()) == []
