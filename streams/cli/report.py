@@ -12,7 +12,7 @@ from streams.settings import load
 _VERDICTS = {
     "found": "Hidden states found: {labels}.",
     "shallow": "No hidden state found beyond the last step: the states have numbers, not names.",
-    "none": "No hidden state found: the model predicts no better than one without.",
+    "none": "No hidden state found: the model does not clearly beat one without.",
     "untested": "There are too few trajectories to check that the states are real.",
 }
 

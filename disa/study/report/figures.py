@@ -145,5 +145,5 @@ def _data_uri(axes: Axes) -> str:
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     if figure is not None:
         with mpl.rc_context({"svg.hashsalt": "disa"}):  # the same input gives the same bytes
-            figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None}, bbox_inches="tight")
+            figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,5 +1,6 @@
 """Lays the findings out as one HTML page that loads nothing."""
 
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -13,16 +14,7 @@ from disa.study.report.profile import was_learned
 
 def render(findings: Findings, source: str) -> str:
     """The page. `source` names the data in its heading."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("disa.study.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for name in ("percent", "amount", "level", "duration", "moment", "feature_label", "action"):
-        environment.filters[name] = getattr(wording, name)
-    return environment.get_template("page.html").render(
+    return _template().render(
         vars(findings),
         source=source,
         fewest_held_out=FEWEST_HELD_OUT,
@@ -33,6 +25,20 @@ def render(findings: Findings, source: str) -> str:
         **_stages(findings),
         **_policy(findings),
     )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("disa.study.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for name in ("percent", "amount", "level", "duration", "moment", "feature_label", "action"):
+        environment.filters[name] = getattr(wording, name)
+    return environment.get_template("page.html")
 
 
 def _transitions(findings: Findings) -> list[dict[str, Any]]:

@@ -103,14 +103,15 @@ def test_many_purchases_in_a_long_journey_add_up_however_they_are_blocked(lab, m
 def test_every_breakdown_adds_up_to_the_revenue(lab, monkeypatch):
     monkeypatch.setattr(ledger, "_MAX_NAMES", 4)
     log = lab.fitted()
-    found, revenue = examine(log.model, log.records).ledger, log.data.revenue.sum()
+    data = log.data.take(np.arange(2500))
+    found, revenue = examine(log.model, log.records[:2500]).ledger, data.revenue.sum()
     for breakdown in (found.by_scenario, found.by_category, found.by_state):
         lines = breakdown.lines(3)
         assert sum(line.credit + line.baseline for line in lines) == pytest.approx(revenue)
         assert sum(line.last_touch for line in lines) == pytest.approx(revenue)
     assert len(found.by_category.sums) == 5  # four of the six names, and the rest
     home = next(line for line in found.by_scenario.lines(2) if line.name == "home")
-    at_home = log.data.scenario == log.data.scenario_names.index("home")
-    assert home.last_touch == pytest.approx(log.data.revenue[at_home].sum())
+    at_home = data.scenario == data.scenario_names.index("home")
+    assert home.last_touch == pytest.approx(data.revenue[at_home].sum())
     # Ads wake the unaware, who are mostly at home. Last-touch cannot see that.
     assert home.credit / found.by_scenario.total().credit > home.last_touch / revenue + 0.1

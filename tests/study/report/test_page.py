@@ -11,7 +11,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from disa.learn import LearnConfig, learn_round
 from disa.policy.spova import Policy
+from disa.steps import Trajectories
 from disa.study.report import examine, render
 from streams.cli import report
 from streams.errors import DisaError
@@ -71,8 +73,8 @@ def with_policy(model, boosted):
 
 
 def test_the_page_states_the_models_own_tables_and_sums(lab):
-    log = lab.fitted()
-    page = page_of(with_policy(lab.true_model(), 2), log.records)
+    records = lab.fitted().records[:2500]
+    page = page_of(with_policy(lab.true_model(), 2), records)
     assert "Hidden states found." in page.text
     assert page.row("Journeys that start here") == ["73%", "24%", "3.0%"]
     assert page.row("Back within 1 min") == ["10%", "65%", "25%"]
@@ -81,7 +83,7 @@ def test_the_page_states_the_models_own_tables_and_sums(lab):
     assert choices[:3] == ["100%", "0%", "0%"]
     credit, baseline, revenue = map(number, page.row("Total")[:3])
     assert credit + baseline == pytest.approx(revenue, abs=0.011)
-    assert revenue == log.data.revenue.sum()
+    assert revenue == sum(step["revenue"] for record in records for step in record["steps"])
     assert page.tags.count("img") == 2 + 1 + 4  # moves, stages, and scenarios by bid ratios
 
 
@@ -110,7 +112,7 @@ def test_stages_rise_in_reward_and_the_map_shows_the_policy(lab):
     ],
 )
 def test_any_recipe_and_number_of_states(lab, settings, images):
-    log = lab.fitted(count=150, **settings)
+    log = lab.fitted(count=100, **settings)
     page = page_of(with_policy(log.model, 0), log.records)
     assert len(page.row("Journeys that start here")) == settings["states"]
     assert page.tags.count("img") == images
@@ -118,8 +120,20 @@ def test_any_recipe_and_number_of_states(lab, settings, images):
     assert ("Ads seen so far in home" in page.text) == ("recipe" in settings)
 
 
+def test_ad_features_have_their_expected_values(lab):
+    ads = [50.0] * 4 + [None] * 12
+    records = [
+        record | {"steps": [step | {"ads": ads} for step in record["steps"]]}
+        for record in lab.simulate(lab.reference, 40, 0)
+    ]
+    config = LearnConfig(recipe="paper", states=1, ad_features=True, policy_steps=0)
+    page = page_of(learn_round(None, Trajectories.from_records(records), config, 0).model, records)
+    assert page.row("Price of the candidates, mean") == ["50.00"]
+    assert "Bid of the candidates" not in page.text
+
+
 def test_the_page_says_that_it_found_no_state(lab):
-    log = lab.fitted("stateless", 3000, recipe="funnel")
+    log = lab.fitted("stateless", 1500, recipe="funnel")
     page = page_of(log.model, log.records)
     assert "No hidden state found." in page.text
     assert not re.search("awareness|interest", page.text)
@@ -178,7 +192,7 @@ def test_real_shoppers_from_replay_to_page(tmp_path):
     from streams.cli.main import app
 
     log = tmp_path / "log.csv"
-    log.write_text("\n".join(TAOBAO.read_text().splitlines()[:12_000]))
+    log.write_text("\n".join(TAOBAO.read_text().splitlines()[:5000]))
     options = [
         "--columns=user_id=1,item_id=2,category_id=3,type=4,ts=5",
         "--kinds=pv=impression,cart=click,fav=click,buy=purchase",

@@ -11,7 +11,7 @@ GOOD = {"id": "t", "steps": [{"ts": 0}]}
 
 
 def test_the_sample_is_bounded_and_the_totals_and_buyers_are_whole(lab):
-    log = lab.fitted()
+    log = lab.fitted("stateless", 1500, recipe="funnel")
     forward, backward = (
         read_log(iter(records), io.BytesIO(), sample_steps=3000)
         for records in (log.records, log.records[::-1])

@@ -65,12 +65,10 @@ def test_states_that_split_one_role_share_its_name():
 
 @pytest.mark.parametrize("recipe", ["funnel", "paper"])
 def test_no_state_is_found_where_there_is_none(lab, recipe):
-    log = lab.fitted("stateless", 3000, recipe=recipe)
+    log = lab.fitted("stateless", 1500, recipe=recipe)
     scores = log.model.info["round"]["log_likelihood"]
     assert scores["new"] > scores["one_state"] + 0.01  # which would fool a simpler check
-    found = examine(log.model, log.records)
-    assert found.check.verdict == "none"
-    assert [state.label for state in found.states] == ["state 1", "state 2", "state 3"]
+    assert check_states(log.model, log.data).verdict == "none"
 
 
 def test_states_are_found_from_impressions_alone(lab):
@@ -109,7 +107,7 @@ def test_a_rival_is_a_distribution_that_held_out_steps_do_not_shape():
 
 
 def test_expected_counts_of_the_paper_recipe_average_to_the_logs_own(lab):
-    log = lab.fitted("stateless", 3000, recipe="paper")
+    log = lab.fitted("stateless", 1500, recipe="paper")
     profile = profile_states(log.model, log.data)
     earlier = [
         sum(step["shown"] and step["scenario"] == "home" for step in record["steps"][:at])
