@@ -42,7 +42,7 @@ class PartitionRow(Struct):
 class InputRow(Struct):
     topic: str
     partition: int
-    state: Literal["flowing", "quiet", "backlog"]
+    state: Literal["flowing", "quiet", "backlog", "blocked"]
     lag: int | None
     progress: int | None
     silent_s: float
@@ -118,6 +118,8 @@ def _input(source: InputStatus) -> InputRow:
         row.state = "backlog"
     elif not source.lag and (source.flow != "current" or source.silent_ms > SILENT_MS):
         row.state = "quiet"
+    elif source.silent_ms > SILENT_MS:
+        row.state = "blocked"
     return row
 
 

@@ -64,6 +64,7 @@ def test_quiet_is_told_from_stuck(totals, source, changes, state, healthy, words
     )
     assert (outcome.report.partitions[0].state, outcome.healthy) == (state, healthy)
     assert words in outcome.text
+    assert (outcome.report.inputs[0].state == "blocked") == bool(source.lag)
     assert ("warning" in outcome.text) == (state == "held")
 
 

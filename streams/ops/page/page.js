@@ -16,7 +16,7 @@ function tiles({ report, rates, users }) {
   const steps = sum(["first", "fresh", "stale", "unreported"].map((how) => recent[`served:${how}`]));
   const models = [...new Set(workers(report).map((worker) => worker.model ?? "none"))];
   const figures = [
-    ["Events a second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
+    ["Events per second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
     ["Users in the window", number(users)],
     ["Model served", models.join(", ") || "–"],
     ["99% of events within", report.latency_p99_s === null ? "–" : `${report.latency_p99_s} s`],
@@ -30,10 +30,10 @@ function tiles({ report, rates, users }) {
 function lift(view) {
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
-    ["Revenue a user", view.lift.revenue, 1],
-    ["Cost a user", view.lift.cost, -1],
+    ["Revenue per user", view.lift.revenue, 1],
+    ["Cost per user", view.lift.cost, -1],
     ["ROI", view.lift.roi, 1],
-    ["Reward a user (shaped, not money)", view.lift.reward, 1],
+    ["Reward per user (shaped, not money)", view.lift.reward, 1],
   ];
   const rows = measures.map(([name, c, better]) => {
     const direction = c.low > 0 ? better : c.high < 0 ? -better : 0;
@@ -59,7 +59,7 @@ function spend({ spend: guard }) {
   ];
   return [
     html("div", over ? "figure bad" : "figure", times(guard.ratio) ?? "–"),
-    table(["Cost a user, treatment over holdout", ""], limits),
+    table(["Cost per user, treatment over holdout", ""], limits),
   ];
 }
 
@@ -101,7 +101,7 @@ const PANELS = {
   started: (view) => `since ${moment(view.started_ms)} UTC`,
   findings: (view) => view.findings.map(({ level, text }) => html("li", level, text)),
   rates: (view) => chart(view.rates,
-    [["events", "events", "blue"], ["actions", "actions", "teal"], ["rewards", "rewards", "orange"], ["refused", "refused", "bad"]],
+    [["events", "events", "blue"], ["actions", "actions", "teal dashed"], ["rewards", "rewards", "orange"], ["refused", "refused", "bad"]],
     { empty: NO_REPORTS }),
   money: (view) => chart(view.money, [["revenue", "revenue", "blue"], ["cost", "cost", "orange"]],
     { empty: "No rewards in the last five minutes." }),
