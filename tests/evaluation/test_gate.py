@@ -32,7 +32,7 @@ def log():
 
 
 def test_a_small_log_that_is_half_holdout_gets_a_good_policy_live(log):
-    model = Model.loads(learn_round(None, log, QUICK, 0).model.dumps())
+    model = Model.loads(learn_round(None, log, CONFIG, 0).model.dumps())
     gate = model.info["round"]["gate"]
     assert (gate["verdict"], gate["against"]) == ("passed", "δ = 1")
     assert gate["gain"]["value"] == pytest.approx(gate["new"]["value"] - gate["live"]["value"])
@@ -56,8 +56,7 @@ def test_corrupted_rewards_leave_the_live_policy_under_the_blended_estimator(log
 
 
 def test_a_corrupted_first_policy_goes_live_only_with_the_gate_off(log):
-    few, untrained = log.take(range(2000)), replace(learned(), policy=None)
-    corrupted = replace(few, reward=-few.reward)
+    corrupted, untrained = replace(log, reward=-log.reward), replace(learned(), policy=None)
     gated = learn_round(untrained, corrupted, QUICK, 0)
     assert (gated.report["gate"]["verdict"], gated.model.policy) == ("refused", None)
     ungated = learn_round(untrained, corrupted, replace(QUICK, gate=False), 0)
