@@ -66,7 +66,7 @@ def _sweep(axes: Axes, figures: Figures, env: str, name: str, metric: str) -> No
         if anchor and metric in METRICS:
             level, colour = figures.absolute(anchor, metric).mean, _METHOD_COLOURS[anchor.method]
             axes.axhline(level, color=colour, linestyle="--", linewidth=1, label=label(anchor))
-    if name == "share":
+    if name in ("share", "markup"):
         axes.set_xscale("log")
         axes.minorticks_off()
     axes.set_xticks(x, [f"{value:,g}" for value in x])

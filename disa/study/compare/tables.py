@@ -89,6 +89,8 @@ def ordering(figures: Figures, env: str) -> Table:
 
 
 def verdict(lead: Estimate) -> str:
+    if lead == (0, 0):
+        return "tied"
     if lead.mean > lead.margin:
         return "holds"
     return "reversed" if lead.mean < -lead.margin else "not shown"

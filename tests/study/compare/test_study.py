@@ -49,7 +49,9 @@ def invented(folder, reward_of):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     out = tmp_path_factory.mktemp("study")
-    return out, compare("--out", out, "--envs=costly", "--jobs=1", *TINY_OPTIONS)
+    (out / "disa.toml").write_text("states = 2")
+    options = ("--config", out / "disa.toml", "--envs=costly", "--jobs=1", *TINY_OPTIONS)
+    return out, compare("--out", out, *options)
 
 
 def test_the_command_writes_every_method(finished):
@@ -66,11 +68,11 @@ def test_the_command_writes_every_method(finished):
 
 def test_a_cut_off_run_resumes_to_the_same_results(finished, tmp_path):
     lines = (finished[0] / "cells.jsonl").read_text().splitlines(keepends=True)
-    (tmp_path / "cells.jsonl").write_text("".join(lines[:-8]) + lines[-8][:30])
+    (tmp_path / "cells.jsonl").write_text("".join(lines[:-5]) + lines[-5][:30])
     study = replace(SWEPT, envs={"costly": BUILT_IN["costly"]}, swept=(), budget=TINY)
-    store = Store(tmp_path)
-    assert missing(study, store) == 8
-    assert len(list(run(study, store))) == 8
+    study, store = replace(study, config=LearnConfig(states=2)), Store(tmp_path)
+    assert missing(study, store) == 5
+    assert len(list(run(study, store))) == 5
     rewards = [
         {cell: result["reward"] for cell, result in Store(folder).results.items()}
         for folder in (tmp_path, finished[0])
@@ -128,6 +130,10 @@ def test_intervals_are_students():
     assert (mean - margin, mean + margin) == pytest.approx(expected)
 
 
+def test_a_lead_within_its_interval_decides_nothing():
+    assert {tables.verdict(Estimate(lead, 2.0)) for lead in (-1.9, 0.0, 1.9)} == {"not shown"}
+
+
 def test_tables_set_each_method_against_manual_bid_and_the_optimum(tmp_path):
     def reward_of(cell):
         return {"manual": 40, "optimum": 80, "adrqn": 70}.get(cell.method, 50 + 10 * cell.discount)
@@ -138,7 +144,7 @@ def test_tables_set_each_method_against_manual_bid_and_the_optimum(tmp_path):
     assert f"| 0.5 | DISA | {even}137.5 ± 0.0 | 55.0 ± 0.0 | 37.5 ± 0.0 |" in text
     assert "| DISA above ADRQN | -11.0 ± 0.0 | reversed |" in text
     assert "| ADRQN above EM-DQN | 11.0 ± 0.0 | holds |" in text
-    assert "| EM-DQN above DQN | 0.0 ± 0.0 | not shown |" in text
+    assert "| EM-DQN above DQN | 0.0 ± 0.0 | tied |" in text
     assert len(list(tmp_path.glob("*.png"))) == text.count("![") == 3
     with (tmp_path / "figures.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["method"] == "optimum"]
