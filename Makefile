@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint browser
+# The tests start many processes, which would each compile every dependency again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo test lint browser faults bench
 
 install: $(INSTALLED)
 
@@ -10,7 +13,15 @@ demo: $(INSTALLED)
 	$(BIN)/disa demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	@[ "$$(id -u)" != 0 ] || $(MAKE) --no-print-directory browser || true
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+faults: $(INSTALLED)
+	$(BIN)/python -m tests.faults $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/uv pip install --python $(BIN)/python -c constraints.txt -e '.[bench]'
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 """`disa worker` and `disa learner`."""
 
+import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -32,6 +34,7 @@ def worker(
     bounded: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Turn events into actions, rewards and trajectories. Start more workers to scale out."""
+    _stop_at_once()
     from streams.models import read_model, settings_for
     from streams.runtime.service import run_service, start_logging
     from streams.runtime.worker import Worker
@@ -52,12 +55,19 @@ def learner(
     config: Config = None,
 ) -> None:
     """Learn from the trajectory topic, and publish models. Run one."""
+    _stop_at_once()
     from streams.runtime.learner import Learner
     from streams.runtime.service import run_service, start_logging
 
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
     start_logging(settings)
     run_service(_observed("learner", Learner(settings, data_dir), settings))
+
+
+def _stop_at_once() -> None:
+    """Until the service listens for signals itself, it has nothing to finish."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(0))
 
 
 async def _observed(role: "Role", service: "Worker | Learner", settings: Settings) -> None:

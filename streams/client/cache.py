@@ -62,12 +62,14 @@ def _table(edges: tuple[int, ...], plan_json: bytes) -> tuple[tuple[int, ...], _
 class ActionCache:
     """Feed it from your own consumer, or use `Client`. One thread may feed while others read."""
 
-    def __init__(self) -> None:
+    def __init__(self, mode: str = "live", ramp: float = 100) -> None:
+        """`mode` and `ramp` hold unless the control topic says otherwise."""
         self.invalid = 0
         """Action messages that could not be used."""
         self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
         self._control: dict[str, Any] = {}
-        self._served_below = ramp_limit(100)
+        self._defaults: dict[str, Any] = {"mode": mode, "ramp": ramp}
+        self._obey()
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -95,8 +97,11 @@ class ActionCache:
             apply_control(self._control, key, value)
         except DisaError as error:
             log.error("%s", error)
-        live = self._control.get("mode", "live") == "live"
-        self._served_below = ramp_limit(self._control.get("ramp", 100)) if live else 0
+        self._obey()
+
+    def _obey(self) -> None:
+        in_force = self._defaults | self._control
+        self._served_below = ramp_limit(in_force["ramp"]) if in_force["mode"] == "live" else 0
 
     def expire(self, now_ms: int) -> None:
         """Frees the oldest entries, as far as they have expired."""

@@ -32,8 +32,8 @@ class Client(ActionCache):
         broker: str | None = None,
         max_silence_s: float = 30.0,
     ) -> None:
-        super().__init__()
         self._settings = load(config, broker=broker)
+        super().__init__(self._settings.mode, self._settings.ramp)
         self._max_silence_s = max_silence_s
         self._trusted_until = 0.0
         self._closing = threading.Event()

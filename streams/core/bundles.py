@@ -26,6 +26,11 @@ def source_of(settings: Settings, source: int, offset: int) -> TopicSource:
     return TopicSource(settings.topic(KINDS[kind] + "s"), partition, offset)
 
 
+def input_topics(settings: Settings) -> list[str]:
+    read = [settings.requests, True, True, True]
+    return [settings.topic(kind + "s") * is_read for kind, is_read in zip(KINDS, read, strict=True)]
+
+
 class Flow(IntEnum):
     CURRENT = 0
     BACKLOG = 1
@@ -52,6 +57,8 @@ class Bundle(Struct, array_like=True, gc=False):
     wall_ms: int
     produced_ms: int
     """When the oldest of these records was written to its input topic."""
+    topics: list[str]
+    """By kind: the input topic, or nothing if it is not read."""
     partition_counts: list[int]
     """By kind: how many input partitions there are, so that unheard ones hold the watermark."""
     entries: list[Entry]
@@ -60,6 +67,17 @@ class Bundle(Struct, array_like=True, gc=False):
 
 encode_bundle = msgpack.Encoder().encode
 _decode = msgpack.Decoder(Bundle).decode
+
+
+def keep_only(bundle: Bundle, topics: list[str]) -> None:
+    """Drops what a wrongly configured worker read from other topics than these."""
+    ours = [theirs == own for theirs, own in zip(bundle.topics, topics, strict=True)]
+    # A foreign topic stands in for ours as one unheard partition, which holds the watermark.
+    counts = zip(bundle.partition_counts, ours, topics, strict=True)
+    bundle.partition_counts = [count if own else int(bool(topic)) for count, own, topic in counts]
+    bundle.entries = [entry for entry in bundle.entries if ours[entry[0] % len(KINDS)]]
+    bundle.marks = [mark for mark in bundle.marks if ours[mark.source % len(KINDS)]]
+    bundle.topics = topics
 
 
 def decode_bundle(value: bytes | None) -> Bundle:

@@ -26,10 +26,12 @@ Amount = Annotated[float, Meta(ge=0, le=1e18)]  # the ceiling keeps every sum of
 class Refusal(Exception):
     """Why an event goes to dead letters."""
 
-    def __init__(self, reason: Reason, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str, user_id: str | None = None) -> None:
         super().__init__(f"{reason}: {detail}")
         self.reason = reason
         self.detail = detail
+        self.user_id = user_id
+        """Given where the same record might be accepted when it is read again."""
 
 
 class AdMessage(Struct, kw_only=True, gc=False):
@@ -123,7 +125,8 @@ def parse(kind: str, raw: bytes | None, now_ms: int) -> Event:
         else:
             event.kind, event.amount = PURCHASE, message.price
     if ts > now_ms + MAX_AHEAD_MS:
-        raise Refusal("future", f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}")
+        detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
+        raise Refusal("future", detail, event.user_id)
     return event
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct, msgpack
 
-from streams.core.bundles import Bundle, decode_bundle, source_of
+from streams.core.bundles import Bundle, decode_bundle, input_topics, keep_only, source_of
 from streams.core.engine import Arrival, Engine, Result
 from streams.core.events import KINDS, Refusal, parse
 from streams.core.router import SLICE_EVENTS, slice_ms
@@ -19,7 +19,7 @@ from streams.core.watermark import END_OF_TIME, NO_WATERMARK, Clock
 from streams.errors import DisaError
 from streams.settings import Settings
 
-FIXED_SETTINGS = ("partitions", "recipe", "states", "requests")
+FIXED_SETTINGS = ("partitions", "recipe", "states", "requests", *(f"topic_{k}s" for k in KINDS))
 BATCH_KEYS = 1_000
 """Enough to pay for a transaction. Larger batches fall out of the processor's cache."""
 CHECKPOINT_MS = 30_000
@@ -71,6 +71,7 @@ class Partition:
                 raise changed_setting(name, stored, fixed[name])
         self.engine = Engine(settings, store, self.state.clock.watermark)
         self._settings = settings
+        self._topics = input_topics(settings)
         self._slice_ms = slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
@@ -90,7 +91,7 @@ class Partition:
         self.engine.process(arrivals, clock.watermark, batch)
         batch.offset = state.offset
         # Marks alone need no transaction: after a crash they are read again.
-        overdue = clock.wall_ms - self._saved_ms >= CHECKPOINT_MS
+        overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
         if arrivals or batch.changes or any(batch.records.values()) or overdue:
             totals = Counter(state.totals)
             totals.update(batch.counts)
@@ -105,6 +106,10 @@ class Partition:
     def _unpack(self, bundle: Bundle, arrivals: list[Arrival], batch: Batch) -> int:
         """Returns how many keys' worth of work the bundle adds."""
         clock, keys = self.state.clock, 0
+        if bundle.topics != self._topics:
+            keep_only(bundle, self._topics)
+            if not (bundle.entries or bundle.marks):
+                return 0
         clock.admit(bundle.partition_counts)
         for source, offset, raw, verdict in bundle.entries:
             seen = clock.sources[source]

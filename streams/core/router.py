@@ -7,10 +7,19 @@ the table. So records queue here, and are let through in slices of event time.
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 from zlib import crc32
 
-from streams.core.bundles import BUNDLE_FORMAT, Bundle, Entry, Flow, Mark, encode_bundle
+from streams.core.bundles import (
+    BUNDLE_FORMAT,
+    Bundle,
+    Entry,
+    Flow,
+    Mark,
+    encode_bundle,
+    input_topics,
+)
 from streams.core.events import KINDS, MAX_BYTES, Refusal, parse
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK
 from streams.settings import Settings, to_ms
@@ -21,6 +30,7 @@ BUNDLE_BYTES = 512 * 1024
 QUEUE_BYTES = 1024 * 1024
 FRESH_LOOK_MS = 1_500
 LOST_SIGHT_MS = 10_000
+_LONGEST_WAIT_MS = 30_000
 
 
 def slice_ms(settings: Settings) -> int:
@@ -46,20 +56,38 @@ class Feed:
 
     active_ms: int
     position: int | None = None
-    progress: int = NO_WATERMARK
+    level: int = NO_WATERMARK
+    """The time at which the last record that was let through was due."""
+    latest: int = NO_WATERMARK
+    dry_at: int | None = None
+    """Where a backlog on the others stood when this one was found fully read."""
     look: Look | None = None
     produced_ms: int = END_OF_TIME
     queue: deque[tuple[int, int, Entry]] = field(default_factory=deque)
-    """Event time, destination partition and entry."""
+    """When it is due, its destination partition, and the entry. A record is due at the earliest
+    time among itself and those behind it, so one that is misdated holds up no other."""
     queued_bytes: int = 0
 
-    def front(self) -> int:
-        """Its progress, counting the next record: all before that one have been let through."""
-        return max(self.progress, self.queue[0][0]) if self.queue else self.progress
+    def enqueue(self, times: list[int], partitions: list[int], entries: list[Entry]) -> None:
+        due = list(accumulate(reversed(times), min))[::-1]
+        overtaken = []
+        while self.queue and self.queue[-1][0] > due[0]:
+            overtaken.append((due[0], *self.queue.pop()[1:]))
+        self.queue.extend(reversed(overtaken))
+        self.queue.extend(zip(due, partitions, entries, strict=True))
+        self.latest, self.dry_at = max(self.latest, *times), None
+
+    def front(self, now_ms: int) -> int:
+        """Its progress. On a backlog that is where its next records are, not its latest time."""
+        unread = self._has_unread(now_ms)
+        if len(self.queue) > unread:  # a lone last record is not believed until more is read
+            return max(self.level, self.queue[0][0])
+        return self.level if unread else self.latest
 
     def has_backlog(self, now_ms: int) -> bool:
-        if self.queue:
-            return True
+        return bool(self.queue) or self._has_unread(now_ms)
+
+    def _has_unread(self, now_ms: int) -> bool:
         if self.look is None or self.position is None:
             return now_ms - self.active_ms < LOST_SIGHT_MS
         return self.position < self.look.readable_end and now_ms - self.look.wall_ms < LOST_SIGHT_MS
@@ -83,9 +111,10 @@ class Router:
     ) -> None:
         """`bounded` says that the input is complete, as in a replay."""
         self.feeds = {source: Feed(now_ms) for source in sources}
-        self._partition_counts = partition_counts
+        self._inputs = input_topics(settings), partition_counts
         self._partitions = settings.partitions
         self._idle_ms = to_ms(settings.idle_s)
+        self._window_ms = settings.window_ms
         self._slice_ms = slice_ms(settings)
         self._bounded = bounded
 
@@ -100,18 +129,25 @@ class Router:
         """Queues fetched (offset, value) pairs. A refused one travels on with its verdict."""
         feed, kind = self.feeds[source], KINDS[source % len(KINDS)]
         feed.position = position
-        if records:
-            feed.active_ms, feed.produced_ms = now_ms, min(feed.produced_ms, produced_ms)
+        if not records:
+            return
+        feed.active_ms, feed.produced_ms = now_ms, min(feed.produced_ms, produced_ms)
+        times, partitions = [], []
+        entries: list[Entry] = []
+        ts = feed.queue[-1][0] if feed.queue else feed.level
         for offset, raw in records:
             try:
                 event = parse(kind, raw, now_ms)
-                partition = partition_of(event.user_id, self._partitions)
-                feed.queue.append((event.ts, partition, (source, offset, raw, None)))
+                ts, user_id = event.ts, event.user_id
+                entries.append((source, offset, raw, None))
             except Refusal as refusal:
-                kept = raw and raw[: MAX_BYTES + 1]
-                entry = (source, offset, kept, (refusal.reason, refusal.detail[:500]))
-                feed.queue.append((NO_WATERMARK, offset % self._partitions, entry))
-        feed.queued_bytes += sum([len(raw or b"") + 100 for _, raw in records])
+                user_id = refusal.user_id or str(offset)
+                verdict = refusal.reason, refusal.detail[:500]
+                entries.append((source, offset, raw and raw[: MAX_BYTES + 1], verdict))
+            times.append(ts)
+            partitions.append(partition_of(user_id, self._partitions))
+        feed.enqueue(times, partitions, entries)
+        feed.queued_bytes += sum([len(entry[2] or b"") + 100 for entry in entries])
 
     def is_full(self, source: int) -> bool:
         feed = self.feeds[source]
@@ -122,20 +158,38 @@ class Router:
         routed: dict[int, list[Entry]] = {}
         count = 0
         while count < SLICE_EVENTS:
-            fronts = [feed.front() for feed in self.feeds.values() if feed.has_backlog(now_ms)]
-            horizon = min([*fronts, others_floor]) + self._slice_ms
+            fronts = [
+                feed.front(now_ms) for feed in self.feeds.values() if feed.has_backlog(now_ms)
+            ]
+            floor = min([*fronts, others_floor])
+            horizon = min(floor + self._slice_ms, self._wait_for_silence(floor, now_ms))
             released = sum([_release(feed, horizon, routed) for feed in self.feeds.values()])
             if not released:
                 break
             count += released
         return routed
 
+    def _wait_for_silence(self, floor: int, now_ms: int) -> int:
+        """A partition that has run dry holds the watermark until it is idle. A large backlog on
+        the others waits for that, a window further on, or all of it would stay unsealed."""
+        feeds = self.feeds.values()
+        if floor == NO_WATERMARK or all(len(feed.queue) < SLICE_EVENTS for feed in feeds):
+            return END_OF_TIME
+        limit = END_OF_TIME
+        if 0 < self._idle_ms <= _LONGEST_WAIT_MS:
+            for feed in feeds:
+                if feed.fully_read(now_ms) and self._flow(feed, now_ms) == Flow.CURRENT:
+                    if feed.dry_at is None:
+                        feed.dry_at = max(floor, feed.latest)
+                    limit = min(limit, feed.dry_at + self._window_ms)
+        return limit
+
     def marks(self, now_ms: int) -> list[Mark]:
         return [
             Mark(
                 source,
                 feed.queue[0][2][1] if feed.queue else feed.position,
-                feed.front(),
+                feed.front(now_ms),
                 self._flow(feed, now_ms),
             )
             for source, feed in self.feeds.items()
@@ -158,21 +212,20 @@ class Router:
             if not feed.queue:
                 feed.produced_ms = END_OF_TIME
         for partition in range(self._partitions) if to_all else routed:
-            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, self._partition_counts, [], [])
+            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, *self._inputs, [], [])
             for value in _pack(bundle, routed.get(partition, []), marks):
                 yield partition, value
 
 
 def _release(feed: Feed, horizon: int, routed: dict[int, list[Entry]]) -> int:
-    queue, progress, before = feed.queue, feed.progress, len(feed.queue)
+    queue, due, before = feed.queue, feed.level, len(feed.queue)
     while queue and queue[0][0] <= horizon:
-        ts, partition, entry = queue.popleft()
-        progress = ts if ts > progress else progress
+        due, partition, entry = queue.popleft()
         if partition in routed:
             routed[partition].append(entry)
         else:
             routed[partition] = [entry]
-    feed.progress = progress
+    feed.level = max(feed.level, due)
     feed.queued_bytes = feed.queued_bytes * len(queue) // max(before, 1)
     return before - len(queue)
 

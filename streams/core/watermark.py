@@ -31,13 +31,16 @@ class Clock(Struct, array_like=True, gc=False):
     """While all sources are idle: event time less wall time."""
 
     def admit(self, partition_counts: list[int]) -> None:
-        if sum(partition_counts) != len(self.sources):
-            for kind, count in enumerate(partition_counts):
+        for kind, count in enumerate(partition_counts):
+            if count and source_id(kind, count - 1) not in self.sources:
                 for partition in range(count):
                     self.sources.setdefault(source_id(kind, partition), SourceState())
 
     def observe(self, bundle: Bundle, grace_ms: int) -> None:
-        self.wall_ms = max(self.wall_ms, bundle.wall_ms)
+        # The time is the other workers' or this one's, so a clock that was wrong is forgotten.
+        marked = {mark.source for mark in bundle.marks}
+        others = [state.wall_ms for source, state in self.sources.items() if source not in marked]
+        self.wall_ms = max([bundle.wall_ms, *others])
         idle = []
         for mark in bundle.marks:
             source = self.sources[mark.source]

@@ -14,6 +14,7 @@ from disa.lift import Contrast, Lift
 from disa.study.world import REFERENCE
 from streams.broker import LocalBroker, free_port
 from streams.children import Child
+from streams.control import control_record
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
@@ -23,7 +24,7 @@ from streams.runtime.topics import all_roles, ensure_topics
 from streams.runtime.writer import Writer
 from streams.settings import Settings
 
-_DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2}
+_DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2, "spend_alert_ratio": 2}
 _DEMO_NEEDS = {
     "requests": True,
     "idle_s": 0,  # a pause between rounds is not silence in the shoppers' time
@@ -96,12 +97,17 @@ class _Play:
             ads = AdSystem(REFERENCE, settings, reader, writer, self._check)
             shown_at = time.monotonic()
             while (newcomers := self._newcomers(ads)) or len(shoppers):
+                had_policy = ads.serving_policy
                 await ads.play_round(shoppers, newcomers)
+                if ads.serving_policy and not had_policy:  # this restarts the dashboard's window
+                    order = control_record("mode", settings.mode, now_ms(), "the first policy")
+                    await writer.write([(settings.topic("control"), 0, [order])])
                 now = time.monotonic()
                 if now - shown_at >= _SHOW_EVERY_S:
                     shown_at = now
                     self._console.print(_progress_line(ads, (shoppers.now_ms - start_ms) / 3.6e6))
                 if now > self._deadline:
+                    self._console.print(f"Time is up, with {len(shoppers):,} visits cut short.")
                     break
         return ads
 

@@ -117,7 +117,7 @@ class Ingest:
         for (topic, partition), source in sorted(self._sources.items()):
             feed, mark = self._router.feeds[source], marks.get(source)
             lag = max(0, feed.look.end - mark.offset) if feed.look and mark else None
-            progress = None if feed.progress == NO_WATERMARK else feed.progress
+            progress = mark.progress if mark and mark.progress != NO_WATERMARK else None
             flow = _FLOWS[mark.flow if mark else Flow.CURRENT]
             statuses.append(
                 InputStatus(topic, partition, lag, progress, flow, now - feed.active_ms)

@@ -49,7 +49,7 @@ class Learner:
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT, abandoning the round in hand."""
-        stop, settings = stop_signal(), self._settings
+        settings = self._settings
         with own_folder(self._data_dir):
             counts = await ensure_topics(settings, ["trajectories", "status"])
             async with (
@@ -58,6 +58,7 @@ class Learner:
                 Writer(settings) as reports,
                 Reader.of(settings, {"trajectories": counts["trajectories"]}) as reader,
             ):
+                stop = stop_signal()
                 await until_first(
                     stop.wait(), self._learn(live, reader, models), self._report(live, reports)
                 )

@@ -98,7 +98,8 @@ class Owner:
             self._warn_of_loss(partition)
             batch = partition.process(self._inbox)
             if batch.changes:
-                await self._commit(batch, table, writer)
+                offset = await self._commit(batch, writer)
+                table.write(batch.changes, (partition.state.lineage, offset))
                 self.done = batch.offset
                 self._committed(batch)
             self._note_progress(partition)
@@ -106,10 +107,9 @@ class Owner:
             gather = batch.changes and not self._inbox and not partition.engine.unfinished
             await asyncio.sleep(self._settings.batch_ms / 1000 if gather else 0)
 
-    async def _commit(self, batch: Batch, table: Table, writer: Writer) -> None:
+    async def _commit(self, batch: Batch, writer: Writer) -> int:
         async with writer.transaction():
-            offset = await writer.write(self._parcels(batch))
-        table.write(batch.changes, offset)
+            return await writer.write(self._parcels(batch))
 
     def _parcels(self, batch: Batch) -> list[Parcel]:
         """The checkpoint row comes last, so the offset that `write` returns is its own."""

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import sys
+import time
 from collections.abc import Coroutine
 from datetime import UTC, datetime
 from typing import Any, NoReturn
@@ -13,6 +14,8 @@ from streams.errors import DisaError
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
+
+_QUIET_S = 10
 
 
 class JsonFormatter(logging.Formatter):
@@ -30,11 +33,29 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry)
 
 
+class _Throttle(logging.Filter):
+    """While Kafka is away, aiokafka logs each of its retries. This lets a few through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._passed_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not record.name.startswith("aiokafka"):
+            return True
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if now < self._passed_at.get(place, -_QUIET_S) + _QUIET_S:
+            return False
+        self._passed_at[place] = now
+        return True
+
+
 def start_logging(settings: Settings) -> None:
     """To standard error, in `log_format`. Python's warnings go the same way."""
     handler = logging.StreamHandler()
     text = logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s")
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
+    handler.addFilter(_Throttle())
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
 

@@ -28,7 +28,7 @@ from streams.core.partition import read_checkpoint
 from streams.core.store import META, TIMER, Changes
 from streams.errors import DisaError
 from streams.runtime.connection import now_ms
-from streams.runtime.reader import Reader
+from streams.runtime.reader import Offsets, Reader
 from streams.runtime.topics import TOMBSTONE_MS
 from streams.settings import Settings
 
@@ -39,6 +39,7 @@ _MIB = 1024 * 1024
 
 
 class _Position(Struct):
+    lineage: str
     offset: int
     """Of the last checkpoint row in the changelog."""
     wall_ms: int
@@ -97,7 +98,8 @@ class Table:
                 return
             yield key, value
 
-    def write(self, changes: Changes, changelog_offset: int | None = None) -> None:
+    def write(self, changes: Changes, reached: tuple[str, int] | None = None) -> None:
+        """`reached` is the changelog's lineage, and its offset that these changes end at."""
         batch = WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for key, value in changes.items():
@@ -105,8 +107,8 @@ class Table:
                 delete(key)
             else:
                 put(key, value)
-        if changelog_offset is not None:
-            put(_POSITION, msgpack.encode(_Position(changelog_offset, now_ms())))
+        if reached is not None:
+            put(_POSITION, msgpack.encode(_Position(*reached, now_ms())))
         with self._explained():
             self._db.write(batch, self._unlogged)
 
@@ -119,30 +121,28 @@ class Table:
         changelog = (settings.topic("changelog"), partition)
         async with Reader(settings, [changelog]) as reader:
             ends = await reader.ends()
-            position, checkpoint = self.get_many([_POSITION, META])
-            if position is not None and checkpoint is not None:
-                kept = msgpack.decode(position, type=_Position)
+            if (row := self.get_many([_POSITION])[0]) is not None:
+                kept = msgpack.decode(row, type=_Position)
                 # An older table may have missed deletions whose tombstones are gone.
                 if now_ms() - kept.wall_ms < TOMBSTONE_MS // 2 and kept.offset < ends[changelog]:
                     reader.seek({changelog: kept.offset})
-                    if await self._replay(reader, ends) == read_checkpoint(checkpoint).lineage:
+                    reached = await self._replay(reader, ends)
+                    if reached is not None and reached[0] == kept.lineage:
+                        self.write({}, reached)
                         return
                 log.warning("%s is stale or from another deployment: rebuilding it", self._path)
                 reader.seek(await reader.beginnings())
             self._wipe()
-            await self._replay(reader, ends)
+            self.write({}, await self._replay(reader, ends))
 
-    async def _replay(self, reader: Reader, ends: dict[tuple[str, int], int]) -> str | None:
-        """Returns the lineage of the changelog, or None if nothing was read."""
+    async def _replay(self, reader: Reader, ends: Offsets) -> tuple[str, int] | None:
+        """Returns the changelog's lineage and last offset, or None if it read no checkpoint."""
         checkpoint, offset = None, 0
         async for messages in reader.read_to(ends):
             changes = {message.key or b"": message.value for message in messages}
             self.write(changes)
             checkpoint, offset = changes.get(META, checkpoint), messages[-1].offset
-        if checkpoint is None:
-            return None
-        self.write({}, offset)
-        return read_checkpoint(checkpoint).lineage
+        return None if checkpoint is None else (read_checkpoint(checkpoint).lineage, offset)
 
     def _wipe(self) -> None:
         if next(iter(self._db.keys()), None) is not None:

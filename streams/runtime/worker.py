@@ -24,7 +24,7 @@ from streams.runtime.faust_bridge import BatchApp, Run
 from streams.runtime.live import open_live
 from streams.runtime.process import own_folder, process_name, stop_signal, until_first
 from streams.runtime.tenure import Tenure
-from streams.runtime.topics import all_roles, ensure_topics, input_roles
+from streams.runtime.topics import all_roles, ensure_topics, existing_topics, input_roles
 from streams.runtime.writer import Writer
 from streams.settings import Settings, to_ms
 from streams.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
@@ -59,18 +59,15 @@ class Worker:
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT. Faust's thread may outlive it: end the process then."""
-        stop, settings = stop_signal(), self._settings
+        settings = self._settings
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with own_folder(self._data_dir):
-            counts = await ensure_topics(settings, all_roles(settings))
-            for role in ("events", "changelog"):
-                if counts[role] != settings.partitions:
-                    raise changed_setting("partitions", counts[role], settings.partitions)
+            await _check_topics(settings)
             async with open_live(settings, self._fixed_model) as live, Writer(settings) as writer:
                 self._live = live
                 self._app = app = self._build_app()
                 _tune_interpreter()
-                starting = asyncio.create_task(self._start(app))
+                stop, starting = stop_signal(), asyncio.create_task(self._start(app))
                 await until_first(
                     stop.wait(), self._failed(), live.follow(), self._watch(), self._report(writer)
                 )
@@ -192,6 +189,18 @@ class Worker:
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
         )
+
+
+async def _check_topics(settings: Settings) -> None:
+    counts = await ensure_topics(settings, all_roles(settings))
+    for role in ("events", "changelog"):
+        if counts[role] != settings.partitions:
+            raise changed_setting("partitions", counts[role], settings.partitions)
+    for topic in (await existing_topics(settings, ["changelog", "models", "control"])).values():
+        if topic.configuration.get("cleanup.policy", "compact") != "compact":
+            raise DisaError(
+                f"{topic.name} would lose what must be kept: set cleanup.policy=compact on it"
+            )
 
 
 def _tune_interpreter() -> None:

@@ -34,7 +34,7 @@ class Writer:
             enable_idempotence=True,
             transactional_id=transactional_id,
             transaction_timeout_ms=to_ms(settings.stall_s),
-            compression_type="lz4",
+            compression_type="snappy",  # aiokafka runs lz4 at a level that costs far more CPU
             max_batch_size=_BATCH_BYTES,
             max_request_size=MAX_RECORD_BYTES,
             request_timeout_ms=to_ms(settings.stall_s),
@@ -62,8 +62,11 @@ class Writer:
         """
         sent: list[tuple[str, asyncio.Future[Any], int]] = []
         for topic, partition, records in parcels:
-            for batch in self._batches(records):
+            for number, batch in enumerate(self._batches(records)):
                 with explained(f"writing to {topic}"):
+                    if number and self._transactional_id is None:
+                        # Or this one might be stored although the one before was rejected.
+                        await asyncio.wait_for(asyncio.shield(sent[-1][1]), self._settings.stall_s)
                     future = await self._producer.send_batch(batch, topic, partition=partition)
                 sent.append((topic, future, batch.record_count()))
         last = -1

@@ -172,6 +172,14 @@ def test_a_setting_that_does_not_fit_the_state_is_refused(deploy):
         assert f"the setting is {value!r}. Set {name} back" in worker.output()
 
 
+def test_a_changelog_that_would_expire_is_refused(deploy):
+    site = deploy()
+    site.create(changelog=2)
+    worker = site.start()
+    assert worker.popen.wait(120) == 1
+    assert "set cleanup.policy=compact" in worker.output()
+
+
 def test_another_deployments_folder_is_rebuilt_not_mixed_in(deploy):
     for user in ("first", "second"):
         site = deploy(partitions=1)

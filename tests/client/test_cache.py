@@ -89,6 +89,14 @@ def test_mode_and_ramp_act_on_cached_actions(cache):
     assert cache.lookup("u", "7", "home", T).delta == 1
 
 
+def test_the_configured_mode_holds_until_an_order_comes():
+    cache = ActionCache(mode="shadow")
+    put(cache)
+    assert cache.lookup("u", "7", "home", T).delta == 1
+    control(cache, "mode", "live")
+    assert cache.lookup("u", "7", "home", T).delta == 10
+
+
 def test_expired_entries_are_freed(cache):
     put(cache, "8", expires_at=T + 5)
     put(cache, "7", expires_at=T + 50)

@@ -4,6 +4,7 @@ from streams.core.bundles import source_id
 from streams.core.events import CLICK, IMPRESSION, PURCHASE
 from streams.core.router import Look
 from streams.core.watermark import NO_WATERMARK
+from streams.errors import DisaError
 from streams.settings import load
 from tests.support.logs import T0, event, impression
 from tests.support.pipeline import WALL_MS, Pipeline
@@ -110,6 +111,16 @@ def test_a_sparse_topic_is_not_let_far_ahead_of_a_backlog():
     assert pipeline.route() == {IMPRESSIONS: 120, CLICKS: 0, PURCHASES: 3}
 
 
+def test_a_backlog_waits_for_an_empty_partition_to_become_idle():
+    pipeline = make()
+    for minute in range(2_000):
+        pipeline.produce(impression("i", minute * 60_000, str(minute)))
+    pipeline.tick()
+    assert pipeline.totals["accepted"] == 181
+    pipeline.tick(10_000)
+    assert (pipeline.totals["accepted"], pipeline.totals["keys"]) == (2_000, 182)
+
+
 def test_a_busy_key_does_not_overflow_on_a_backlog():
     pipeline = make()
     for number in range(6_000):
@@ -117,3 +128,51 @@ def test_a_busy_key_does_not_overflow_on_a_backlog():
     pipeline.finish()
     assert pipeline.outputs["dead-letters"] == []
     assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [500] * 12
+
+
+@pytest.mark.parametrize("place", [600, 699])
+def test_a_misdated_record_in_a_backlog_makes_no_other_late(place):
+    pipeline = make()
+    for minute in range(2_880):
+        pipeline.produce(impression("i", minute * 60_000, str(minute)))
+        ahead = 24 * HOUR * (minute == place)
+        pipeline.produce(event("click", "k", minute * 60_000 + ahead, str(minute)))
+    for _ in range(200):
+        for source in pipeline.inputs:
+            pipeline.fetch(source, 100 if source == IMPRESSIONS else 20)
+        pipeline.route()
+        pipeline.believe()
+        pipeline.now_ms += 1_000
+    pipeline.finish(pipeline.positions)
+    assert (pipeline.totals["accepted"], pipeline.totals["behind"]) == (5_760, 0)
+    assert pipeline.totals["attributed:click"] == 2_879
+
+
+def test_a_clock_that_was_ahead_for_a_moment_does_no_lasting_harm():
+    pipeline = make()
+    show(pipeline, 0)
+    pipeline.now_ms += 24 * HOUR
+    pipeline.produce(impression("busy", 1))
+    pipeline.tick()
+    pipeline.now_ms -= 24 * HOUR
+    for hour in range(1, 20):
+        show(pipeline, hour * HOUR)
+    assert pipeline.watermark == T0 + 19 * HOUR - GRACE
+
+
+@pytest.mark.parametrize("wrong", [{"requests": True}, {"topic_clicks": "a.typo"}])
+def test_a_worker_started_with_other_inputs_neither_sticks_it_nor_loses_events(wrong):
+    pipeline = make()
+    show(pipeline, 0)
+    right = pipeline.settings, pipeline.partition_counts
+    pipeline.settings = load(partitions=1, **wrong)
+    pipeline.partition_counts = [8, 1, 1, 1] if "requests" in wrong else [0, 1, 8, 1]
+    pipeline.restart_ingest(pipeline.positions)
+    show(pipeline, 1)
+    with pytest.raises(DisaError, match=f"Set {next(iter(wrong))} back"):
+        pipeline.restart_beliefs()
+    pipeline.settings, pipeline.partition_counts = right
+    pipeline.restart_ingest(pipeline.positions)
+    pipeline.tick(20_000)
+    pipeline.tick(4 * HOUR)
+    assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [2]

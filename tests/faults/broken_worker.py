@@ -6,14 +6,13 @@ from streams.cli.main import main
 from streams.runtime.owner import Owner
 
 
-async def commit_in_two_parts(self, batch, table, writer):
+async def commit_in_two_parts(self, batch, writer):
     *outputs, rows = self._parcels(batch)
     async with writer.transaction():
         await writer.write(outputs)
     await asyncio.sleep(0.5)
     async with writer.transaction():
-        offset = await writer.write([rows])
-    table.write(batch.changes, offset)
+        return await writer.write([rows])
 
 
 Owner._commit = commit_in_two_parts

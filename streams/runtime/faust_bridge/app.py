@@ -92,12 +92,13 @@ class BatchApp(faust.App):
     def add_agent(self, name: str, topics: list[str], take: Callable[[Run], None]) -> None:
         """Faust would log an agent's error and go on without the run. Here the worker stops."""
 
-        async def agent(runs: AsyncIterable[Run]) -> None:
+        async def agent(fetches: AsyncIterable[list[Run]]) -> None:
             try:
-                async for run in runs:
-                    if run.epoch == self.epoch:
-                        self._check_order(run)
-                        take(run)
+                async for runs in fetches:
+                    for run in runs:
+                        if run.epoch == self.epoch:
+                            self._check_order(run)
+                            take(run)
             except Exception as error:
                 self._member.fail(error)
 

@@ -1,7 +1,7 @@
 """Makes Faust's consumer deliver whole fetched runs, at a pace and from partitions that we choose.
 
-Faust spends about 200 µs on a message, so each of its messages is a run of records here. It also
-commits what an agent merely saw, so its acks are off and the worker commits what is durable.
+Faust spends about 200 µs on a message, so one of its messages is a topic's whole fetch here. It
+also commits what an agent merely saw, so its acks are off and the worker commits what is durable.
 """
 
 import asyncio
@@ -64,9 +64,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             metadata_max_age_ms=10_000,
         )
 
-    async def fetch_runs(
-        self, wanted: set[TP], epoch: int, timeout_s: float
-    ) -> dict[TP, list[Run]]:
+    async def fetch_runs(self, wanted: set[TP], epoch: int, timeout_s: float) -> list[Run]:
         consumer = self._ensure_consumer()
         partitions = [TopicPartition(*tp) for tp in wanted]
         fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
@@ -75,10 +73,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
             for tp, messages in fetched.items():
                 if self.state_of(tp) is not None:
                     consumer.seek(tp, messages[0].offset)
-            return {}
+            return []
         if epoch != self._epoch:
             self._epoch, self._reported = epoch, {}
-        runs, now = {}, time.monotonic()
+        runs, now = [], time.monotonic()
         for tp in wanted:
             state = self.state_of(tp)
             if state is None or not state.has_valid_position:
@@ -86,7 +84,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             position, number, reported_at = self._reported.get(tp, (None, 0, 0.0))
             if state.position != position or now - reported_at > _HEARTBEAT_S:
                 self._reported[tp] = state.position, number + 1, now
-                runs[tp] = [Run(*tp, fetched.get(tp, []), state.position, number, epoch)]
+                runs.append(Run(*tp, fetched.get(tp, []), state.position, number, epoch))
         return runs
 
     def state_of(self, tp: TP) -> Any:
@@ -123,7 +121,10 @@ class RunConsumer(driver.Consumer):
         timeout_s = 0.4 if wanted == active_partitions else 0.01
         runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
         self._fetched_at = time.monotonic()
-        return runs
+        by_topic: dict[str, list[Run]] = {}
+        for run in runs:
+            by_topic.setdefault(run.topic, []).append(run)
+        return {TP(topic, runs[0].partition): [runs] for topic, runs in by_topic.items()}
 
     async def _on_thread(self, work: Coroutine[Any, Any, Any]) -> Any:
         loop = self._thread.thread_loop
@@ -132,10 +133,10 @@ class RunConsumer(driver.Consumer):
     async def perform_seek(self) -> None:
         """aiokafka starts each assignment at the committed offsets already."""
 
-    def _to_message(self, tp: TP, record: Run) -> ConsumerMessage:
-        run = cast(bytes, record)
+    def _to_message(self, tp: TP, record: list[Run]) -> ConsumerMessage:
+        runs = cast(bytes, record)
         # One offset for all: Faust drops what is lower than its last, even from before a rebalance.
-        message = ConsumerMessage(*tp, 0, 0.0, 0, None, None, run, None, 0, 0, tp)
+        message = ConsumerMessage(*tp, 0, 0.0, 0, None, None, runs, None, 0, 0, tp)
         message.generation_id = self.app.consumer_generation_id
         return message
 

@@ -1,0 +1,112 @@
+"""Runs the measures, and prints each figure as the median of its runs."""
+
+import argparse
+import logging
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+from benchmarks import cost, latency, learning, state
+from benchmarks.cost import Bench, Figures
+from benchmarks.workloads import Workload
+from streams.broker import LocalBroker
+
+KEYS, STEPS = 100_000, 9
+Results = dict[str, Figures]
+RATIOS = {
+    "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
+    "Quix Streams' cost / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
+    "our cost / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
+    "two workers' cost / one's": ("two_workers.cpu_us", "ours.cpu_us"),
+    "p99 / the relay's (at most 3)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
+    "the same after idling": ("latency.ours_after_idle_p99_ms", "latency.relay_after_idle_p99_ms"),
+    "hmmlearn's time / ours (at least 20)": ("em.hmmlearn_ms", "em.ours_ms"),
+    "10 times the keys (at most 1.5)": ("many_keys.cpu_us", "few_keys.cpu_us"),
+    "400 steps / 5 (at most 2)": ("long.cpu_us", "short.cpu_us"),
+    "the same, an event a batch": ("long_unbatched.cpu_us", "short_unbatched.cpu_us"),
+    "stock Faust's rebuild / ours (at least 3)": ("rebuild.stock_s", "rebuild.ours_s"),
+    "learner memory, 10 times the traffic": ("busy_learner.peak_mb", "calm_learner.peak_mb"),
+}
+
+
+def measures(
+    bench: Bench, options: argparse.Namespace, results: Results
+) -> dict[str, Callable[[], Figures]]:
+    def keys(count: int) -> int:
+        return max(50, round(count * options.scale))
+
+    def peer(module: str, share: float) -> Figures:
+        """Fails unless the peer's rewards are ours."""
+        workload = Workload(keys(round(KEYS * share)), STEPS)
+        theirs = cost.peer(bench, workload, module)
+        if workload not in our_rewards:
+            our_rewards[workload] = cost.ours(bench, workload)["rewards"]
+        if theirs["rewards"] != our_rewards[workload]:
+            raise RuntimeError(f"the rewards of {module} are not ours")
+        return theirs
+
+    our_rewards: dict[Workload, float] = {}
+    full = Workload(keys(KEYS), STEPS)
+    return {
+        "ours": lambda: cost.ours(bench, full),
+        "floor": lambda: cost.floor(bench, full),
+        "quix": lambda: peer("quix", options.quix_share),
+        "faust": lambda: peer("faust_tutorial", options.faust_share),
+        "latency": lambda: latency.latency(
+            bench, options.rate or results["ours"]["events_per_s"] / 4
+        ),
+        "two_workers": lambda: cost.ours(bench, full, workers=2),
+        "requests": lambda: cost.ours(bench, Workload(keys(10_000), 3, requests=True)),
+        "few_keys": lambda: cost.ours(bench, Workload(keys(KEYS), 2)),
+        "many_keys": lambda: cost.ours(bench, Workload(keys(10 * KEYS), 2)),
+        "short": lambda: cost.ours(bench, Workload(keys(80_000), 5)),
+        "long": lambda: cost.ours(bench, Workload(keys(1_000), 400)),
+        "short_unbatched": lambda: state.one_event_a_batch(bench, 5),
+        "long_unbatched": lambda: state.one_event_a_batch(bench, 400),
+        "rebuild": lambda: state.rebuild(bench, Workload(keys(50_000), 2)),
+        "em": learning.em_iteration,
+        "calm_learner": lambda: learning.learner_memory(bench, learning.SAMPLE),
+        "busy_learner": lambda: learning.learner_memory(bench, 10 * learning.SAMPLE),
+    }
+
+
+def show(name: str, figures: Figures) -> None:
+    shown = [f"{key} {value:,.2f}" for key, value in figures.items() if key != "rewards"]
+    print(f"{name}: {', '.join(shown)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="the measures to run (all if none is named)")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
+    parser.add_argument("--quix-share", type=float, default=1, help="of the keys, for Quix Streams")
+    parser.add_argument("--faust-share", type=float, default=1, help="of the keys, for Faust")
+    parser.add_argument("--rate", type=float, help="for latency (a quarter of ours if not given)")
+    options = parser.parse_args()
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    results: Results = {}
+    with (
+        tempfile.TemporaryDirectory(prefix="disa-bench-") as scratch,
+        LocalBroker(
+            Path(scratch) / "kafka", properties={"log.segment.delete.delay.ms": "0"}
+        ) as kafka,
+    ):
+        table = measures(Bench(kafka, Path(scratch)), options, results)
+        if unknown := set(options.only) - table.keys():
+            parser.error(f"no measure is called {unknown.pop()}; there are {', '.join(table)}")
+        for name in options.only or table:
+            runs = [table[name]() for _ in range(options.repeats)]
+            results[name] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+            show(name, results[name])
+    flat = {f"{name}.{key}": value for name in results for key, value in results[name].items()}
+    for title, (above, below) in RATIOS.items():
+        if above in flat and below in flat:
+            print(f"{title}: {flat[above] / flat[below]:.2f}")
+
+
+main()

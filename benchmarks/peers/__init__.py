@@ -1,0 +1,9 @@
+"""The peers. Each is a program that takes its settings from DISA_* variables."""
+
+import sys
+import time
+
+
+def say(word: str) -> None:
+    """Tells the rig that a point is reached, with the CPU time so far and the time of day."""
+    print(f"@{word}", time.process_time(), time.time(), file=sys.__stdout__, flush=True)
