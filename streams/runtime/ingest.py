@@ -74,9 +74,8 @@ class Ingest:
                 more = await self._route(writer)
                 self.progress_ms = now_ms()
                 if not more:
-                    held = any(feed.queue for feed in self._router.feeds.values())
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(_HELD_POLL_S if held else MARK_EVERY_S):
+                        async with asyncio.timeout(self._rest_s()):
                             await self._woken.wait()
             await self._route(writer)
 
@@ -103,6 +102,13 @@ class Ingest:
         told = {mark.source: mark.offset for mark in self._told}
         self.done = {tp: told[source] for tp, source in self._sources.items() if source in told}
         return more
+
+    def _rest_s(self) -> float:
+        if any(feed.queue for feed in self._router.feeds.values()):
+            return _HELD_POLL_S
+        if not self._told or self._router.marks(now_ms()) != self._told:
+            return MARK_EVERY_S
+        return self._told_at + QUIET_MARK_EVERY_S - time.monotonic()
 
     def _marks_due(self, marks: list[Mark]) -> bool:
         waited_s = time.monotonic() - self._told_at

@@ -31,7 +31,8 @@ from streams.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
 
 log = logging.getLogger(__name__)
 
-_WATCH_EVERY_S = 0.5
+_WATCH_EVERY_S = 1.0
+_BOUNDED_STATUS_EVERY_S = 0.5
 _LEAVE_S = 8
 
 
@@ -46,7 +47,7 @@ class Worker:
     ) -> None:
         """`bounded` takes the input as complete, and seals everything at its end."""
         self.status: WorkerStatus | None = None
-        """Replaced twice a second, so other threads may read it."""
+        """Replaced every second, so other threads may read it."""
         self._settings = settings
         self._data_dir = data_dir
         self._fixed_model = fixed_model
@@ -162,7 +163,7 @@ class Worker:
             await self._publish(writer, self._snapshot())
             if self._tenure is not None:
                 await self._tenure.commit_offsets()
-            await asyncio.sleep(_WATCH_EVERY_S if self._bounded else STATUS_EVERY_S)
+            await asyncio.sleep(_BOUNDED_STATUS_EVERY_S if self._bounded else STATUS_EVERY_S)
 
     async def _publish(self, writer: Writer, status: WorkerStatus) -> None:
         record = (status.name.encode(), encode(status))

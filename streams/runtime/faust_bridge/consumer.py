@@ -55,7 +55,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
-            fetch_max_wait_ms=400,
+            fetch_max_wait_ms=600,
             max_partition_fetch_bytes=256 * 1024,
             session_timeout_ms=to_ms(settings.session_timeout_s),
             heartbeat_interval_ms=min(1_000, to_ms(settings.session_timeout_s) // 3),
@@ -118,7 +118,7 @@ class RunConsumer(driver.Consumer):
         if not wanted:
             await asyncio.sleep(0.01)
             return {}
-        timeout_s = 0.4 if wanted == active_partitions else 0.01
+        timeout_s = 1.0 if wanted == active_partitions else 0.01
         runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
         self._fetched_at = time.monotonic()
         by_topic: dict[str, list[Run]] = {}
