@@ -59,7 +59,7 @@ def compare(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Run the papers' study in simulation, and write its tables and plots."""
+    """Run the paper's study in simulation, and write its tables and plots."""
     names = _environments(envs, data)
     swept = () if sweeps == "none" else _chosen("--sweeps", sweeps or names[0], names)
     settings = load(config, broker=broker)

@@ -36,7 +36,7 @@ def require_extra(format: str) -> None:
             importlib.import_module(module)
         except ImportError as error:
             raise DisaError(
-                f"--format {format} needs an extra ({error}): pip install 'disa-streams[{format}]'"
+                f"--format {format} needs an extra ({error}): pip install '.[{format}]'"
             ) from None
 
 

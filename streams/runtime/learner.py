@@ -59,6 +59,7 @@ class Learner:
                 Reader.of(settings, {"trajectories": counts["trajectories"]}) as reader,
             ):
                 stop = stop_signal()
+                log.info("looking for new trajectories every %g s", settings.learn_every_s)
                 await until_first(
                     stop.wait(), self._learn(live, reader, models), self._report(live, reports)
                 )

@@ -107,7 +107,7 @@ def test_gzip_with_a_byte_order_mark_and_blank_lines(tmp_path):
 @pytest.mark.parametrize(("format", "module"), [("d3rlpy", "h5py"), ("minari", "minari")])
 def test_a_missing_extra_is_named(format, module, make_run, disa, out, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(DisaError, match=rf"pip install 'disa-streams\[{format}\]'"):
+    with pytest.raises(DisaError, match=rf"pip install '\.\[{format}\]'"):
         disa("export", make_run().path, "--out", out, "--format", format)
 
 

@@ -47,6 +47,7 @@ class Cluster:
         self.workers[name] = self.deployment.start("worker", name, module=self.module)
 
     def supervise(self):
+        self.deployment.records("actions")  # as they come: a long run outlasts their retention
         for name, worker in self.workers.items():
             if not worker.alive:
                 assert worker.popen.returncode == 1, worker.output()

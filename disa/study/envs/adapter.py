@@ -11,7 +11,7 @@ from disa.study.envs.interface import Batch, Environment, money, reward
 try:
     import gymnasium
 except ImportError as error:
-    raise ImportError("the adapter needs: pip install 'disa-streams[gymnasium]'") from error
+    raise ImportError("the adapter needs: pip install '.[gymnasium]' in the source") from error
 
 Observation = NDArray[np.float32]
 _LOG_LIMIT = 710.0  # above log(1 + x) for every finite x
