@@ -6,4 +6,4 @@ import time
 
 def say(word: str) -> None:
     """Tells the rig that a point is reached, with the CPU time so far and the time of day."""
-    print(f"@{word}", time.process_time(), time.time(), file=sys.__stdout__, flush=True)
+    print(f"\n@{word}", time.process_time(), time.time(), file=sys.__stdout__, flush=True)

@@ -19,7 +19,7 @@ app = faust.App(
     web_enabled=False,
 )
 changelog = app.topic(
-    settings.topic("changelog"), key_type=bytes, value_type=bytes, allow_empty=True
+    settings.topic("changelog"), key_serializer="raw", value_serializer="raw", allow_empty=True
 )
 table = app.Table("beliefs", key_type=bytes, value_type=bytes, changelog_topic=changelog)
 
