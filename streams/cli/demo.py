@@ -12,7 +12,7 @@ def demo(
     shoppers: Annotated[
         int, typer.Option(min=1_000, help="How many to measure, once there is a policy.")
     ] = 40_000,
-    seconds: Annotated[float, typer.Option(min=30, help="End sooner if it takes this long.")] = 240,
+    seconds: Annotated[float, typer.Option(min=30, help="End sooner if it takes this long.")] = 270,
     seed: Annotated[int, typer.Option(min=0, help="Of the simulated shoppers.")] = 0,
     config: Config = None,
 ) -> None:
