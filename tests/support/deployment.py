@@ -77,7 +77,9 @@ class Deployment:
             consumer.close()
 
     def make_producer(self, **options):
-        reliable = {"enable.idempotence": True, "message.timeout.ms": 0}
+        # A partition that is still being created may refuse a producer's first batch and store its
+        # second. The first is then lost, unless only one is in flight at a time.
+        reliable = {"enable.idempotence": True, "message.timeout.ms": 0, "max.in.flight": 1}
         return Producer(self._client | reliable | options)
 
     def create(self, **partition_counts):
