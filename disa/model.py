@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,6 +100,11 @@ class Model:
     def log_likelihood(self, steps: Steps) -> Floats:
         """log P(O | A; θ) of Eq. 4 for each trajectory."""
         return log_likelihood(self.estimator, self.features.chains(steps))
+
+    @cached_property
+    def checksum(self) -> int:
+        """Tells this model's carries from those of another."""
+        return crc32(self.dumps())
 
     @cached_property
     def tracker(self) -> Tracker:

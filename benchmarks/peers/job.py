@@ -12,9 +12,8 @@ from typing import Any
 import orjson
 
 from benchmarks.peers import say
-from streams.core.engine import Engine, Result
+from streams.core.engine import Engine, Name, Result
 from streams.core.events import parse
-from streams.core.ledger import Ledger
 from streams.core.messages import Record
 from streams.core.store import PLAN_SHAPE, TIMER, Changes
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK
@@ -31,7 +30,8 @@ class Job(Engine):
         self.serve(settings, read_model(Path(model)))
         self._milestones = {1: "first", events: "joined", events + keys: "sealed"}
         self._handled = 0
-        self._closing: list[tuple[str, str]] = []
+        self._core_s = 0.0
+        self._closing: list[Name] = []
         self._get: Callable[[bytes], bytes | None] = lambda _: None
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
@@ -40,15 +40,15 @@ class Job(Engine):
     def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         return iter(())
 
-    def _wake(self, ledgers: dict[bytes, Ledger], changes: Changes) -> None:
-        if self._closing:
-            self._load(self._closing, ledgers)
+    def _due(self, changes: Changes) -> list[Name]:
+        return self._closing
 
     def handle(
         self, kind: str, event: dict[str, Any], get: Callable[[bytes], bytes | None]
     ) -> tuple[Changes, list[tuple[str, Record]]]:
         """The rows to change, and the records to publish by output."""
         self._get, self.watermark, result = get, NO_WATERMARK, Result()
+        started = time.thread_time()
         if event.get("closing"):
             self._closing = [(event["user_id"], event["category_id"])]
             self.process([], END_OF_TIME, result)
@@ -56,8 +56,9 @@ class Job(Engine):
             self._closing, raw = [], orjson.dumps(event)
             arrival = parse(kind, raw, time.time_ns() // 10**6), raw, (0, 0)
             self.process([arrival], NO_WATERMARK, result)
+        self._core_s += time.thread_time() - started
         self._handled += 1
         if self._handled in self._milestones:
-            say(self._milestones[self._handled])
+            say(self._milestones[self._handled], self._core_s)
         changes = {k: v for k, v in result.changes.items() if k[:1] not in (TIMER, PLAN_SHAPE)}
         return changes, [(output, r) for output in OUTPUTS for r in result.records[output]]

@@ -53,7 +53,7 @@ class Decider:
         count = len(ledgers)
         if self._tracker is None:
             return [None] * count, [self._keep] * count
-        decision = self._tracker.model.decide(self._tracker.carries(ledgers))
+        decision = self._tracker.model.decide(self._tracker.follow(ledgers))
         for state, keys in enumerate(np.bincount(decision.belief.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
         beliefs = decision.belief.tolist()

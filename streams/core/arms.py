@@ -1,6 +1,7 @@
 """Who is treated. The arm is a salted hash of the user, so every process agrees on it."""
 
 from hashlib import blake2b
+from struct import Struct
 from typing import Literal
 
 from streams.settings import Settings
@@ -8,6 +9,7 @@ from streams.settings import Settings
 Arm = Literal["treatment", "holdout", "waiting"]
 RAMP_BUCKETS = 10_000
 _SPAN = 2**64
+_halves = Struct(">QQ").unpack
 
 
 def ramp_limit(percent: float) -> int:
@@ -17,25 +19,23 @@ def ramp_limit(percent: float) -> int:
 
 class Arms:
     def __init__(self, settings: Settings) -> None:
-        self._salt = settings.salt.encode() + b"\0"
+        self._salted = blake2b(settings.salt.encode() + b"\0", digest_size=16)
         self._holdout = round(settings.holdout * _SPAN)
         self._ramp = ramp_limit(settings.ramp)
-        self._last: tuple[str, tuple[Arm, int]] = ("", self._hash(""))
+        self._last_user: str | None = None
+        self._last: tuple[Arm, int] = "holdout", 0
 
     def of(self, user_id: str) -> Arm:
         return self.place(user_id)[0]
 
     def place(self, user_id: str) -> tuple[Arm, int]:
-        """The user's arm and ramp bucket. A request asks for each of its categories in a row."""
-        if user_id != self._last[0]:
-            self._last = user_id, self._hash(user_id)
-        return self._last[1]
-
-    def _hash(self, user_id: str) -> tuple[Arm, int]:
-        """Holdout and bucket read separate halves of the hash."""
-        digest = blake2b(self._salt + user_id.encode(), digest_size=16).digest()
-        first, second = divmod(int.from_bytes(digest), _SPAN)
-        bucket = second % RAMP_BUCKETS
-        if first < self._holdout:
-            return "holdout", bucket
-        return "treatment" if bucket < self._ramp else "waiting", bucket
+        """The user's arm and ramp bucket, which read separate halves of the hash."""
+        if user_id != self._last_user:  # a request asks for each of its categories in a row
+            hashed = self._salted.copy()
+            hashed.update(user_id.encode())
+            first, second = _halves(hashed.digest())
+            bucket = second % RAMP_BUCKETS
+            arm: Arm = "treatment" if bucket < self._ramp else "waiting"
+            self._last_user = user_id
+            self._last = "holdout" if first < self._holdout else arm, bucket
+        return self._last

@@ -90,8 +90,8 @@ class Attribution:
         else:
             timeline = [] if timeline is None else timeline
             ts, placed = self._followed(ledger, feedback, timeline)
-            if ledger.head.cold is not None and ts <= ledger.head.cold.latest_ts:
-                ledger.thaw()
+            while ledger.head.cold is not None and ts <= ledger.head.cold.latest_ts:
+                ledger.thaw_more()
                 ts, placed = self._followed(ledger, feedback, timeline)
         in_reach = placed is not None and feedback.ts - placed[0].ts <= self._window_ms
         return placed if in_reach else None
@@ -99,7 +99,7 @@ class Attribution:
     def _followed(
         self, ledger: Ledger, feedback: Feedback, timeline: list[_Found]
     ) -> tuple[int, Placed | None]:
-        """The time and place of the click or impression that it follows, pages aside."""
+        """The time and place of the click or impression that it follows, cold steps aside."""
         head, ts = ledger.head, feedback.ts
         if feedback.kind == PURCHASE:
             clicks: list[_Found] = [
@@ -113,7 +113,7 @@ class Attribution:
             if clicks or head.cold is not None:
                 return max(clicks, key=_rank, default=_NOTHING)[::2]
         if head.cold is not None:
-            timeline = []  # not to be shared: a later search may bring the pages in
+            timeline = []  # not to be shared: a later search may thaw more steps
         if not timeline:
             timeline += _impressions(ledger)
         return timeline[bisect_right(timeline, ts, key=itemgetter(0)) - 1][::2]

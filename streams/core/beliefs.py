@@ -1,7 +1,5 @@
 """Runs the model's filter over many keys' steps at once."""
 
-from zlib import crc32
-
 import numpy as np
 
 from disa.arrays import Floats
@@ -46,19 +44,42 @@ class Tracker:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.tag = crc32(model.dumps())
+        self.tag = model.checksum
         self._start = model.start().tobytes()
 
-    def carries(self, ledgers: list[Ledger], *, spare: bool = False) -> Floats:
-        """The filter's state after each ledger's last step, or after its last spare step."""
+    def follow(self, ledgers: list[Ledger]) -> Floats:
+        """The filter's state after each ledger's last step. The one before it is left with them."""
+        steps, start = self._runs(ledgers, [0] * len(ledgers))
+        last = steps.lengths.cumsum() - 1
+        both = self.model.tracker.advance(steps, start, np.concatenate([last, last - 1]))
+        before = np.where(steps.lengths[:, None] > 1, both[len(ledgers) :], start)
+        for ledger, carry in zip(ledgers, _rows(before), strict=True):
+            if not ledger.head.pending:  # feedback that is only pencilled in must not be stored
+                ledger.carry = carry
+        return both[: len(ledgers)]
+
+    def carries(self, ledgers: list[Ledger], but_for: list[int]) -> list[bytes]:
+        """The filter's state after each ledger's steps, but for so many of the last."""
+        return _rows(self.model.track(*self._runs(ledgers, but_for))) if ledgers else []
+
+    def _runs(self, ledgers: list[Ledger], but_for: list[int]) -> tuple[Steps, Floats]:
+        """The steps that have to be filtered, and the states to go on from."""
         runs, starts = [], []
-        for ledger in ledgers:
+        for ledger, left_out in zip(ledgers, but_for, strict=True):
             head = ledger.head
             if head.cold is not None and head.cold.model_tag != self.tag:
                 ledger.thaw()
-            end = ledger.spare_steps() if spare else len(head.steps)
+            end = len(head.steps) - left_out
             first = end - 1 - head.steps[end - 1].position
-            runs.append(head.steps[max(first, 0) : end])
-            starts.append(head.cold.carry if first < 0 and head.cold else self._start)
-        carry = np.frombuffer(bytearray().join(starts)).reshape(len(ledgers), -1)
-        return self.model.track(columns(runs), carry)
+            if first < 0 and head.cold is not None:
+                runs.append(head.steps[:end])
+                starts.append(head.cold.carry)
+            else:
+                runs.append(head.steps[first:end])
+                starts.append(self._start)
+        return columns(runs), np.frombuffer(bytearray().join(starts)).reshape(len(ledgers), -1)
+
+
+def _rows(carries: Floats) -> list[bytes]:
+    rows: list[bytes] = carries.view(f"V{carries[0].nbytes}").ravel().tolist()
+    return rows

@@ -15,11 +15,11 @@ from streams.core.attribution import Attribution, uncredit
 from streams.core.beliefs import Tracker
 from streams.core.bundles import source_of
 from streams.core.events import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
-from streams.core.ledger import MAX_STEPS, Ledger
+from streams.core.ledger import MAX_STEPS, PAGE_STEPS, Ledger
 from streams.core.messages import OUTPUTS, Record, Source, dead_letter, encode
 from streams.core.outcomes import Outcomes, Sealed
 from streams.core.plans import Shapes
-from streams.core.rows import Feedback
+from streams.core.rows import Feedback, Head, Step
 from streams.core.steps import StepMaker, how_served
 from streams.core.store import LEDGER, Changes, Store
 from streams.core.timers import Timers
@@ -30,11 +30,12 @@ MAX_KEY_EVENTS = 2_000
 MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
 
-_decode_key = json.Decoder(tuple[str, str]).decode
-
-
+Name = tuple[str, str]
+"""A user and a category."""
 Arrival = tuple[Event, bytes | None, Source | tuple[int, int]]
 """An event, its bytes, and where it came from; a bare pair is an input partition and an offset."""
+
+_decode_key = json.Decoder(Name).decode
 
 
 @dataclass
@@ -77,38 +78,48 @@ class Engine:
 
     def process(self, arrivals: list[Arrival], watermark: int, result: Result) -> None:
         """Joins the events under the old watermark, then moves on to the new one."""
-        ledgers: dict[bytes, Ledger] = {}
-        changed = self._join(arrivals, ledgers, result)
+        # A stable sort by time saves reordering steps. Of duplicates, the earliest comes first.
+        arrivals = sorted(arrivals, key=lambda arrival: (arrival[0].ts, arrival[0].kind))
+        named = self._load([(e.user_id, category) for e, _, _ in arrivals for category in e.ads])
+        changed = self._join(arrivals, named, result)
         self.watermark = max(self.watermark, watermark)
-        self._wake(ledgers, result.changes)
-        for ledger in ledgers.values():
+        named |= self._load([name for name in self._due(result.changes) if name not in named])
+        ledgers = list(named.values())
+        for ledger in ledgers:
             if ledger.head.pending:
                 self._reward(ledger, result)
-        self._decide(list(changed), result)
+        self._decide(changed, result)
         sealed: list[Sealed] = []
-        for ledger in ledgers.values():
+        for ledger in ledgers:
             self._seal(ledger, sealed)
         if sealed:
             result.records["trajectories"] += self._outcomes.trajectories(sealed)
             result.counts["trajectories"] += len(sealed)
             result.counts["steps"] += sum(len(trajectory.steps) for trajectory in sealed)
-        self._save(list(ledgers.values()), result)
+        self._save(ledgers, result)
+
+    def _due(self, changes: Changes) -> list[Name]:
+        timers = self._timers.pop_due(self.watermark, MAX_DUE, changes)
+        return [_decode_key(key) for _, key in timers]
+
+    def _load(self, names: list[Name]) -> dict[Name, Ledger]:
+        names, store = list(dict.fromkeys(names)), self._store
+        keys = list(map(encode, names))
+        rows = store.get_many([LEDGER + key for key in keys]) if keys else []
+        return {
+            name: Ledger(key, name[0], name[1], row, store)
+            for name, key, row in zip(names, keys, rows, strict=True)
+        }
 
     def _join(
-        self, arrivals: list[Arrival], ledgers: dict[bytes, Ledger], result: Result
-    ) -> dict[Ledger, None]:
-        """Returns the ledgers whose open trajectory changed, in order."""
-        # A stable sort by time saves reordering steps. Of duplicates, the earliest comes first.
-        arrivals = sorted(arrivals, key=lambda arrival: (arrival[0].ts, arrival[0].kind))
-        wanted = [
-            (event.user_id, category_id) for event, _, _ in arrivals for category_id in event.ads
-        ]
-        by_name = self._load(wanted, ledgers)
+        self, arrivals: list[Arrival], ledgers: dict[Name, Ledger], result: Result
+    ) -> list[Ledger]:
+        """Returns the ledgers whose open trajectory changed."""
         changed: dict[Ledger, None] = {}
         accepted = duplicates = behind = 0
         for event, raw, origin in arrivals:
             try:
-                fresh = self._add(event, by_name, changed, result.counts)
+                fresh = self._add(event, ledgers, changed, result.counts)
             except Refusal as refusal:
                 result.refuse(refusal, KINDS[event.kind], self._source(origin), raw)
                 continue
@@ -117,25 +128,15 @@ class Engine:
             behind += fresh and event.ts < self.watermark
         totals = {"accepted": accepted, "duplicate": duplicates, "behind": behind}
         result.counts.update(totals | {"in": accepted + duplicates})
-        return changed
+        return list(changed)
 
     def _source(self, origin: Source | tuple[int, int]) -> Source:
         return origin if isinstance(origin, Source) else source_of(self._settings, *origin)
 
-    def _load(
-        self, names: list[tuple[str, str]], ledgers: dict[bytes, Ledger]
-    ) -> dict[tuple[str, str], Ledger]:
-        keys = {name: encode(name) for name in dict.fromkeys(names)}
-        rows = self._store.get_many([LEDGER + key for key in keys.values()])
-        loaded = {}
-        for (name, key), row in zip(keys.items(), rows, strict=True):
-            loaded[name] = ledgers[key] = Ledger(key, name[0], name[1], row, self._store)
-        return loaded
-
     def _add(
         self,
         event: Event,
-        ledgers: dict[tuple[str, str], Ledger],
+        ledgers: dict[Name, Ledger],
         changed: dict[Ledger, None],
         counts: Counter[str],
     ) -> bool:
@@ -144,31 +145,24 @@ class Engine:
         if event.ts < late_before:
             detail = f"ts {event.ts} is over a window behind the watermark, {self.watermark}"
             raise Refusal("late", detail)
-        fresh, full = not event.ads, []
+        kind, event_id, fresh, full = event.kind, event.id, not event.ads, []
         for category_id, ads in event.ads.items():
             ledger = ledgers[event.user_id, category_id]
             head = ledger.head
-            if ledger.holds(event.kind, event.id, late_before):
+            if ledger.may_hold(kind, event_id) and ledger.holds(kind, event_id, late_before):
                 continue
-            if head.held + len(head.spent) >= MAX_KEY_EVENTS and self._is_full(ledger):
+            if head.held + len(head.spent) >= MAX_KEY_EVENTS and _is_full(head, late_before):
                 full.append(category_id)
                 continue
             fresh = True
             head.held += 1
-            ledger.note(event.kind, event.id)
+            ledger.note(kind, event_id)
             if self._place(ledger, event, ads, counts):
                 changed[ledger] = None
         if full:
             detail = f"user {event.user_id!r} holds 2,000 unsealed events in category {full[0]!r}"
             raise Refusal("key_overflow", detail)
         return fresh
-
-    def _is_full(self, ledger: Ledger) -> bool:
-        """Unattributed feedback counts until it would be late: its ids take room too."""
-        head, since = ledger.head, self.watermark - self._window_ms
-        if head.held >= MAX_KEY_EVENTS:
-            return True
-        return head.held + sum(event.ts >= since for event in head.spent) >= MAX_KEY_EVENTS
 
     def _place(
         self, ledger: Ledger, event: Event, ads: list[AdMessage], counts: Counter[str]
@@ -179,18 +173,16 @@ class Engine:
         elif event.kind == REQUEST:
             step = self._steps.add_request(ledger, event, ads)
         else:
+            head = ledger.head
             feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names)
-            ledger.head.pending.append(feedback)
+            head.pending.append(feedback)
+            if len(head.pending) > 1 and head.steps:
+                return True  # a purchase may follow a click that is itself still waiting
             placed = self._attribution.place(ledger, feedback)
             return placed is not None and ledger.is_open(placed[0])
         if step.kind == event.kind:
             counts[how_served(ledger, step)] += 1
         return True
-
-    def _wake(self, ledgers: dict[bytes, Ledger], changes: Changes) -> None:
-        due = self._timers.pop_due(self.watermark, MAX_DUE, changes)
-        if due:
-            self._load([_decode_key(key) for _, key in due if key not in ledgers], ledgers)
 
     def _reward(self, ledger: Ledger, result: Result) -> None:
         for feedback, placed in self._attribution.settle(ledger, self.watermark):
@@ -202,19 +194,21 @@ class Engine:
         """Seals and forgets what is due, and sets a timer for what comes next."""
         head, watermark, window_ms = ledger.head, self.watermark, self._window_ms
         deadline = self._attribution.deadline(head.pending[0]) if head.pending else END_OF_TIME
+        popped: list[Step] = []
         while head.steps:
             seal_at = ledger.first_end_ts() + window_ms + 2 * self._grace_ms
             if seal_at >= watermark:
                 deadline = min(deadline, seal_at)
                 break
             steps = ledger.pop_trajectory()
+            popped += steps
             followed = bool(head.steps) and head.steps[0].ts - steps[-1].ts <= window_ms
             sealed.append(
                 Sealed(ledger, steps, "cap" if followed and len(steps) == MAX_STEPS else "window")
             )
-        if head.spent:
+        if head.spent or popped:
             # While steps are open, a sealed impression may still be some feedback's latest.
-            ledger.forget(watermark - window_ms - (3 * self._grace_ms if head.steps else 0))
+            ledger.forget(watermark - window_ms - (3 * self._grace_ms if head.steps else 0), popped)
             if head.spent and not head.steps:
                 deadline = min(deadline, max(event.ts for event in head.spent) + window_ms)
         wakes = head.wakes
@@ -236,12 +230,32 @@ class Engine:
             uncredit(placed)
 
     def _save(self, ledgers: list[Ledger], result: Result) -> None:
-        long = [ledger for ledger in ledgers if ledger.spare_steps()]
-        tag, carries = None, [b""] * len(long)
-        if long and self._tracker is not None:
-            tag = self._tracker.tag
-            carries = [carry.tobytes() for carry in self._tracker.carries(long, spare=True)]
-        for ledger, carry in zip(long, carries, strict=True):
-            ledger.freeze(tag, carry, result.changes)
-        result.counts["keys"] += sum([led.save(result.changes) - led.stored for led in ledgers])
-        self._timers.save(result.changes)
+        changes = result.changes
+        thawed = [ledger for ledger in ledgers if len(ledger.head.steps) > 1]
+        # Many steps go in two parts, so that whole pages have a carry and the shelf stays short.
+        long = [ledger for ledger in thawed if len(ledger.head.steps) > PAGE_STEPS + 1]
+        self._freeze(long, [(len(led.head.steps) - 2) % PAGE_STEPS + 2 for led in long], changes)
+        unfiltered = []
+        tag = self._tracker.tag if self._tracker else None
+        for ledger in thawed:
+            if ledger.carry is None:
+                unfiltered.append(ledger)
+            else:
+                ledger.freeze(1, tag, ledger.carry, changes)
+        self._freeze(unfiltered, [1] * len(unfiltered), changes)
+        result.counts["keys"] += sum([ledger.save(changes) - ledger.stored for ledger in ledgers])
+        self._timers.save(changes)
+
+    def _freeze(self, ledgers: list[Ledger], keeps: list[int], changes: Changes) -> None:
+        tag, carries = None, [b""] * len(ledgers)
+        if self._tracker is not None:
+            tag, carries = self._tracker.tag, self._tracker.carries(ledgers, keeps)
+        for ledger, keep, carry in zip(ledgers, keeps, carries, strict=True):
+            ledger.freeze(keep, tag, carry, changes)
+
+
+def _is_full(head: Head, late_before: int) -> bool:
+    """Unattributed feedback counts until it would be late: its ids take room too."""
+    if head.held >= MAX_KEY_EVENTS:
+        return True
+    return head.held + sum(event.ts >= late_before for event in head.spent) >= MAX_KEY_EVENTS

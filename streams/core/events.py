@@ -1,7 +1,9 @@
 """Parsing: bytes from the ad system become a checked event, or a refusal that names the cause."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from operator import attrgetter
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, MsgspecError, Struct
 from msgspec.json import Decoder
@@ -102,32 +104,82 @@ _DECODERS: dict[str, Decoder[_Message]] = {
     "click": Decoder(ClickMessage),
     "purchase": Decoder(PurchaseMessage),
 }
+_ID_FIELDS = ("id", "user_id", "category_id")
+_TEXT_FIELDS = (*_ID_FIELDS, "scenario", "request_id", "impression_id", "item_id", "action_id")
+_Texts = tuple[Id | None, ...]
+
+
+def _text_reader(message: type[Struct]) -> tuple[list[str], Callable[[Struct], _Texts], str]:
+    fields = [name for name in _TEXT_FIELDS if name in message.__struct_fields__]
+    return fields, attrgetter(*fields), "%s" * len(fields)
+
+
+_TEXTS = {message: _text_reader(message) for message in (AdMessage, *get_args(_Message))}
 
 
 def parse(kind: str, raw: bytes | None, now_ms: int) -> Event:
     """Checks one record. Raises `Refusal` when it is malformed, too large or in the future."""
     message = _decode(kind, raw)
-    ts = message.ts
-    if type(ts) is not int or ts < SECONDS_BELOW:
-        ts = _milliseconds(ts)
-    event = Event(ts, REQUEST, _id(message.id, "id"), _id(message.user_id, "user_id"), {})
-    if isinstance(message, ImpressionMessage):
-        event.kind = IMPRESSION
-        event.names = _optional(message.request_id, "request_id")
-        _add_ads(event, message.scenario, [message])
-    elif isinstance(message, RequestMessage):
-        _add_ads(event, message.scenario, message.candidates)
-    else:
-        event.ads[_id(message.category_id, "category_id")] = []
-        event.names = _optional(message.impression_id, "impression_id")
-        if isinstance(message, ClickMessage):
-            event.kind, event.amount = CLICK, message.cost
-        else:
-            event.kind, event.amount = PURCHASE, message.price
+    _check(message, now_ms)
+    return _event(message)
+
+
+def screen(kind: str, raw: bytes | None, now_ms: int) -> tuple[int, str]:
+    """The first half of `parse`: every check, and then only the time and the user."""
+    message = _decode(kind, raw)
+    return _check(message, now_ms), str(message.user_id)
+
+
+def parse_screened(kind: str, raw: bytes | None) -> Event:
+    """The second half of `parse`, for a record that has passed `screen`."""
+    return _event(_decode(kind, raw))
+
+
+def _check(message: _Message, now_ms: int) -> int:
+    ts = _milliseconds(message.ts)
+    _check_texts(message)
+    if type(message) is RequestMessage:
+        if (count := len(message.candidates)) > MAX_CANDIDATES:
+            raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
+        for ad in message.candidates:
+            _check_texts(ad)
     if ts > now_ms + MAX_AHEAD_MS:
         detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
-        raise Refusal("future", detail, event.user_id)
-    return event
+        raise Refusal("future", detail, str(message.user_id))
+    return ts
+
+
+def _check_texts(message: Struct) -> None:
+    fields, read, joined = _TEXTS[type(message)]
+    texts = read(message)
+    if "" in texts or len((joined % texts).encode()) > MAX_TEXT_BYTES:  # else all of them fit
+        for field, text in zip(fields, texts, strict=True):
+            if text == "" and field in _ID_FIELDS:
+                raise Refusal("malformed", f"{field} is empty")
+            if len(str(text).encode()) > MAX_TEXT_BYTES:
+                raise Refusal("too_large", f"{field} is over 256 bytes")
+
+
+def _event(message: _Message) -> Event:
+    ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
+    if isinstance(message, ImpressionMessage):
+        ads: dict[str, list[AdMessage]] = {f"{message.category_id}": [message]}
+        request, scenario = as_text(message.request_id), as_text(message.scenario)
+        return Event(ts, IMPRESSION, name, user, ads, request, scenario or "default")
+    if isinstance(message, RequestMessage):
+        ads = {}
+        for ad in message.candidates:
+            ads.setdefault(f"{ad.category_id}", []).append(ad)
+        return Event(ts, REQUEST, name, user, ads, None, as_text(message.scenario) or "default")
+    ads, impression = {f"{message.category_id}": []}, as_text(message.impression_id)
+    if isinstance(message, ClickMessage):
+        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost)
+    return Event(ts, PURCHASE, name, user, ads, impression, amount=message.price)
+
+
+def as_text(optional_id: Id | None) -> str | None:
+    """An empty one is absent."""
+    return None if optional_id is None else f"{optional_id}" or None
 
 
 def _decode(kind: str, raw: bytes | None) -> _Message:
@@ -145,33 +197,9 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
         raise Refusal("malformed", str(error)) from None
 
 
-def _add_ads(event: Event, scenario: Id | None, ads: list[AdMessage]) -> None:
-    if len(ads) > MAX_CANDIDATES:
-        raise Refusal("too_large", f"candidates holds {len(ads)} ads; the limit is 1,000")
-    event.scenario = _optional(scenario, "scenario") or "default"
-    for ad in ads:
-        if ad.item_id is not None:
-            _optional(ad.item_id, "item_id")
-        if ad.action_id is not None:
-            ad.action_id = _optional(ad.action_id, "action_id")
-        event.ads.setdefault(_id(ad.category_id, "category_id"), []).append(ad)
-
-
-def _id(value: Id, field: str) -> str:
-    text = str(value)
-    if not 0 < len(text) <= MAX_TEXT_BYTES // 4:  # shorter text fits, whatever its characters
-        if not text:
-            raise Refusal("malformed", f"{field} is empty")
-        if len(text.encode()) > MAX_TEXT_BYTES:
-            raise Refusal("too_large", f"{field} is over 256 bytes")
-    return text
-
-
-def _optional(value: Id | None, field: str) -> str | None:
-    return None if value is None or value == "" else _id(value, field)
-
-
 def _milliseconds(ts: float | str) -> int:
+    if type(ts) is int and ts >= SECONDS_BELOW:
+        return ts
     if isinstance(ts, str):
         ms = _iso_milliseconds(ts)
     elif ts < 0:

@@ -1,15 +1,16 @@
 """One key's unsealed events, in the contract's order whatever order they came in.
 
-An event must cost the same on a long trajectory as on a short one. So only the newest steps are
-in the key's main row; older ones lie in pages, which are read ("thawed") only when a search
-runs past the newest steps. Fingerprints of all ids keep most searches from starting at all.
+An event must cost the same on a long trajectory as on a short one. So only a key's last step is
+decoded with its main row. The few before it ride along encoded, on a shelf, and older ones lie in
+page rows. They are read ("thawed") only when a search runs that far back, and fingerprints of all
+ids keep most searches from starting at all.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from zlib import crc32
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 
 from streams.core.events import IMPRESSION, REQUEST
 from streams.core.rows import Cold, Head, Impression, Issued, Spent, Step
@@ -17,8 +18,6 @@ from streams.core.store import LEDGER, PAGE, Changes, Store
 
 MAX_STEPS = 500
 PAGE_STEPS = 6
-HOT_STEPS = 2
-"""The main row keeps at least this many steps."""
 
 ACTION, AWAITED = 4, 5
 """Sorts of id beside the four kinds of event."""
@@ -28,10 +27,6 @@ Placed = tuple[Step, Impression]
 _encode = msgpack.Encoder().encode
 _decode_head = msgpack.Decoder(Head).decode
 _decode_page = msgpack.Decoder(list[Step]).decode
-
-
-def _fingerprint(sort: int, text: str) -> bytes:
-    return crc32(text.encode(), sort).to_bytes(4)
 
 
 def _order(step: Step) -> tuple[int, int, str]:
@@ -47,8 +42,16 @@ def events_of(step: Step) -> Iterator[Spent]:
             yield Spent(credit.ts, credit.kind, credit.id)
 
 
+def _latest_ts(step: Step) -> int:
+    latest = step.ts
+    for impression in step.impressions:
+        if impression.credits or impression.ts > latest:
+            latest = max(latest, impression.ts, *[credit.ts for credit in impression.credits])
+    return latest
+
+
 class Ledger:
-    __slots__ = ("_store", "_thawed", "category_id", "head", "key", "stored", "user_id")
+    __slots__ = ("_store", "_thawed", "carry", "category_id", "head", "key", "stored", "user_id")
 
     def __init__(
         self, key: bytes, user_id: str, category_id: str, row: bytes | None, store: Store
@@ -58,28 +61,30 @@ class Ledger:
         self.category_id = category_id
         self.stored = row is not None
         self.head = Head([], [], [], b"", 0, [], None) if row is None else _decode_head(row)
+        self.carry: bytes | None = None
+        """The filter's state before the last step, if this batch has worked that out."""
         self._store = store
         self._thawed: dict[bytes, bytes | None] = {}
 
     # Searches
 
     def note(self, sort: int, text: str) -> None:
-        self.head.fingerprints += _fingerprint(sort, text)
+        self.head.fingerprints += crc32(text.encode(), sort).to_bytes(4)
 
     def may_hold(self, sort: int, text: str) -> bool:
-        return _fingerprint(sort, text) in self.head.fingerprints
+        return crc32(text.encode(), sort).to_bytes(4) in self.head.fingerprints
 
     def newest_first(self) -> Iterator[Step]:
-        hot = len(self.head.steps)
-        yield from reversed(self.head.steps)
-        if self.head.cold is not None:
-            self.thaw()
-            yield from reversed(self.head.steps[:-hot])
+        head = self.head
+        yield from reversed(head.steps)
+        while head.cold is not None:
+            yield from reversed(self.thaw_more())
 
     def holds(self, kind: int, event_id: str, since_ts: int) -> bool:
-        """Is this a duplicate? A spent id counts only if its event is from `since_ts` on."""
-        if not self.may_hold(kind, event_id):
-            return False
+        """Is this a duplicate? A spent id counts only if its event is from `since_ts` on.
+
+        It reads every step, so ask `may_hold` first.
+        """
         head = self.head
         return (
             any(e.id == event_id and e.kind == kind for e in head.pending)
@@ -124,13 +129,16 @@ class Ledger:
 
     def insert(self, step: Step, window_ms: int) -> None:
         steps = self.head.steps
-        index = len(steps)
         if steps and step.ts <= steps[-1].ts:
-            if step.ts <= steps[0].ts:
-                self.thaw()
+            while self.head.cold is not None and _order(step) <= _order(steps[0]):
+                self.thaw_more()
             index = bisect_left(steps, _order(step), key=_order)
-        steps.insert(index, step)
-        self._renumber(index, window_ms)
+            steps.insert(index, step)
+            self._renumber(index, window_ms)
+        else:
+            if steps and step.ts - steps[-1].ts <= window_ms:
+                step.position = (steps[-1].position + 1) % MAX_STEPS
+            steps.append(step)
 
     def remove(self, step: Step, window_ms: int) -> None:
         self.thaw()
@@ -161,24 +169,27 @@ class Ledger:
 
     def _first_length(self) -> int:
         steps = self.head.steps
-        return next((i for i in range(1, len(steps)) if steps[i].position == 0), len(steps))
+        if steps[-1].position >= len(steps) - 1:
+            return len(steps)
+        return next(i for i in range(1, len(steps)) if steps[i].position == 0)
 
     def pop_trajectory(self) -> list[Step]:
-        """Takes out the oldest trajectory. Its events become spent."""
+        """Takes out the oldest trajectory. Its steps must then be given to `forget`."""
         self.thaw()
         head, length = self.head, self._first_length()
         steps = head.steps[:length]
         del head.steps[:length]
-        events = [event for step in steps for event in events_of(step)]
-        head.held -= len(events)
-        head.spent += events
+        head.held -= sum(
+            [(s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases for s in steps]
+        )
         return steps
 
-    def forget(self, before_ts: int) -> None:
-        """Drops the spent ids of older events."""
+    def forget(self, before_ts: int, sealed: list[Step]) -> None:
+        """The events of sealed steps become spent, and older ids are dropped."""
         head = self.head
-        kept = [event for event in head.spent if event.ts >= before_ts]
-        if len(kept) < len(head.spent):
+        recent = [e for step in sealed if _latest_ts(step) >= before_ts for e in events_of(step)]
+        kept = [event for event in head.spent + recent if event.ts >= before_ts]
+        if sealed or len(kept) < len(head.spent):
             head.spent = kept
             self._refresh_fingerprints()
 
@@ -191,40 +202,56 @@ class Ledger:
             ids += [(ACTION, issued.id) for issued in step.issued]
             if step.awaits is not None:
                 ids.append((AWAITED, step.awaits))
-        head.fingerprints = b"".join([_fingerprint(sort, text) for sort, text in ids])
+        head.fingerprints = b""
+        for sort, text in ids:
+            self.note(sort, text)
 
     # Rows
 
     def thaw(self) -> None:
         """Brings every step into `head.steps`."""
-        head = self.head
-        if head.cold is not None:
-            keys = [self._page_key(page) for page in range(head.cold.pages)]
+        while self.head.cold is not None:
+            self.thaw_more()
+
+    def thaw_more(self) -> list[Step]:
+        """Brings in the shelf or, if that is empty, the pages. Returns their steps."""
+        head, cold = self.head, self.head.cold
+        if cold is None:
+            return []
+        if cold.shelf:
+            steps, head.cold = _decode_page(_encode(cold.shelf)), cold.paged
+        else:
+            keys = [self._page_key(page) for page in range(cold.pages)]
             self._thawed = dict(zip(keys, self._store.get_many(keys), strict=True))
-            pages = self._thawed.values()
-            head.steps[:0] = [step for page in pages for step in _decode_page(page or b"")]
+            steps = [step for page in self._thawed.values() for step in _decode_page(page or b"")]
             head.cold = None
+        head.steps[:0] = steps
+        return steps
 
-    def spare_steps(self) -> int:
-        """How many of the oldest steps in the main row are ready to move to pages."""
-        return max(0, len(self.head.steps) - HOT_STEPS) // PAGE_STEPS * PAGE_STEPS
-
-    def freeze(self, model_tag: int | None, carry: bytes, changes: Changes) -> None:
-        """Moves the spare steps to pages; `carry` is the filter's state after the last of them."""
-        head, count = self.head, self.spare_steps()
-        cold = head.cold or Cold(0, 0, None)
-        frozen = head.steps[:count]
+    def freeze(self, keep: int, model_tag: int | None, carry: bytes, changes: Changes) -> None:
+        """Shelves all but the last `keep` steps; `carry` is the filter's state before those."""
+        head = self.head
+        cold, count = head.cold, len(head.steps) - keep
+        if cold is None:
+            cold = head.cold = Cold(0, 0, None)
+        elif not 0 < len(cold.shelf) < PAGE_STEPS:
+            self._page_out(cold, changes)
+            cold = head.cold = Cold(cold.pages, cold.latest_ts, cold.first_end_ts, paged=cold)
         if cold.first_end_ts is None and (length := self._first_length()) <= count:
-            cold.first_end_ts = frozen[length - 1].ts
-        for start in range(0, count, PAGE_STEPS):
-            key, page = self._page_key(cold.pages), _encode(frozen[start : start + PAGE_STEPS])
+            cold.first_end_ts = head.steps[length - 1].ts
+        for step in head.steps[:count]:
+            cold.shelf.append(Raw(_encode(step)))
+            cold.latest_ts = max(cold.latest_ts, _latest_ts(step))
+        cold.model_tag, cold.carry = model_tag, carry
+        del head.steps[:count]
+
+    def _page_out(self, cold: Cold, changes: Changes) -> None:
+        for start in range(0, len(cold.shelf), PAGE_STEPS):
+            key, page = self._page_key(cold.pages), _encode(cold.shelf[start : start + PAGE_STEPS])
             if self._thawed.pop(key, None) != page:
                 changes[key] = page
             cold.pages += 1
-        cold.latest_ts = max(cold.latest_ts, *[e.ts for step in frozen for e in events_of(step)])
-        cold.model_tag, cold.carry = model_tag, carry
-        head.cold = cold
-        del head.steps[:count]
+        cold.shelf, cold.paged = [], None
 
     def save(self, changes: Changes) -> bool:
         """Adds the key's rows to `changes`, and says whether anything is left of it."""

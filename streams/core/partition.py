@@ -11,7 +11,7 @@ from msgspec import Struct, msgpack
 
 from streams.core.bundles import Bundle, decode_bundle, input_topics, keep_only, source_of
 from streams.core.engine import Arrival, Engine, Result
-from streams.core.events import KINDS, Refusal, parse
+from streams.core.events import KINDS, Refusal, parse_screened
 from streams.core.router import SLICE_EVENTS, slice_ms
 from streams.core.rows import STATE_FORMAT
 from streams.core.store import META, Store
@@ -20,8 +20,8 @@ from streams.errors import DisaError
 from streams.settings import Settings
 
 FIXED_SETTINGS = ("partitions", "recipe", "states", "requests", *(f"topic_{k}s" for k in KINDS))
-BATCH_KEYS = 1_000
-"""Enough to pay for a transaction. Larger batches fall out of the processor's cache."""
+BATCH_KEYS = 3_000
+"""On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
 
 
@@ -120,7 +120,7 @@ class Partition:
             try:
                 if verdict is not None:
                     raise Refusal(*verdict)
-                event = parse(kind, raw, END_OF_TIME)
+                event = parse_screened(kind, raw)
             except Refusal as refusal:
                 batch.refuse(refusal, kind, source_of(self._settings, source, offset), raw)
                 keys += 1 + len(raw or b"") // 1_000

@@ -20,7 +20,7 @@ from streams.core.bundles import (
     encode_bundle,
     input_topics,
 )
-from streams.core.events import KINDS, MAX_BYTES, Refusal, parse
+from streams.core.events import KINDS, MAX_BYTES, Refusal, screen
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK
 from streams.settings import Settings, to_ms
 
@@ -137,8 +137,7 @@ class Router:
         ts = feed.queue[-1][0] if feed.queue else feed.level
         for offset, raw in records:
             try:
-                event = parse(kind, raw, now_ms)
-                ts, user_id = event.ts, event.user_id
+                ts, user_id = screen(kind, raw, now_ms)
                 entries.append((source, offset, raw, None))
             except Refusal as refusal:
                 user_id = refusal.user_id or str(offset)

@@ -3,7 +3,7 @@
 Fields are stored by position. Add new ones at the end, with a default.
 """
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 STATE_FORMAT = 1
 
@@ -70,16 +70,20 @@ class Spent(Struct, array_like=True, gc=False):
 
 
 class Cold(Struct, array_like=True, gc=False):
-    """What everyday work needs to know of the older steps, which lie in page rows."""
+    """What everyday work needs to know of the older steps, which stay encoded."""
 
     pages: int
     latest_ts: int
-    """No event in the pages is later."""
+    """No cold event is later."""
     first_end_ts: int | None
-    """The last step of the oldest trajectory, if that ends within the pages."""
+    """The last step of the oldest trajectory, if that ends among the cold steps."""
     model_tag: int | None = None
     carry: bytes = b""
     """The filter's state after the last cold step, under the tagged model."""
+    shelf: list[Raw] = []
+    """The newest cold steps. The others lie in page rows."""
+    paged: "Cold | None" = None
+    """What is left when the shelf is taken off."""
 
 
 class Head(Struct, array_like=True, gc=False):

@@ -3,7 +3,7 @@
 from math import fsum
 
 from disa.steps import summarise_ads
-from streams.core.events import AdMessage, Event
+from streams.core.events import AdMessage, Event, as_text
 from streams.core.ledger import AWAITED, Ledger
 from streams.core.plans import Shapes
 from streams.core.rows import Impression, Step
@@ -54,10 +54,12 @@ class StepMaker:
             bid = fsum([ad.bid or 0.0 for ad in ads]) / len(ads)
             price = fsum([ad.price or 0.0 for ad in ads]) / len(ads)
         delta = 1.0 if first.delta is None else first.delta
-        step = Step(event.ts, event.kind, event.id, event.scenario, bid, price, delta, None, [], [])
-        if first.action_id is not None:
-            step.action_id = str(first.action_id)
-            issued = ledger.action(step.action_id)
+        action = as_text(first.action_id)
+        step = Step(
+            event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, [], []
+        )
+        if action is not None:
+            issued = ledger.action(action)
             if issued is not None and step.ts - issued.ts <= self._window_ms:
                 step.propensity = self._shapes[issued.shape].applied_propensity(issued, step)
         if self._ad_features:

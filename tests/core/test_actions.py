@@ -47,12 +47,17 @@ def test_before_a_model_the_action_keeps_the_ads_as_they_are(make_driver):
     }
 
 
-@pytest.mark.parametrize("recipe", ["funnel", "paper"])
-@pytest.mark.parametrize("seed", range(4))
-def test_the_belief_is_always_the_offline_filters(model_file, monkeypatch, recipe, seed):
-    """Also with feedback that is late or not yet final, older steps in pages, and new models."""
+@pytest.fixture
+def cap_of_30(monkeypatch):
     monkeypatch.setattr(ledger, "MAX_STEPS", 30)
     monkeypatch.setattr(engine, "MAX_STEPS", 30)
+
+
+@pytest.mark.usefixtures("cap_of_30")
+@pytest.mark.parametrize("recipe", ["funnel", "paper"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_belief_is_always_the_offline_filters(model_file, recipe, seed):
+    """Also with feedback that is late or not yet final, older steps in pages, and new models."""
     rng = random.Random(seed)
     models = [read_model(model_file(recipe, seed=number)) for number in (0, 1)]
     events = tangled_log(rng, 90, requests=True, window_ms=200_000, grace_ms=20_000, users=1)
@@ -78,6 +83,29 @@ def test_the_belief_is_always_the_offline_filters(model_file, monkeypatch, recip
     sealed = pipeline.outputs["trajectories"]
     beliefs = [step["belief"] for trajectory in sealed for step in trajectory["steps"]]
     np.testing.assert_allclose(beliefs, model.beliefs(Trajectories.from_records(sealed)))
+
+
+@pytest.mark.usefixtures("cap_of_30")
+@pytest.mark.parametrize("recipe", ["funnel", "paper"])
+@pytest.mark.parametrize("seed", range(6))
+def test_so_it_is_while_rewards_settle_and_trajectories_seal(make_driver, model_file, recipe, seed):
+    """Then the filter goes on from the state that the batch before has stored."""
+    rng, path = random.Random(seed), model_file(recipe)
+    events = tangled_log(rng, 120, requests=True, window_ms=200_000, grace_ms=20_000, users=1)
+    events.sort(key=lambda one: one["ts"] + rng.choice([0] * 7 + [50_000]))
+    driver = make_driver(path, requests=True, recipe=recipe, window_s=200, grace_s=20)
+    model, sent, checked = read_model(path), 0, 0
+    while sent < len(events):
+        driver.advance(min(waiting["ts"] for waiting in events[sent:]))
+        batch = events[sent : sent + rng.choice([1, 1, 1, 2, 5, 25])]
+        driver.feed(*batch)
+        sent += len(batch)
+        for category, action in {a["category_id"]: a for a in driver.read("actions")}.items():
+            wanted = model.decide(model.track(known_so_far(events[:sent], category)))
+            assert action["belief"] == pytest.approx(wanted.belief[0], abs=1e-9)
+            checked += 1
+    assert checked > 30
+    assert driver.read("trajectories")
 
 
 def known_so_far(events, category):
