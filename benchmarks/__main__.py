@@ -5,6 +5,7 @@ import logging
 import os
 import statistics
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +17,8 @@ from benchmarks.workloads import Workload
 from streams.broker import LocalBroker
 
 KEYS, STEPS = 100_000, 9
-Results = dict[str, Figures]
+SLOW_PEERS = ("quix", "faust")
+Runs = defaultdict[str, list[Figures]]
 RATIOS = {
     "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
     "Quix Streams' cost / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
@@ -34,31 +36,34 @@ RATIOS = {
 
 
 def measures(
-    bench: Bench, options: argparse.Namespace, results: Results
+    bench: Bench, options: argparse.Namespace, runs: Runs
 ) -> dict[str, Callable[[], Figures]]:
     def keys(count: int) -> int:
         return max(50, round(count * options.scale))
 
-    def peer(module: str, share: float) -> Figures:
+    def ours(workload: Workload) -> Figures:
+        figures = cost.ours(bench, workload)
+        our_rewards[workload] = figures["rewards"]
+        return figures
+
+    def peer(module: str) -> Figures:
         """Fails unless the peer's rewards are ours."""
-        workload = Workload(keys(round(KEYS * share)), STEPS)
-        theirs = cost.peer(bench, workload, module)
-        if workload not in our_rewards:
-            our_rewards[workload] = cost.ours(bench, workload)["rewards"]
-        if theirs["rewards"] != our_rewards[workload]:
+        theirs = cost.peer(bench, full, module)
+        if theirs["rewards"] != (our_rewards.get(full) or ours(full)["rewards"]):
             raise RuntimeError(f"the rewards of {module} are not ours")
         return theirs
+
+    def quarter_rate() -> float:
+        return medians(runs["ours"] or [ours(full)])["events_per_s"] / 4
 
     our_rewards: dict[Workload, float] = {}
     full = Workload(keys(KEYS), STEPS)
     return {
-        "ours": lambda: cost.ours(bench, full),
+        "ours": lambda: ours(full),
         "floor": lambda: cost.floor(bench, full),
-        "quix": lambda: peer("quix", options.quix_share),
-        "faust": lambda: peer("faust_tutorial", options.faust_share),
-        "latency": lambda: latency.latency(
-            bench, options.rate or results["ours"]["events_per_s"] / 4
-        ),
+        "quix": lambda: peer("quix"),
+        "faust": lambda: peer("faust_tutorial"),
+        "latency": lambda: latency.latency(bench, options.rate or quarter_rate()),
         "two_workers": lambda: cost.ours(bench, full, workers=2),
         "requests": lambda: cost.ours(bench, Workload(keys(10_000), 3, requests=True)),
         "few_keys": lambda: cost.ours(bench, Workload(keys(KEYS), 2)),
@@ -74,6 +79,10 @@ def measures(
     }
 
 
+def medians(runs: list[Figures]) -> Figures:
+    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+
+
 def show(name: str, figures: Figures) -> None:
     shown = [f"{key} {value:,.2f}" for key, value in figures.items() if key != "rewards"]
     print(f"{name}: {', '.join(shown)}", flush=True)
@@ -84,26 +93,30 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="the measures to run (all if none is named)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--quix-share", type=float, default=1, help="of the keys, for Quix Streams")
-    parser.add_argument("--faust-share", type=float, default=1, help="of the keys, for Faust")
+    parser.add_argument("--peer-repeats", type=int, help="fewer for Faust and Quix Streams")
     parser.add_argument("--rate", type=float, help="for latency (a quarter of ours if not given)")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    results: Results = {}
+    runs: Runs = defaultdict(list)
     with (
         tempfile.TemporaryDirectory(prefix="disa-bench-") as scratch,
         LocalBroker(
             Path(scratch) / "kafka", properties={"log.segment.delete.delay.ms": "0"}
         ) as kafka,
     ):
-        table = measures(Bench(kafka, Path(scratch)), options, results)
+        table = measures(Bench(kafka, Path(scratch)), options, runs)
         if unknown := set(options.only) - table.keys():
             parser.error(f"no measure is called {unknown.pop()}; there are {', '.join(table)}")
-        for name in options.only or table:
-            runs = [table[name]() for _ in range(options.repeats)]
-            results[name] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-            show(name, results[name])
-    flat = {f"{name}.{key}": value for name in results for key, value in results[name].items()}
+        # In rounds, so that a slow spell of the machine does not fall on one contender alone.
+        for number in range(1, options.repeats + 1):
+            for name in options.only or table:
+                if name not in SLOW_PEERS or number <= (options.peer_repeats or number):
+                    runs[name].append(table[name]())
+                    show(f"{name}, run {number}", runs[name][-1])
+    flat = {}
+    for name in options.only or table:
+        show(f"{name}, median of {len(runs[name])}", figures := medians(runs[name]))
+        flat |= {f"{name}.{key}": value for key, value in figures.items()}
     for title, (above, below) in RATIOS.items():
         if above in flat and below in flat:
             print(f"{title}: {flat[above] / flat[below]:.2f}")

@@ -72,7 +72,10 @@ def ours(bench: Bench, workload: Workload, workers: int = 1) -> Figures:
 
 
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:
-    """CPU counts from the peer's first event, so its start is free."""
+    """CPU counts from the peer's first event, so its start is free.
+
+    `core_us` is the part spent in our core logic, with the state reads that it asks for.
+    """
     model = bench.model()
     with bench.rig() as rig:
         events = rig.load(workload.rows())
@@ -81,10 +84,12 @@ def peer(bench: Bench, workload: Workload, module: str) -> Figures:
         rig.until(lambda: contender.said("joined"))
         closing = ({"user_id": u, "category_id": c, "closing": True} for u, c in workload.names())
         rig.load(("impressions", b"", orjson.dumps(message)) for message in closing)
-        cpu_s = rig.until(lambda: contender.said("sealed"))[0] - (contender.said("first") or [0])[0]
+        cpu_s, _, core_s = rig.until(lambda: contender.said("sealed"))
+        cpu_s -= (contender.said("first") or [0])[0]
         rig.until(lambda: sum(1 for _ in rig.read("trajectories")) >= workload.users)
         time.sleep(1)  # Faust's last rewards may be behind its last trajectory
-        return {"events": events, "cpu_us": cpu_s / events * 1e6, "rewards": _digest(rig)}
+        costs = {"cpu_us": cpu_s / events * 1e6, "core_us": core_s / events * 1e6}
+        return costs | {"events": events, "rewards": _digest(rig)}
 
 
 def floor(bench: Bench, workload: Workload) -> Figures:

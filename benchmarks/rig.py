@@ -95,7 +95,9 @@ class Rig(ExitStack):
 
     def load(self, rows: Iterable[Row]) -> int:
         """Without keys, so that every contender has to repartition."""
-        producer, count = self.producer(**{"sticky.partitioning.linger.ms": 0, "linger.ms": 50}), 0
+        # With more in flight, a partition that is still being created could lose a first batch.
+        options = {"sticky.partitioning.linger.ms": 0, "linger.ms": 50, "max.in.flight": 1}
+        producer, count = self.producer(**options), 0
         topics = {role: self.settings.topic(role) for role in self._counts}
         for count, (role, _, value) in enumerate(rows, 1):
             producer.produce(topics[role], value)

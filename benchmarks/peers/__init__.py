@@ -4,6 +4,6 @@ import sys
 import time
 
 
-def say(word: str) -> None:
+def say(word: str, *more: float) -> None:
     """Tells the rig that a point is reached, with the CPU time so far and the time of day."""
-    print(f"\n@{word}", time.process_time(), time.time(), file=sys.__stdout__, flush=True)
+    print(f"\n@{word}", time.process_time(), time.time(), *more, file=sys.__stdout__, flush=True)
