@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,6 +13,7 @@ from streams.core.messages import OUTPUTS, TopicSource
 from streams.core.watermark import END_OF_TIME
 from streams.models import read_model, settings_for
 from streams.settings import load
+from streams.wall_clock import now_ms
 
 
 class Driver:
@@ -42,14 +42,14 @@ class Driver:
         if isinstance(events, Mapping | bytes | str):
             raise TypeError("events must be a list of events, not one event")
         raws = [e if e is None or isinstance(e, bytes) else json.dumps(e).encode() for e in events]
-        topic, now_ms = self._settings.topic(kind + "s"), time.time_ns() // 10**6
+        topic, now = self._settings.topic(kind + "s"), now_ms()
         arrivals: list[Arrival] = []
         result = Result()
         for raw in raws:
             source = TopicSource(topic, 0, self._offsets[kind])
             self._offsets[kind] += 1
             try:
-                arrivals.append((parse(kind, raw, now_ms), raw, source))
+                arrivals.append((parse(kind, raw, now), raw, source))
             except Refusal as refusal:
                 result.refuse(refusal, kind, source, raw)
         self._engine.run(arrivals, self._engine.watermark, result)

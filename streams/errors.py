@@ -1,5 +1,10 @@
 """The error that a user can act on."""
 
+NEW_DEPLOYMENT = (
+    "start a new deployment beside this one with its own group and disa.* topics "
+    "(docs/guarantees.md, Changing settings)"
+)
+
 
 class DisaError(Exception):
     """A problem with the settings, the input or the surroundings. Its text names the cause."""

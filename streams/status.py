@@ -1,4 +1,4 @@
-"""The status topic's messages, version 1: what each worker and the learner say of themselves."""
+"""The status topic's messages, version 1: what each process says of itself."""
 
 from typing import Any, Literal
 
@@ -68,3 +68,43 @@ class LearnerStatus(Struct, tag="learner", tag_field="role"):
     rounds: dict[str, int]
     """By outcome, since this learner started."""
     last_round: dict[str, Any] | None
+
+
+class Spend(Struct, frozen=True):
+    alert_ratio: float
+    ceiling_ratio: float | None
+    ratio: float | None = None
+    low: float | None = None
+    """The least ratio that chance leaves plausible."""
+    blind: str | None = None
+    """Why the arms cannot be compared."""
+
+    @property
+    def over_ceiling(self) -> bool:
+        return self.ceiling_ratio is not None and (self.low or 0) > self.ceiling_ratio
+
+    @property
+    def alert(self) -> bool:
+        return self.over_ceiling or (self.low or 0) > self.alert_ratio
+
+    def sentence(self) -> str:
+        if self.blind is not None:
+            return f"the arms cannot be compared: {self.blind}"
+        if self.ratio is None:
+            more = ", and treatment more than chance explains" if self.alert else " yet"
+            return f"the holdout has spent nothing{more}"
+        return (
+            f"treatment costs {self.ratio:.2f} times the holdout per user, "
+            f"and at least {self.low or 0:.2f} times beyond chance"
+        )
+
+
+class MonitorStatus(Struct, tag="monitor", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["running", "stopped"]
+    spend: Spend
+
+
+Status = WorkerStatus | LearnerStatus | MonitorStatus

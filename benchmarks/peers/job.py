@@ -19,6 +19,7 @@ from streams.core.store import PLAN_SHAPE, TIMER, Changes
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK
 from streams.models import read_model
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 ROLES = ("impressions", "clicks", "purchases")
 OUTPUTS = ("actions", "rewards", "trajectories")
@@ -54,7 +55,7 @@ class Job(Engine):
             self.process([], END_OF_TIME, result)
         else:
             self._closing, raw = [], orjson.dumps(event)
-            arrival = parse(kind, raw, time.time_ns() // 10**6), raw, (0, 0)
+            arrival = parse(kind, raw, now_ms()), raw, (0, 0)
             self.process([arrival], NO_WATERMARK, result)
         self._core_s += time.thread_time() - started
         self._handled += 1

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streams.cli.options import Broker, Config
+from streams.cli.options import Broker, Config, Data
 from streams.errors import DisaError
 from streams.settings import Settings, load
 
@@ -32,12 +32,7 @@ def register(app: typer.Typer) -> None:
 
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file to judge.")],
-    data: Annotated[
-        str,
-        typer.Option(
-            metavar="SOURCE", help="Trajectories: a file, a replay, an export, or `kafka`."
-        ),
-    ],
+    data: Data,
     live: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="The live model. With --broker it is read from Kafka."),

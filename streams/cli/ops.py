@@ -11,6 +11,7 @@ from streams.cli.options import Broker, Config
 from streams.cli.services import HttpPort, LogFormat
 from streams.errors import DisaError
 from streams.settings import Settings, load
+from streams.wall_clock import now_ms
 
 MONITOR_PORT = 9464
 DASHBOARD_PORT = 8050
@@ -48,7 +49,6 @@ def tail(
     from streams.ops.entries import Filter
     from streams.ops.since import since_ms
     from streams.ops.tail import Tail
-    from streams.runtime.connection import now_ms
 
     if topic is None and user is None:
         raise DisaError(f"name a topic ({', '.join(Output)}), or give --user")
@@ -124,7 +124,6 @@ def lift(
 
     from streams.ops.lift import lift_lines, read_lift
     from streams.ops.since import since_ms
-    from streams.runtime.connection import now_ms
 
     result, start_ms = asyncio.run(
         read_lift(load(config, broker=broker), since_ms(since, now_ms()))

@@ -18,3 +18,9 @@ FixedModel = Annotated[
     Path | None,
     typer.Option("--model", metavar="FILE", help="Serve this model, and take up no other."),
 ]
+Data = Annotated[
+    str,
+    typer.Option(
+        "--data", metavar="SOURCE", help="Trajectories: a file, a replay, an export, or `kafka`."
+    ),
+]

@@ -1,6 +1,5 @@
 """`disa replay` and `disa send`: the commands that read logs."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from streams.cli.progress import progress_bars
 from streams.cli.train import describe_round
 from streams.errors import DisaError
 from streams.settings import Settings, load
+from streams.wall_clock import now_ms
 
 if TYPE_CHECKING:
     from streams.logs import SortedLog
@@ -113,7 +113,7 @@ def _sorted_log(
     from streams.logs import LogFormat, SortedLog
 
     log_format = LogFormat.from_options(**{name: context.params[name] for name in _FORMAT_OPTIONS})
-    with SortedLog(files, log_format, settings.requests, time.time_ns() // 10**6) as events:
+    with SortedLog(files, log_format, settings.requests, now_ms()) as events:
         yield events
 
 
@@ -131,7 +131,7 @@ def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
     yield row("  duplicates", summary["duplicates"])
     yield row("  dead letters", summary["dead_letters"], split(summary["dead_letters_by_reason"]))
     yield row("  skipped", summary["skipped"], split(summary["skipped_by_kind"]))
-    yield row("trajectories", summary["trajectories"], f"with {summary['steps']:,} steps")
+    yield row("trajectories", summary["trajectories"], f"steps in them: {summary['steps']:,}")
     for kind in ("clicks", "purchases"):
         attributed, unattributed = summary[kind]["attributed"], summary[kind]["unattributed"]
         note = f"{attributed:,} attributed, {unattributed:,} unattributed"

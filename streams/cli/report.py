@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from streams.cli.options import Broker, Config
+from streams.cli.options import Broker, Config, Data
 from streams.errors import DisaError
 from streams.settings import load
 
@@ -23,12 +23,7 @@ def register(app: typer.Typer) -> None:
 
 def report(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
-    data: Annotated[
-        str,
-        typer.Option(
-            metavar="SOURCE", help="JSON Lines, a replay's folder, an export, or kafka: the topic."
-        ),
-    ],
+    data: Data,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML page to write.")],
     user: Annotated[
         list[str] | None,

@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from typing import Self
 
 from streams.client.cache import ActionCache
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Message, Reader
 from streams.runtime.topics import ensure_topics
 from streams.settings import load
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

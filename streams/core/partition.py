@@ -16,7 +16,7 @@ from streams.core.router import SLICE_EVENTS, slice_ms
 from streams.core.rows import STATE_FORMAT
 from streams.core.store import META, Store
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK, Clock
-from streams.errors import DisaError
+from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.settings import Settings
 
 FIXED_SETTINGS = ("partitions", "recipe", "states", "requests", *(f"topic_{k}s" for k in KINDS))
@@ -49,8 +49,7 @@ def read_checkpoint(row: bytes) -> Checkpoint:
 def changed_setting(name: str, stored: object, wanted: object) -> DisaError:
     return DisaError(
         f"the stored state was made with {name} = {stored!r}, but the setting is {wanted!r}. "
-        f"Set {name} back, or start a new deployment beside this one with its own group and "
-        "disa.* topics (docs/guarantees.md, Changing settings)"
+        f"Set {name} back, or {NEW_DEPLOYMENT}"
     )
 
 

@@ -18,11 +18,11 @@ from streams.control import control_record
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Reader
 from streams.runtime.topics import all_roles, ensure_topics
 from streams.runtime.writer import Writer
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 _DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2, "spend_alert_ratio": 2}
 _DEMO_NEEDS = {

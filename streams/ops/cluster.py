@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, Struct, json
 
-from streams.ops.spend import MonitorStatus
 from streams.status import (
     LATENCY_BUCKETS_S,
     STATUS_EVERY_S,
     InputStatus,
-    LearnerStatus,
     PartitionStatus,
+    Status,
     WorkerStatus,
 )
 
@@ -21,7 +20,6 @@ RECENT_MS = 60_000
 SILENT_MS = 15_000
 """A process that has not reported for this long counts as gone."""
 
-Status = WorkerStatus | LearnerStatus | MonitorStatus
 _decode = json.Decoder(Status).decode
 
 

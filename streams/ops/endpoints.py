@@ -7,9 +7,9 @@ from streams.ops.http import Response, Routes, Server, verdict
 from streams.ops.metrics import CONTENT_TYPE, Role, Sample, exposition
 from streams.ops.probes import stalled, unready
 from streams.ops.samples import learner_samples, worker_samples
-from streams.runtime.connection import now_ms
 from streams.settings import Settings
 from streams.status import LearnerStatus, WorkerStatus
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,9 @@ from disa.lift import Floats, Lift, UserTotals, lift
 from streams.core.arms import RAMP_BUCKETS, Arm, Arms, ramp_limit
 from streams.core.events import Amount
 from streams.ops.audience import Audience, Census, user_hash
-from streams.ops.spend import ArmCost, Spend, judge
+from streams.ops.spend import ArmCost, judge
 from streams.settings import Settings
+from streams.status import Spend
 
 GROUPS = 1024
 _SLICES = 60

@@ -8,9 +8,9 @@ from streams.errors import DisaError
 from streams.ops.looking import partition_counts
 from streams.ops.observer import Observer
 from streams.ops.terminal import moment, table
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Reader
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 _ROLES = ("control", "rewards", "actions", "trajectories")
 """Actions are soon deleted, so the users of long ago are counted from their trajectories."""

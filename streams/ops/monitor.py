@@ -9,24 +9,23 @@ import logging
 from contextlib import AsyncExitStack
 from typing import Literal
 
-from streams.core.messages import encode
 from streams.errors import DisaError
 from streams.ops.cluster import HISTORY_MS
 from streams.ops.http import Response, Routes, verdict
 from streams.ops.metrics import CONTENT_TYPE, exposition
 from streams.ops.observer import Observer
 from streams.ops.probes import patience_s
-from streams.ops.spend import TRIP_REASON, MonitorStatus, Spend
+from streams.ops.spend import TRIP_REASON
 from streams.ops.versions import KEPT_VERSIONS
 from streams.ops.view import View, monitor_samples
 from streams.rollout.orders import give_orders
-from streams.runtime.connection import now_ms
 from streams.runtime.process import process_name, stop_signal, until_first
 from streams.runtime.reader import Reader
 from streams.runtime.topics import ensure_topics
 from streams.runtime.writer import Writer
 from streams.settings import Settings
-from streams.status import STATUS_EVERY_S
+from streams.status import STATUS_EVERY_S, MonitorStatus, Spend
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -158,5 +157,4 @@ class Monitor:
 
     async def _tell(self, writer: Writer, view: View, state: Literal["running", "stopped"]) -> None:
         status = MonitorStatus(1, process_name(), view.report.ts, state, view.spend)
-        record = (status.name.encode(), encode(status))
-        await writer.write([(self._settings.topic("status"), 0, [record])])
+        await writer.report(status)

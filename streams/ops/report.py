@@ -8,9 +8,15 @@ from msgspec import Struct
 from streams.ops.cluster import SILENT_MS, Cluster, Seen, is_up, under
 from streams.ops.mode import Rollout
 from streams.ops.probes import patience_s, stalled
-from streams.ops.spend import MonitorStatus, Spend
 from streams.settings import Settings, to_ms
-from streams.status import InputStatus, LearnerStatus, PartitionStatus, WorkerStatus
+from streams.status import (
+    InputStatus,
+    LearnerStatus,
+    MonitorStatus,
+    PartitionStatus,
+    Spend,
+    WorkerStatus,
+)
 
 Flow = Literal["flowing", "quiet", "held", "stuck", "recovering", "unowned"]
 

@@ -8,11 +8,10 @@ to have none, cannot set the guard off.
 """
 
 from math import log, sqrt
-from typing import Literal, NamedTuple
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from streams.settings import Settings
+from streams.status import Spend
 
 DEVIATIONS = 4.0
 TRIP_REASON = "spend guard: "
@@ -25,45 +24,6 @@ class ArmCost(NamedTuple):
     total: float
     squares: float
     """The sum over users of each one's cost squared."""
-
-
-class Spend(Struct, frozen=True):
-    alert_ratio: float
-    ceiling_ratio: float | None
-    ratio: float | None = None
-    low: float | None = None
-    """The least ratio that chance leaves plausible."""
-    blind: str | None = None
-    """Why the arms cannot be compared."""
-
-    @property
-    def over_ceiling(self) -> bool:
-        return self.ceiling_ratio is not None and (self.low or 0) > self.ceiling_ratio
-
-    @property
-    def alert(self) -> bool:
-        return self.over_ceiling or (self.low or 0) > self.alert_ratio
-
-    def sentence(self) -> str:
-        if self.blind is not None:
-            return f"the arms cannot be compared: {self.blind}"
-        if self.ratio is None:
-            more = ", and treatment more than chance explains" if self.alert else " yet"
-            return f"the holdout has spent nothing{more}"
-        return (
-            f"treatment costs {self.ratio:.2f} times the holdout per user, "
-            f"and at least {self.low or 0:.2f} times beyond chance"
-        )
-
-
-class MonitorStatus(Struct, tag="monitor", tag_field="role"):
-    """What a monitor says of itself on the status topic."""
-
-    v: Literal[1]
-    name: str
-    ts: int
-    state: Literal["running", "stopped"]
-    spend: Spend
 
 
 def judge(treated: ArmCost, held: ArmCost, settings: Settings) -> Spend:

@@ -11,10 +11,10 @@ from streams.ops.mode import Rollout
 from streams.ops.report import Report, make_report
 from streams.ops.terminal import moment, span, table
 from streams.rollout.wording import printable
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Reader
 from streams.settings import Settings
 from streams.status import LATENCY_BUCKETS_S
+from streams.wall_clock import now_ms
 
 
 async def read_report(settings: Settings) -> Report:

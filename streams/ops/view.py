@@ -12,9 +12,9 @@ from streams.ops.cluster import Point
 from streams.ops.findings import Finding
 from streams.ops.metrics import Sample
 from streams.ops.report import Report
-from streams.ops.spend import Spend
 from streams.ops.takings import Money
 from streams.ops.versions import Version
+from streams.status import Spend
 
 Number = TypeVar("Number", int, float)
 

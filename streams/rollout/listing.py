@@ -41,3 +41,5 @@ async def show_model(
         yield line
     if out is not None:
         write_model(model, out)
+        if not as_json:
+            yield f"Saved to {out}"

@@ -7,11 +7,11 @@ from msgspec import json
 
 from streams.control import Control, apply_control, control_record
 from streams.errors import DisaError
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Reader
 from streams.runtime.topics import ensure_topics
 from streams.runtime.writer import Writer
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 
 async def give_orders(settings: Settings, values: Mapping[str, object], reason: str) -> None:

@@ -15,7 +15,7 @@ from disa.model_file import FORMAT, _Model
 from streams.control import VALUES, Control
 from streams.core import events, messages
 from streams.core.arms import RAMP_BUCKETS
-from streams.ops.cluster import Status
+from streams.status import Status
 
 Schema = dict[str, Any]
 

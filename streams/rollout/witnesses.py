@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from msgspec import MsgspecError, json
 
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Message, Reader
 from streams.runtime.topics import ensure_topics
 from streams.settings import Settings
 from streams.status import STATUS_EVERY_S, LearnerStatus, WorkerStatus
+from streams.wall_clock import now_ms
 
 Status = WorkerStatus | LearnerStatus
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,10 +19,6 @@ from streams.errors import DisaError
 from streams.settings import Settings
 
 _DIAGNOSIS_S = 5
-
-
-def now_ms() -> int:
-    return time.time_ns() // 10**6
 
 
 def client_options(settings: Settings) -> dict[str, Any]:

@@ -14,12 +14,12 @@ from streams.core.bundles import Flow, Mark, source_id
 from streams.core.events import KINDS
 from streams.core.router import SLICE_EVENTS, Look, Router
 from streams.core.watermark import NO_WATERMARK
-from streams.runtime.connection import now_ms
 from streams.runtime.faust_bridge import Run
 from streams.runtime.reader import Offsets
 from streams.runtime.writer import Writer
 from streams.settings import Settings
 from streams.status import InputStatus
+from streams.wall_clock import now_ms
 
 MARK_EVERY_S = 0.25
 QUIET_MARK_EVERY_S = 1.0

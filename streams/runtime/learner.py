@@ -15,11 +15,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from disa.model import Model
-from streams.core.messages import encode
 from streams.learning.tutor import Tutor
 from streams.models import write_model
 from streams.rollout.lineage import carried, offsets_of
-from streams.runtime.connection import now_ms
 from streams.runtime.live import Live, open_live
 from streams.runtime.process import in_thread, own_folder, process_name, stop_signal, until_first
 from streams.runtime.publisher import OvertakenError, publish
@@ -28,6 +26,7 @@ from streams.runtime.topics import ensure_topics
 from streams.runtime.writer import Writer
 from streams.settings import Settings
 from streams.status import STATUS_EVERY_S, LearnerStatus
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -177,5 +176,4 @@ class Learner:
             rounds=dict(self._rounds),
             last_round=self._last_round,
         )
-        record = (self.status.name.encode(), encode(self.status))
-        await writer.write([(self._settings.topic("status"), 0, [record])])
+        await writer.report(self.status)

@@ -8,7 +8,7 @@ from typing import Any
 
 from disa.model import Model, ModelError
 from streams.control import apply_control, apply_order
-from streams.errors import DisaError
+from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.models import misfit
 from streams.rollout.lineage import carried
 from streams.runtime.reader import Message, Offsets, Reader
@@ -62,10 +62,7 @@ class Live:
                 await self.catch_up()
         await self.catch_up()
         if self.model is None and self._misfit is not None:
-            raise DisaError(
-                f"{self._misfit}. Set it back, or start a new deployment beside this one with its "
-                "own group and disa.* topics (docs/guarantees.md, Changing settings)"
-            )
+            raise DisaError(f"{self._misfit}. Set it back, or {NEW_DEPLOYMENT}")
 
     async def catch_up(self) -> None:
         await self._read_to(await self._reader.ends())

@@ -17,12 +17,12 @@ from streams.core.partition import Batch, Partition
 from streams.core.router import Look
 from streams.core.store import META
 from streams.core.watermark import END_OF_TIME, NO_WATERMARK
-from streams.runtime.connection import now_ms
 from streams.runtime.faust_bridge import Run
 from streams.runtime.live import Live
 from streams.runtime.table import Table
 from streams.runtime.writer import Parcel, Writer
 from streams.status import PartitionStatus
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

@@ -27,10 +27,10 @@ from rocksdict import (
 from streams.core.partition import read_checkpoint
 from streams.core.store import META, TIMER, Changes
 from streams.errors import DisaError
-from streams.runtime.connection import now_ms
 from streams.runtime.reader import Offsets, Reader
 from streams.runtime.topics import TOMBSTONE_MS
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from streams.core.partition import Batch
 from streams.core.watermark import END_OF_TIME
-from streams.runtime.connection import now_ms
 from streams.runtime.faust_bridge import BatchApp
 from streams.runtime.ingest import Ingest
 from streams.runtime.live import Live
@@ -14,6 +13,7 @@ from streams.runtime.owner import Owner
 from streams.runtime.reader import Offsets
 from streams.runtime.topics import all_roles, ensure_topics
 from streams.settings import to_ms
+from streams.wall_clock import now_ms
 
 _TAKEOVER_MS = 20_000
 

@@ -15,11 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from disa.model import Model
-from streams.core.messages import encode
 from streams.core.partition import Batch, changed_setting
 from streams.core.watermark import END_OF_TIME
 from streams.errors import DisaError
-from streams.runtime.connection import now_ms
 from streams.runtime.faust_bridge import BatchApp, Run
 from streams.runtime.live import open_live
 from streams.runtime.process import own_folder, process_name, stop_signal, until_first
@@ -28,6 +26,7 @@ from streams.runtime.topics import all_roles, ensure_topics, existing_topics, in
 from streams.runtime.writer import Writer
 from streams.settings import Settings, to_ms
 from streams.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
+from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +91,7 @@ class Worker:
         try:
             async with asyncio.timeout(_LEAVE_S):
                 await self.revoked()
-                await self._publish(writer, self._snapshot())
+                await writer.report(self._snapshot())
         except TimeoutError:
             raise DisaError("Kafka did not answer while stopping; nothing is lost") from None
         if self._failure.done():
@@ -160,14 +159,10 @@ class Worker:
 
     async def _report(self, writer: Writer) -> None:
         while True:
-            await self._publish(writer, self._snapshot())
+            await writer.report(self._snapshot())
             if self._tenure is not None:
                 await self._tenure.commit_offsets()
             await asyncio.sleep(_BOUNDED_STATUS_EVERY_S if self._bounded else STATUS_EVERY_S)
-
-    async def _publish(self, writer: Writer, status: WorkerStatus) -> None:
-        record = (status.name.encode(), encode(status))
-        await writer.write([(self._settings.topic("status"), 0, [record])])
 
     def _snapshot(self) -> WorkerStatus:
         tenure, live, events = self._tenure, self._live, self._settings.topic("events")

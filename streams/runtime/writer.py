@@ -8,10 +8,13 @@ from typing import Any, Self
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import InvalidProducerEpoch, ProducerFenced
 
+from streams.core.messages import encode
 from streams.errors import DisaError
-from streams.runtime.connection import client_options, connect, explained, now_ms
+from streams.runtime.connection import client_options, connect, explained
 from streams.runtime.topics import MAX_RECORD_BYTES
 from streams.settings import Settings, to_ms
+from streams.status import Status
+from streams.wall_clock import now_ms
 
 Parcel = tuple[str, int, Sequence[tuple[bytes | None, bytes | None]]]
 """A topic, a partition, and the keys and values for it."""
@@ -74,6 +77,10 @@ class Writer:
             with explained(f"writing to {topic}"):
                 last = (await asyncio.wait_for(future, self._settings.stall_s)).offset + count - 1
         return last
+
+    async def report(self, status: Status) -> None:
+        record = (status.name.encode(), encode(status))
+        await self.write([(self._settings.topic("status"), 0, [record])])
 
     def _batches(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> Iterable[Any]:
         stamp = now_ms()  # never event time: retention would delete a replayed old log at once

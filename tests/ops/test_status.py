@@ -7,9 +7,9 @@ from streams.ops.cluster import Cluster
 from streams.ops.findings import findings
 from streams.ops.mode import Rollout
 from streams.ops.report import Report, make_report
-from streams.ops.spend import MonitorStatus, Spend
 from streams.ops.status import is_healthy, report_lines
 from streams.settings import Settings
+from streams.status import MonitorStatus, Spend
 from tests.ops.records import HOSTILE, NOW, clicks, control, learner, partition, worker
 
 MINUTE = range(NOW - 60_000, NOW + 1, 2_000)

@@ -11,9 +11,9 @@ from faust.types import TP
 
 from streams.core.router import Look
 from streams.errors import DisaError
-from streams.runtime.connection import now_ms
 from streams.runtime.faust_bridge.consumer import Run, RunConsumer, RunTransport
 from streams.settings import Settings
+from streams.wall_clock import now_ms
 
 
 class Member(Protocol):
