@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="the measures to run (all if none is named)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--peer-repeats", type=int, help="fewer for Faust and Quix Streams")
+    parser.add_argument("--peer-repeats", type=int, default=3, help="at most, for Faust and Quix")
     parser.add_argument("--rate", type=float, help="for latency (a quarter of ours if not given)")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -110,7 +110,7 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine does not fall on one contender alone.
         for number in range(1, options.repeats + 1):
             for name in options.only or table:
-                if name not in SLOW_PEERS or number <= (options.peer_repeats or number):
+                if name not in SLOW_PEERS or number <= max(1, options.peer_repeats):
                     runs[name].append(table[name]())
                     show(f"{name}, run {number}", runs[name][-1])
     flat = {}

@@ -36,6 +36,13 @@ def uncredit(placed: Placed) -> None:
         step.purchases -= 1
 
 
+def may_follow_waiting_click(ledger: Ledger, feedback: Feedback) -> bool:
+    """`Attribution.place` sees such a click only once it is pencilled in."""
+    if feedback.kind != PURCHASE or feedback.impression_id is not None or not ledger.head.steps:
+        return False
+    return any(waiting.kind == CLICK for waiting in ledger.head.pending)
+
+
 class Attribution:
     def __init__(self, settings: Settings) -> None:
         self._window_ms = settings.window_ms

@@ -47,8 +47,15 @@ class Tracker:
         self.tag = model.checksum
         self._start = model.start().tobytes()
 
+    def thaw_stale(self, ledgers: list[Ledger]) -> None:
+        """Another model's carry is of no use, so the filter starts again from the first step."""
+        for ledger in ledgers:
+            if ledger.head.cold is not None and ledger.head.cold.model_tag != self.tag:
+                ledger.thaw()
+
     def follow(self, ledgers: list[Ledger]) -> Floats:
-        """The filter's state after each ledger's last step. The one before it is left with them."""
+        """The filter's state after each ledger's last step. Sets `Ledger.carry` on the way."""
+        self.thaw_stale(ledgers)
         steps, start = self._runs(ledgers, [0] * len(ledgers))
         last = steps.lengths.cumsum() - 1
         both = self.model.tracker.advance(steps, start, np.concatenate([last, last - 1]))
@@ -59,7 +66,10 @@ class Tracker:
         return both[: len(ledgers)]
 
     def carries(self, ledgers: list[Ledger], but_for: list[int]) -> list[bytes]:
-        """The filter's state after each ledger's steps, but for so many of the last."""
+        """The filter's state after each ledger's steps, but for so many of the last.
+
+        The ledgers must have been through `thaw_stale`.
+        """
         return _rows(self.model.track(*self._runs(ledgers, but_for))) if ledgers else []
 
     def _runs(self, ledgers: list[Ledger], but_for: list[int]) -> tuple[Steps, Floats]:
@@ -67,8 +77,6 @@ class Tracker:
         runs, starts = [], []
         for ledger, left_out in zip(ledgers, but_for, strict=True):
             head = ledger.head
-            if head.cold is not None and head.cold.model_tag != self.tag:
-                ledger.thaw()
             end = len(head.steps) - left_out
             first = end - 1 - head.steps[end - 1].position
             if first < 0 and head.cold is not None:

@@ -11,11 +11,11 @@ from msgspec import json
 
 from disa.model import Model
 from streams.core.actions import Decider
-from streams.core.attribution import Attribution, uncredit
+from streams.core.attribution import Attribution, may_follow_waiting_click, uncredit
 from streams.core.beliefs import Tracker
 from streams.core.bundles import source_of
 from streams.core.events import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
-from streams.core.ledger import MAX_STEPS, PAGE_STEPS, Ledger
+from streams.core.ledger import MAX_STEPS, Ledger
 from streams.core.messages import OUTPUTS, Record, Source, dead_letter, encode
 from streams.core.outcomes import Outcomes, Sealed
 from streams.core.plans import Shapes
@@ -173,11 +173,10 @@ class Engine:
         elif event.kind == REQUEST:
             step = self._steps.add_request(ledger, event, ads)
         else:
-            head = ledger.head
             feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names)
-            head.pending.append(feedback)
-            if len(head.pending) > 1 and head.steps:
-                return True  # a purchase may follow a click that is itself still waiting
+            ledger.head.pending.append(feedback)
+            if may_follow_waiting_click(ledger, feedback):
+                return True
             placed = self._attribution.place(ledger, feedback)
             return placed is not None and ledger.is_open(placed[0])
         if step.kind == event.kind:
@@ -231,20 +230,23 @@ class Engine:
 
     def _save(self, ledgers: list[Ledger], result: Result) -> None:
         changes = result.changes
-        thawed = [ledger for ledger in ledgers if len(ledger.head.steps) > 1]
-        # Many steps go in two parts, so that whole pages have a carry and the shelf stays short.
-        long = [ledger for ledger in thawed if len(ledger.head.steps) > PAGE_STEPS + 1]
-        self._freeze(long, [(len(led.head.steps) - 2) % PAGE_STEPS + 2 for led in long], changes)
-        unfiltered = []
-        tag = self._tracker.tag if self._tracker else None
-        for ledger in thawed:
-            if ledger.carry is None:
-                unfiltered.append(ledger)
-            else:
-                ledger.freeze(1, tag, ledger.carry, changes)
-        self._freeze(unfiltered, [1] * len(unfiltered), changes)
+        self._shelve([ledger for ledger in ledgers if len(ledger.head.steps) > 1], changes)
         result.counts["keys"] += sum([ledger.save(changes) - ledger.stored for ledger in ledgers])
         self._timers.save(changes)
+
+    def _shelve(self, ledgers: list[Ledger], changes: Changes) -> None:
+        """Leaves only the last step of each decoded."""
+        tracker = self._tracker
+        unfiltered = [ledger for ledger in ledgers if ledger.carry is None]
+        if tracker is not None:
+            tracker.thaw_stale(unfiltered)
+        # What fills pages is frozen first, so that the pages get a carry of their own.
+        overfull = [ledger for ledger in ledgers if ledger.steps_past_pages()]
+        self._freeze(overfull, [ledger.steps_past_pages() for ledger in overfull], changes)
+        self._freeze(unfiltered, [1] * len(unfiltered), changes)
+        for ledger in ledgers:
+            if tracker is not None and ledger.carry is not None:
+                ledger.freeze(1, tracker.tag, ledger.carry, changes)
 
     def _freeze(self, ledgers: list[Ledger], keeps: list[int], changes: Changes) -> None:
         tag, carries = None, [b""] * len(ledgers)

@@ -83,7 +83,7 @@ class Ledger:
     def holds(self, kind: int, event_id: str, since_ts: int) -> bool:
         """Is this a duplicate? A spent id counts only if its event is from `since_ts` on.
 
-        It reads every step, so ask `may_hold` first.
+        It may read every step, so ask `may_hold` first.
         """
         head = self.head
         return (
@@ -228,13 +228,26 @@ class Ledger:
         head.steps[:0] = steps
         return steps
 
+    def steps_past_pages(self) -> int:
+        """If the decoded steps would overfill the shelf: how many come after the last whole page.
+
+        Pages are always full, so a ledger that was thawed is cut into the same pages again.
+        """
+        head = self.head
+        shelved = len(head.cold.shelf) % PAGE_STEPS if head.cold else 0
+        to_shelve = shelved + len(head.steps) - 1
+        return 0 if to_shelve <= PAGE_STEPS else (to_shelve - 1) % PAGE_STEPS + 2
+
     def freeze(self, keep: int, model_tag: int | None, carry: bytes, changes: Changes) -> None:
-        """Shelves all but the last `keep` steps; `carry` is the filter's state before those."""
+        """Shelves all but the last `keep` steps; `carry` is the filter's state before those.
+
+        A full shelf moves to pages first. So the step before the last is never in a page.
+        """
         head = self.head
         cold, count = head.cold, len(head.steps) - keep
         if cold is None:
             cold = head.cold = Cold(0, 0, None)
-        elif not 0 < len(cold.shelf) < PAGE_STEPS:
+        elif len(cold.shelf) % PAGE_STEPS == 0:  # full, or thawed
             self._page_out(cold, changes)
             cold = head.cold = Cold(cold.pages, cold.latest_ts, cold.first_end_ts, paged=cold)
         if cold.first_end_ts is None and (length := self._first_length()) <= count:

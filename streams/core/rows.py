@@ -79,7 +79,8 @@ class Cold(Struct, array_like=True, gc=False):
     """The last step of the oldest trajectory, if that ends among the cold steps."""
     model_tag: int | None = None
     carry: bytes = b""
-    """The filter's state after the last cold step, under the tagged model."""
+    """The filter's state after the last cold step, under the tagged model. Of no meaning when
+    the next step starts a trajectory."""
     shelf: list[Raw] = []
     """The newest cold steps. The others lie in page rows."""
     paged: "Cold | None" = None
