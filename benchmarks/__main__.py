@@ -17,7 +17,6 @@ from benchmarks.workloads import Workload
 from streams.broker import LocalBroker
 
 KEYS, STEPS = 100_000, 9
-SLOW_PEERS = ("quix", "faust")
 Runs = defaultdict[str, list[Figures]]
 RATIOS = {
     "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
@@ -48,8 +47,9 @@ def measures(
 
     def peer(module: str) -> Figures:
         """Fails unless the peer's rewards are ours."""
-        theirs = cost.peer(bench, full, module)
-        if theirs["rewards"] != (our_rewards.get(full) or ours(full)["rewards"]):
+        workload = Workload(keys(round(KEYS * options.peer_share)), STEPS)
+        theirs = cost.peer(bench, workload, module)
+        if theirs["rewards"] != (our_rewards.get(workload) or ours(workload)["rewards"]):
             raise RuntimeError(f"the rewards of {module} are not ours")
         return theirs
 
@@ -93,7 +93,7 @@ def main() -> None:
     parser.add_argument("only", nargs="*", help="the measures to run (all if none is named)")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--peer-repeats", type=int, default=3, help="at most, for Faust and Quix")
+    parser.add_argument("--peer-share", type=float, default=1, help="of the keys, for the peers")
     parser.add_argument("--rate", type=float, help="for latency (a quarter of ours if not given)")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
@@ -110,9 +110,8 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine does not fall on one contender alone.
         for number in range(1, options.repeats + 1):
             for name in options.only or table:
-                if name not in SLOW_PEERS or number <= max(1, options.peer_repeats):
-                    runs[name].append(table[name]())
-                    show(f"{name}, run {number}", runs[name][-1])
+                runs[name].append(table[name]())
+                show(f"{name}, run {number}", runs[name][-1])
     flat = {}
     for name in options.only or table:
         show(f"{name}, median of {len(runs[name])}", figures := medians(runs[name]))
