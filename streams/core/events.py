@@ -104,13 +104,13 @@ _DECODERS: dict[str, Decoder[_Message]] = {
     "click": Decoder(ClickMessage),
     "purchase": Decoder(PurchaseMessage),
 }
-_ID_FIELDS = ("id", "user_id", "category_id")
-_TEXT_FIELDS = (*_ID_FIELDS, "scenario", "request_id", "impression_id", "item_id", "action_id")
+IDS = ("id", "user_id", "category_id")
+OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id")
 _Texts = tuple[Id | None, ...]
 
 
 def _text_reader(message: type[Struct]) -> tuple[list[str], Callable[[Struct], _Texts], str]:
-    fields = [name for name in _TEXT_FIELDS if name in message.__struct_fields__]
+    fields = [name for name in IDS + OPTIONAL_IDS if name in message.__struct_fields__]
     return fields, attrgetter(*fields), "%s" * len(fields)
 
 
@@ -154,7 +154,7 @@ def _check_texts(message: Struct) -> None:
     texts = read(message)
     if "" in texts or len((joined % texts).encode()) > MAX_TEXT_BYTES:  # else all of them fit
         for field, text in zip(fields, texts, strict=True):
-            if text == "" and field in _ID_FIELDS:
+            if text == "" and field in IDS:
                 raise Refusal("malformed", f"{field} is empty")
             if len(str(text).encode()) > MAX_TEXT_BYTES:
                 raise Refusal("too_large", f"{field} is over 256 bytes")

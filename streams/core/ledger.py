@@ -29,6 +29,10 @@ _decode_head = msgpack.Decoder(Head).decode
 _decode_page = msgpack.Decoder(list[Step]).decode
 
 
+def _fingerprint(sort: int, text: str) -> bytes:
+    return crc32(text.encode(), sort).to_bytes(4)
+
+
 def _order(step: Step) -> tuple[int, int, str]:
     return step.ts, step.kind, step.id
 
@@ -69,10 +73,10 @@ class Ledger:
     # Searches
 
     def note(self, sort: int, text: str) -> None:
-        self.head.fingerprints += crc32(text.encode(), sort).to_bytes(4)
+        self.head.fingerprints += _fingerprint(sort, text)
 
     def may_hold(self, sort: int, text: str) -> bool:
-        return crc32(text.encode(), sort).to_bytes(4) in self.head.fingerprints
+        return _fingerprint(sort, text) in self.head.fingerprints
 
     def newest_first(self) -> Iterator[Step]:
         head = self.head
@@ -202,9 +206,7 @@ class Ledger:
             ids += [(ACTION, issued.id) for issued in step.issued]
             if step.awaits is not None:
                 ids.append((AWAITED, step.awaits))
-        head.fingerprints = b""
-        for sort, text in ids:
-            self.note(sort, text)
+        head.fingerprints = b"".join([_fingerprint(sort, text) for sort, text in ids])
 
     # Rows
 

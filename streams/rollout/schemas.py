@@ -32,8 +32,6 @@ _MESSAGES: dict[str, tuple[Any, str]] = {
     "control": (Control, "An operator's order; the key repeats `setting` (disa.control)."),
     "status": (Status, "A process's report of itself (disa.status)."),
 }
-_IDS = ("id", "user_id", "category_id")
-_OPTIONAL_IDS = ("item_id", "action_id", "scenario", "request_id", "impression_id")
 _ISO_WITH_ZONE = r"^\d{4}-?\d\d-?\d\d[T ]\d\d[\d:.,]*(Z|[+-]\d\d(:?\d\d)?)$"
 _PLAN = dict[str, Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=1)]]
 
@@ -82,9 +80,10 @@ def _limit_event(schema: Schema) -> None:
     text = {"type": "string", "maxLength": events.MAX_TEXT_BYTES}
     ts = [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _ISO_WITH_ZONE}]
     limits = {
-        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in _IDS},
+        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in events.IDS},
         **{
-            name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]} for name in _OPTIONAL_IDS
+            name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]}
+            for name in events.OPTIONAL_IDS
         },
         "ts": {"anyOf": ts},
     }

@@ -11,7 +11,8 @@ from confluent_kafka import Producer
 
 from streams.client import Client
 from streams.core.arms import Arms
-from tests.rollout.harness import MODEL, PATIENCE_S, ROOT, Site, now_ms, validator
+from streams.wall_clock import now_ms
+from tests.rollout.harness import MODEL, PATIENCE_S, ROOT, Site, validator
 
 AD = {"category_id": "shoes", "item_id": 1, "bid": 2.0, "price": 100.0, "pctr": 0.1}
 SECONDS = 10

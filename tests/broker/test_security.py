@@ -15,7 +15,8 @@ from streams.client import Client
 from streams.errors import DisaError
 from streams.rollout.acls import acls_by_role
 from streams.settings import Settings, load
-from tests.rollout.harness import MODEL, PATIENCE_S, Site, disa, now_ms, validator, write_config
+from streams.wall_clock import now_ms
+from tests.rollout.harness import MODEL, PATIENCE_S, Site, disa, validator, write_config
 from tests.rollout.secure_broker import SecureBroker
 
 ROLES = list(acls_by_role(Settings()))

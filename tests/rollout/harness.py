@@ -21,10 +21,6 @@ MODEL = ROOT / "tests/fixtures/model-v1.json"
 PATIENCE_S = 120
 
 
-def now_ms():
-    return time.time_ns() // 10**6
-
-
 def disa(*arguments):
     """Runs a command in this process, and returns what it printed. Errors are raised."""
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
