@@ -72,7 +72,7 @@ def ours(bench: Bench, workload: Workload, workers: int = 1) -> Figures:
 
 
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:
-    """CPU counts from the peer's first event, so its start is free.
+    """CPU counts from when the peer has loaded the model, so its imports are free.
 
     `core_us` is the part spent in our core logic, with the state reads that it asks for.
     """
@@ -85,7 +85,7 @@ def peer(bench: Bench, workload: Workload, module: str) -> Figures:
         closing = ({"user_id": u, "category_id": c, "closing": True} for u, c in workload.names())
         rig.load(("impressions", b"", orjson.dumps(message)) for message in closing)
         cpu_s, _, core_s = rig.until(lambda: contender.said("sealed"))
-        cpu_s -= (contender.said("first") or [0])[0]
+        cpu_s -= (contender.said("ready") or [0])[0]
         rig.until(lambda: sum(1 for _ in rig.read("trajectories")) >= workload.users)
         time.sleep(1)  # Faust's last rewards may be behind its last trajectory
         costs = {"cpu_us": cpu_s / events * 1e6, "core_us": core_s / events * 1e6}

@@ -3,6 +3,9 @@
 import sys
 import time
 
+FAUST_LOG_LEVEL = "info"
+"""The tutorial's. At a quieter level Faust builds every debug record, to turn its spinner."""
+
 
 def say(word: str, *more: float) -> None:
     """Tells the rig that a point is reached, with the CPU time so far and the time of day."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import faust
 
-from benchmarks.peers import say
+from benchmarks.peers import FAUST_LOG_LEVEL, say
 from streams.settings import load
 
 settings = load()
@@ -42,4 +42,4 @@ async def recovered() -> None:
 
 
 app.finalize()
-faust.Worker(app, loglevel="warning", redirect_stdouts=False).execute_from_commandline()
+faust.Worker(app, loglevel=FAUST_LOG_LEVEL, redirect_stdouts=False).execute_from_commandline()

@@ -4,6 +4,7 @@ import sys
 
 import faust
 
+from benchmarks.peers import FAUST_LOG_LEVEL
 from benchmarks.peers.job import OUTPUTS, ROLES, Job
 from streams.settings import load
 
@@ -59,4 +60,4 @@ def add_agent(role: str) -> None:
 for input_role in ROLES:
     add_agent(input_role)
 app.finalize()
-faust.Worker(app, loglevel="warning", redirect_stdouts=False).execute_from_commandline()
+faust.Worker(app, loglevel=FAUST_LOG_LEVEL, redirect_stdouts=False).execute_from_commandline()

@@ -29,11 +29,12 @@ class Job(Engine):
     def __init__(self, settings: Settings, model: str, events: int, keys: int) -> None:
         super().__init__(settings, self)
         self.serve(settings, read_model(Path(model)))
-        self._milestones = {1: "first", events: "joined", events + keys: "sealed"}
+        self._milestones = {events: "joined", events + keys: "sealed"}
         self._handled = 0
         self._core_s = 0.0
         self._closing: list[Name] = []
         self._get: Callable[[bytes], bytes | None] = lambda _: None
+        say("ready")
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         return [self._get(key) for key in keys]
