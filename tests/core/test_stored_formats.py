@@ -14,6 +14,9 @@ from streams.core.partition import Partition
 from streams.core.store import LEDGER, META, PAGE, PLAN_SHAPE, TIMER, MemoryStore
 from streams.errors import DisaError
 from streams.models import read_model
+from streams.ops.cluster import Cluster
+from streams.ops.mode import Rollout
+from streams.ops.report import make_report
 from streams.settings import load
 from tests.support import oracle
 
@@ -53,6 +56,16 @@ def test_messages_of_version_1_are_read():
     assert cache.lookup(*asked) == (action["plan"]["*"][0], action["id"])
     cache.put_control(b"mode", json.dumps(records["control"]["value"]).encode())
     assert cache.lookup(*asked).delta == 1 != action["plan"]["*"][0]
+
+
+def test_status_messages_of_version_1_are_read():
+    cluster = Cluster()
+    for line in (FIXTURES / "status-v1.jsonl").read_bytes().splitlines():
+        cluster.take(line)
+    report = make_report(cluster, Rollout(load()), cluster.processes["w1"].ts)
+    assert (cluster.unreadable, len(report.processes)) == (0, 3)
+    assert (report.totals["in"], report.dead_letters) == (12, {"late": 1})
+    assert (report.last_round, report.spend.ratio) == ("skipped. Too few trajectories.", 1.2)
 
 
 def test_a_newer_format_is_refused(stored):
