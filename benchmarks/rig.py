@@ -17,8 +17,8 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from benchmarks.workloads import Row
 from streams.broker import LocalBroker
-from streams.children import environment
-from streams.runtime.topics import all_roles, delete_topics, ensure_topics
+from streams.kafka.topics import all_roles, delete_topics, ensure_topics
+from streams.process.children import environment
 from streams.settings import load
 
 T = TypeVar("T")

@@ -11,11 +11,11 @@ import orjson
 from benchmarks.cost import Bench, Figures
 from benchmarks.workloads import T0, Workload
 from streams.core.engine import Engine, Result
-from streams.core.events import parse
-from streams.core.watermark import END_OF_TIME, NO_WATERMARK
-from streams.models import read_model
-from streams.runtime.table import Table
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.models.files import read_model
+from streams.serde.events import parse
 from streams.settings import load
+from streams.worker.rocksdb import RocksDBStore
 
 
 def rebuild(bench: Bench, workload: Workload) -> Figures:
@@ -60,7 +60,7 @@ def one_event_a_batch(bench: Bench, steps: int) -> Figures:
     """The core on RocksDB, in process, when no two events of a key ever share a batch."""
     settings, keys, rounds = load(), 500, 400
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
-        table = Table(Path(folder))
+        table = RocksDBStore(Path(folder))
         engine = Engine(settings, table)
         engine.serve(settings, read_model(bench.model()))
         spent_s = written = 0.0

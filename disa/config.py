@@ -4,8 +4,11 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from disa.features import RECIPES
 from disa.model_file import MAX_DELTAS, MAX_GAP_EDGES, MAX_STATES
+from disa.recipes.features import RECIPES
+
+SHAPING = ("recipe", "states", "requests", "gap_edges_ms")
+"""The settings that a model is made under, and must go on matching."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +52,7 @@ class LearnConfig:
         """The discount in force."""
         if self.discount is not None:
             return self.discount
-        return 0.99 if self.recipe == "funnel" else 0.9
+        return RECIPES[self.recipe].discount
 
     def _rules(self) -> dict[str, tuple[bool, str]]:
         deltas, edges = self.deltas, self.gap_edges_ms
@@ -67,7 +70,7 @@ class LearnConfig:
                 f"at most {MAX_GAP_EDGES} rising times, not negative",
             ),
             "policy_steps": (self.policy_steps >= 0, "at least 0"),
-            "discount": (0 <= self.gamma < 1, "at least 0 and below 1"),
+            "discount": (0 <= (self.discount or 0) < 1, "at least 0 and below 1"),
             "vectors": (self.vectors >= 1, "at least 1"),
             "power": (1 <= self.power <= 64, "from 1 to 64"),
             "min_action_rows": (self.min_action_rows >= 1, "at least 1"),

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from disa.config import LearnConfig
+from disa.config import SHAPING, LearnConfig
 from disa.estimator.blend import aligned, blend
 from disa.estimator.em import BaumWelch
 from disa.estimator.fitting import best_restart, converge
 from disa.estimator.parameters import Estimator
 from disa.evaluation.gate import judge
-from disa.heldout import compare_likelihoods, sample, split
 from disa.model import Model, ModelError
-from disa.policy.learning import Trained, carried_over, train_policy
 from disa.steps import Trajectories
-from disa.vocabulary import choose_features, widened
+from disa.training.heldout import compare_likelihoods, sample, split
+from disa.training.policy import Trained, carried_over, train_policy
+from disa.training.vocabulary import choose_features, widened
 
 __all__ = ["Fit", "LearnConfig", "Round", "Trained", "fit_estimator", "learn_round", "train_policy"]
 
@@ -152,7 +152,7 @@ def _outcome(outcome: str, reason: str) -> dict[str, Any]:
 
 
 def _check_fits(live: Model | None, config: LearnConfig) -> None:
-    for name in ("recipe", "states", "requests", "gap_edges_ms") if live else ():
+    for name in SHAPING if live else ():
         has, wanted = getattr(live, name), getattr(config, name)
         if has != wanted:
             raise ValueError(

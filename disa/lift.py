@@ -9,10 +9,9 @@ from math import isfinite, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-Floats = NDArray[np.float64]
+from disa.arrays import Floats
 
 
 class UserTotals(NamedTuple):

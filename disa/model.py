@@ -12,10 +12,10 @@ from disa import model_file
 from disa.arrays import Floats
 from disa.estimator.filter import condition, log_likelihood, relative, run_filter
 from disa.estimator.parameters import Estimator
-from disa.features import Features
 from disa.model_file import ModelError
 from disa.policy.planner import Planner
 from disa.policy.spova import Policy
+from disa.recipes.features import Features
 from disa.steps import Steps
 from disa.tracker import Tracker
 
@@ -69,7 +69,7 @@ class Model:
 
     def dumps(self) -> bytes:
         """The model as one JSON object, which `loads` reads back exactly."""
-        return model_file.encode(self)
+        return model_file.encode(vars(self))
 
     def start(self) -> Floats:
         """The carry of an empty trajectory. A carry means something only to its own model."""

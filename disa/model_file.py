@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -11,12 +11,9 @@ from msgspec import Meta
 
 from disa.arrays import Floats
 from disa.estimator.parameters import Estimator
-from disa.features import ANY_SCENARIO, MAX_SCENARIOS, Features
 from disa.policy.planner import context_width
 from disa.policy.spova import Policy
-
-if TYPE_CHECKING:
-    from disa.model import Model
+from disa.recipes.features import ANY_SCENARIO, MAX_SCENARIOS, Features
 
 FORMAT = 1
 MAX_BYTES = 900_000  # leaves room under a Kafka record's default limit
@@ -68,15 +65,16 @@ class _Model(msgspec.Struct):
     info: dict[str, Any] = {}
 
 
-def encode(model: "Model") -> bytes:
+def encode(fields: dict[str, Any]) -> bytes:
+    """The JSON of a model with these fields, as `decode` returns them."""
     document = {
         "v": FORMAT,
-        "version": model.version,
-        "requests": model.requests,
-        **_fields(model.features),
-        "estimator": _fields(model.estimator),
-        "policy": model.policy and _fields(model.policy),
-        "info": model.info,
+        "version": fields["version"],
+        "requests": fields["requests"],
+        **_fields(fields["features"]),
+        "estimator": _fields(fields["estimator"]),
+        "policy": fields["policy"] and _fields(fields["policy"]),
+        "info": fields["info"],
     }
     return orjson.dumps(document, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -141,8 +139,6 @@ def _require_rising(values: Sequence[float], name: str) -> None:
 def _features(raw: _Model) -> Features:
     _require(len(set(raw.scenarios)) == len(raw.scenarios), "scenarios holds a name twice")
     _require(ANY_SCENARIO not in raw.scenarios, f'scenarios may not hold "{ANY_SCENARIO}"')
-    _require(raw.input_deltas or raw.recipe != "paper", "the paper recipe needs input_deltas")
-    _require(not raw.ad_features or raw.recipe == "paper", "ad_features needs the paper recipe")
     _require_rising(raw.gap_edges_ms, "gap_edges_ms")
     _require_rising(raw.input_deltas, "input_deltas")
     for name, values in raw.bin_edges.items():
@@ -151,6 +147,7 @@ def _features(raw: _Model) -> Features:
     features = Features(
         raw.recipe, raw.scenarios, raw.gap_edges_ms, raw.input_deltas, raw.ad_features, edges
     )
+    _require(not (fault := features.rules.fault(features)), fault)
     odd = sorted(set(edges) ^ set(features.binned_names))
     _require(not odd, f"bin_edges does not fit the recipe at {odd[:3]}")
     return features

@@ -2,13 +2,18 @@
 
 import hashlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+TrajectoryRecord = Mapping[str, Any]
+Item = TypeVar("Item")
+Read = TypeVar("Read")
 
 _BLOCK_STEPS = 20_000
 _AD_WIDTH = 16
@@ -57,7 +62,7 @@ _PLAIN_COLUMNS: dict[str, tuple[type, float]] = {
 }
 
 
-def read_columns(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+def read_columns(records: Iterable[TrajectoryRecord]) -> dict[str, Any]:
     """The keyword arguments of `Trajectories` for these records."""
     codes: dict[str, int] = {}
     blocks, pending, pending_steps = [], [], 0
@@ -77,6 +82,21 @@ def read_columns(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             block.setdefault("ads", np.full((len(block["ts_ms"]), _AD_WIDTH), np.nan))
     columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     return {**columns, "scenario_names": tuple(codes)}
+
+
+def sift(
+    items: Sequence[Item], read: Callable[[Sequence[Item]], Read]
+) -> tuple[Read, dict[int, str]]:
+    """What `read` makes of the good items, and by position why it refuses each of the others."""
+    faults = {}
+    with suppress(ValueError):
+        return read(items), {}
+    for position, item in enumerate(items):
+        try:
+            read([item])
+        except ValueError as error:
+            faults[position] = str(error).removeprefix("trajectory 1: ")
+    return read([item for position, item in enumerate(items) if position not in faults]), faults
 
 
 def _block(trajectories: list[_Trajectory], codes: dict[str, int]) -> dict[str, NDArray[Any]]:

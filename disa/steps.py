@@ -106,6 +106,11 @@ def _recode(part: Steps, codes: dict[str, int]) -> Ints:
     return lookup[part.scenario]
 
 
+def same_delta(applied: Any, delta: Any) -> Any:
+    """For numbers or arrays. The tolerance admits an ad server that keeps δ as a 32-bit float."""
+    return abs(applied - delta) <= 1e-6 * delta
+
+
 def summarise_ads(
     rows: Sequence[tuple[float, float, float | None, float | None]],
 ) -> list[float | None]:

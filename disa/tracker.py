@@ -11,7 +11,8 @@ import numpy as np
 from disa.arrays import Floats, Ints
 from disa.estimator.filter import condition, relative, run_filter
 from disa.estimator.parameters import Estimator
-from disa.features import Features, Past
+from disa.recipes.features import Features
+from disa.recipes.recipe import Past
 from disa.steps import Steps
 
 _TS, _INPUT, _RATIO, _UNPRICED, _TOTALS = range(5)

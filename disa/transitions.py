@@ -14,7 +14,7 @@ from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import MISSING
 from disa.model import Model
 from disa.policy.planner import context_width
-from disa.steps import Trajectories
+from disa.steps import Trajectories, same_delta
 
 UNKNOWN_ACTION = -1
 _BLOCK_STEPS = 50_000
@@ -69,21 +69,42 @@ def reports_actions(data: Trajectories) -> bool:
     """Whether the ad system applies our actions: it names them, or its δ follows ours."""
     issued = previous(data.next_delta, first_rows(data.lengths), np.nan)
     telling = (data.delta != 1) & ~np.isnan(issued)
-    followed = np.isclose(data.delta[telling], issued[telling], rtol=1e-6, atol=0)
+    followed = same_delta(data.delta[telling], issued[telling])
     return bool(data.reported.any() or 2 * followed.sum() > len(followed))
 
 
+def decision_rows(data: Trajectories, closing: bool) -> tuple[Ints, Ints]:
+    """The steps that a decision follows, and the step whose money each earns.
+
+    With `closing`, one also follows the last step of a trajectory that ended by the window. It
+    earns nothing, and its paid step is -1.
+    """
+    paid, lasts = np.arange(1, len(data.ts_ms) + 1), data.lengths.cumsum() - 1
+    paid[lasts] = -1
+    step = np.flatnonzero((paid >= 0) | np.repeat(~data.capped & closing, data.lengths))
+    return step, paid[step]
+
+
+def decided(data: Trajectories, step: Ints, paid: Ints) -> tuple[Floats, Floats]:
+    """Each decision's δ and propensity. Where no action closed a trajectory, its δ stayed."""
+    issued = np.where(np.isnan(data.next_delta), data.delta, data.next_delta)
+    return (
+        np.where(paid < 0, issued[step], data.delta[paid]),
+        np.where(paid < 0, data.next_propensity[step], data.propensity[paid]),
+    )
+
+
 def action_index(applied: Floats, deltas: tuple[float, ...]) -> Ints:
-    """Each δ's place in `deltas`, allowing for a server that works in float32."""
+    """Each δ's place in `deltas`."""
     index = np.full(len(applied), UNKNOWN_ACTION)
     for place, delta in enumerate(deltas):
-        index[np.abs(applied - delta) <= 1e-6 * delta] = place
+        index[same_delta(applied, delta)] = place
     return index
 
 
 def training_reward(model: Model, data: Trajectories) -> Floats:
     """The reward; for `funnel` in units of the step's price, where it has one."""
-    unit = np.where(data.price > 0, data.price, 1.0) if model.recipe == "funnel" else 1.0
+    unit = np.where(data.price > 0, data.price, 1.0) if model.features.rules.per_price else 1.0
     with np.errstate(over="ignore"):
         reward: Floats = np.clip(data.reward / unit, -_MAX_REWARD, _MAX_REWARD)
     return reward
@@ -124,27 +145,22 @@ def _per_impression(
 ) -> Transitions:
     rows, lasts = np.arange(len(data.ts_ms)), data.lengths.cumsum() - 1
     belief, context = _view(model, model.tracker.advance(data, None, rows), {})
-    following = rows + 1
-    following[lasts] = lasts
-    is_last = following == rows
-    # Where no action was issued after the last step, the δ that it had stayed in force.
-    issued = np.where(np.isnan(data.next_delta), data.delta, data.next_delta)
-    closed = ~data.capped & closing
-    kept = ~is_last | np.repeat(closed, data.lengths)
+    step, paid = decision_rows(data, closing)
+    following, closed = np.where(paid < 0, step, paid), ~data.capped & closing
     with_rows = np.flatnonzero(closed | (data.lengths > 1))
     terminal, truncated = _endings(data, (lasts - ~closed)[with_rows], with_rows)
     return Transitions(
-        belief=belief,
-        context=context,
-        action=action_index(np.where(is_last, issued, data.delta[following]), deltas),
-        reward=np.where(is_last, 0.0, training_reward(model, data)[following]),
+        belief=belief[step],
+        context=context[step],
+        action=action_index(decided(data, step, paid)[0], deltas),
+        reward=np.where(paid < 0, 0.0, training_reward(model, data)[paid]),
         next_belief=belief[following],
         next_context=context[following],
-        terminal=terminal,
-        truncated=truncated,
-        step=rows + first_row,
-        paid_step=np.where(is_last, -1, following + first_row),
-    ).take(kept)
+        terminal=terminal[step],
+        truncated=truncated[step],
+        step=step + first_row,
+        paid_step=np.where(paid < 0, -1, paid + first_row),
+    )
 
 
 def _endings(data: Trajectories, rows: Ints, trajectories: Ints) -> tuple[Bools, Bools]:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from streams.core.engine import Arrival, Result
-from streams.core.events import KINDS, Refusal, parse
 from streams.core.local import LocalEngine
-from streams.core.messages import OUTPUTS, TopicSource
-from streams.core.watermark import END_OF_TIME
-from streams.models import read_model, settings_for
+from streams.core.repartition.watermark import END_OF_TIME
+from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
+from streams.messages.outputs import OUTPUTS, TopicSource
+from streams.models.files import read_model, settings_for
+from streams.serde.events import parse
 from streams.settings import load
 from streams.wall_clock import now_ms
 
@@ -42,7 +43,7 @@ class Driver:
         if isinstance(events, Mapping | bytes | str):
             raise TypeError("events must be a list of events, not one event")
         raws = [e if e is None or isinstance(e, bytes) else json.dumps(e).encode() for e in events]
-        topic, now = self._settings.topic(kind + "s"), now_ms()
+        topic, now = self._settings.topic(TOPIC_ROLES[kind]), now_ms()
         arrivals: list[Arrival] = []
         result = Result()
         for raw in raws:

@@ -27,3 +27,12 @@ def model_file(tmp_path_factory):
         return path
 
     return make
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """One real Kafka for the whole run. Tests share it, so each names its own topics."""
+    from streams.broker import LocalBroker
+
+    with LocalBroker(tmp_path_factory.mktemp("kafka")) as running:
+        yield running

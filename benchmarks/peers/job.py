@@ -12,12 +12,12 @@ from typing import Any
 import orjson
 
 from benchmarks.peers import say
-from streams.core.engine import Engine, Name, Result
-from streams.core.events import parse
-from streams.core.messages import Record
-from streams.core.store import PLAN_SHAPE, TIMER, Changes
-from streams.core.watermark import END_OF_TIME, NO_WATERMARK
-from streams.models import read_model
+from streams.core.engine import Engine, KeyName, Result
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.state.store import PLAN_SHAPE, TIMER, Changes
+from streams.messages.outputs import Record
+from streams.models.files import read_model
+from streams.serde.events import parse
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
@@ -32,7 +32,7 @@ class Job(Engine):
         self._milestones = {events: "joined", events + keys: "sealed"}
         self._handled = 0
         self._core_s = 0.0
-        self._closing: list[Name] = []
+        self._closing: list[KeyName] = []
         self._get: Callable[[bytes], bytes | None] = lambda _: None
         say("ready")
 
@@ -42,7 +42,7 @@ class Job(Engine):
     def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         return iter(())
 
-    def _due(self, changes: Changes) -> list[Name]:
+    def _due(self, changes: Changes) -> list[KeyName]:
         return self._closing
 
     def handle(

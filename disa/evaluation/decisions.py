@@ -13,8 +13,9 @@ import numpy as np
 from disa.arrays import Bools, Floats, Ints, first_rows
 from disa.config import LearnConfig
 from disa.evaluation.intervals import counts, groups_of, totals
-from disa.steps import Trajectories
-from disa.transitions import reports_actions
+from disa.reward import markup, shaped_reward
+from disa.steps import Trajectories, same_delta
+from disa.transitions import decided, decision_rows, reports_actions
 
 REWARD, REVENUE, COST = range(3)
 """The columns of money."""
@@ -64,14 +65,15 @@ class Decisions:
         return np.repeat(self.group, self.lengths)
 
     def agree(self, chosen: Floats) -> Bools:
-        """Where the log applied the chosen δ, allowing for a server that works in float32."""
-        return np.abs(self.delta - chosen) <= 1e-6 * chosen
+        """Where the log applied the chosen δ."""
+        agreed: Bools = same_delta(self.delta, chosen)
+        return agreed
 
     def money_under(self, chosen: Floats) -> Floats:
         """The same outcomes, with costs marked up as the chosen δ would have had them."""
-        markup = _markup(chosen, self.boost_markup) - _markup(self.delta, self.boost_markup)
+        dearer = markup(chosen, self.boost_markup) - markup(self.delta, self.boost_markup)
         money = self.money.copy()
-        money[:, REWARD] -= markup * money[:, COST]
+        money[:, REWARD] -= dearer * money[:, COST]
         return money
 
     def per_trajectory(self, onward: Floats) -> Floats:
@@ -82,28 +84,23 @@ class Decisions:
 def read_decisions(data: Trajectories, config: LearnConfig, *, per_price: bool) -> Decisions:
     """The log's decisions, in money or per 100 of each step's price."""
     firsts, price = first_rows(data.lengths), _prices(data)
-    is_last = np.zeros(len(price), bool)
-    is_last[firsts + data.lengths - 1] = True
     closing = not config.requests and reports_actions(data)
-    closed = ~data.capped & closing
-    step = np.flatnonzero(~is_last | np.repeat(closed, data.lengths))
-    closes, lengths = is_last[step], data.lengths - 1 + closed
-    paid = step + ~closes
+    step, paid = decision_rows(data, closing)
+    delta, propensity = decided(data, step, paid)
+    closes, lengths = paid < 0, data.lengths - 1 + (~data.capped & closing)
     money = np.column_stack([settled_reward(data, config), data.revenue, data.cost])
     if per_price and data.price.any():
         with np.errstate(over="ignore"):
             money = money / price[:, None] * _PRICE_UNITS
     money = money.clip(-_MOST_MONEY, _MOST_MONEY)
     stake = np.ones(len(data)) if per_price else price[firsts] / price[firsts].mean()
-    # Where no action was issued after the last step, the δ that it had stayed in force.
-    issued = np.where(np.isnan(data.next_delta), data.delta, data.next_delta)
     return Decisions(
         group=groups_of(data.id_hash),
         lengths=lengths,
         opening=money[firsts],
         step=step,
-        delta=np.where(closes, issued[step], data.delta[paid]),
-        propensity=np.where(closes, data.next_propensity[step], data.propensity[paid]),
+        delta=delta,
+        propensity=propensity,
         shown=data.shown[paid] & ~closes,
         money=money[paid] * ~closes[:, None],
         stake=np.repeat(stake, lengths),
@@ -121,14 +118,7 @@ def settled_reward(data: Trajectories, config: LearnConfig) -> Floats:
     if not data.revenue.any() and not data.cost.any():
         return data.reward
     revenue, cost = np.minimum(data.revenue, _MOST_MONEY), np.minimum(data.cost, _MOST_MONEY)
-    reward: Floats = (
-        config.revenue_weight * revenue - _markup(data.delta, config.boost_markup) * cost
-    )
-    return reward
-
-
-def _markup(delta: Floats, boost_markup: float) -> Floats:
-    return np.where(delta > 1, boost_markup, 1.0)
+    return shaped_reward(config.revenue_weight, config.boost_markup, data.delta, revenue, cost)
 
 
 def _prices(data: Trajectories) -> Floats:

@@ -10,9 +10,9 @@ from disa.config import LearnConfig
 from disa.evaluation.choices import chosen_deltas
 from disa.evaluation.decisions import COST, REVENUE, REWARD, read_decisions
 from disa.evaluation.fitted_q import FittedQ, fit_q
+from disa.evaluation.hmm import EvaluationHMM
 from disa.evaluation.importance import doubly_robust, importance_sampling, weigh
 from disa.evaluation.intervals import Interval, totals
-from disa.evaluation.observer import Observer
 from disa.evaluation.situations import situations
 from disa.evaluation.support import too_little, unsupported
 from disa.model import Model
@@ -70,7 +70,7 @@ class Evaluator:
     """Judges policies on one log. A policy is a model, or a δ to apply at every decision.
 
     Of `config`, this reads whether the log holds requests, the gap edges, the number of states and
-    the reward's weights. Without an `observer`, one is fitted to this log.
+    the reward's weights. Without an `hmm`, one is fitted to this log.
     """
 
     def __init__(
@@ -79,11 +79,11 @@ class Evaluator:
         config: LearnConfig,
         *,
         per_price: bool = False,
-        observer: Observer | None = None,
+        hmm: EvaluationHMM | None = None,
     ) -> None:
         if not len(data):
             raise ValueError("there are no trajectories to evaluate on")
-        self._data, self._observer, self._config = data, observer, config
+        self._data, self._hmm, self._config = data, hmm, config
         self.decisions = read_decisions(data, config, per_price=per_price)
         self._too_little = too_little(self.decisions)
 
@@ -137,5 +137,5 @@ class Evaluator:
 
     @cached_property
     def _features(self) -> Floats:
-        observer = self._observer or Observer.fit(self._data, self._config)
-        return situations(self._data, self.decisions.step, observer)
+        hmm = self._hmm or EvaluationHMM.fit(self._data, self._config)
+        return situations(self._data, self.decisions.step, hmm)

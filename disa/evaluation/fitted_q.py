@@ -85,7 +85,8 @@ def _moments(decisions: Decisions, features: Floats, chosen: Floats, choice: Int
     shape = (GROUPS, count, 2, 2, count + 1)
     axes = (decisions.row_group, choice, decisions.agree(chosen), decisions.shown, following)
     cell = np.ravel_multi_index(axes, shape)
-    order = np.argsort(cell.astype(np.uint16), kind="stable")  # 16 bits sort in linear time
+    narrow = cell.astype(np.min_scalar_type(cell.max()))  # 16 bits sort in linear time
+    order = np.argsort(narrow, kind="stable")
     bounds = np.concatenate([[0], np.bincount(cell).cumsum()])
     money = decisions.money_under(chosen)
     sums = np.zeros((*shape[:-1], width, width + _MONEY + count * width))

@@ -8,11 +8,11 @@ import numpy as np
 from disa.config import LearnConfig
 from disa.evaluation.decisions import COST, REVENUE, REWARD
 from disa.evaluation.estimates import Abstention, Estimate, Evaluator
+from disa.evaluation.hmm import QUICK, EvaluationHMM
 from disa.evaluation.intervals import Interval
-from disa.evaluation.observer import QUICK, Observer
-from disa.heldout import sample
 from disa.model import Model
 from disa.steps import Trajectories
+from disa.training.heldout import sample
 
 TOLERATED_LOSS = 0.1
 """The gain less its standard error may be this share of the live policy's turnover below zero."""
@@ -31,8 +31,8 @@ def judge(
     if not len(held_out):
         return _verdict("abstained", "No trajectories were held out.") | facts
     held_out = sample(held_out, config.max_em_steps, np.random.default_rng(0))
-    observer = Observer.fit(training, config, QUICK)
-    evaluator = Evaluator(held_out, config, per_price=True, observer=observer)
+    hmm = EvaluationHMM.fit(training, config, QUICK)
+    evaluator = Evaluator(held_out, config, per_price=True, hmm=hmm)
     ours = evaluator.fitted_q(new)
     if isinstance(ours, Abstention):
         return _cannot_judge("the new policy", ours.reason) | facts

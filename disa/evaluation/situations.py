@@ -7,19 +7,19 @@ costs precision, since a policy leads to situations that the log seldom reached.
 import numpy as np
 
 from disa.arrays import Floats, Ints
-from disa.evaluation.observer import Observer
+from disa.evaluation.hmm import EvaluationHMM
 from disa.steps import Trajectories
 from disa.tracker import bid_ratio
 
 _SCENARIOS = 8
 
 
-def situations(data: Trajectories, step: Ints, observer: Observer) -> Floats:
+def situations(data: Trajectories, step: Ints, hmm: EvaluationHMM) -> Floats:
     """[decision, feature] for the decisions after these steps. The first feature is 1."""
-    belief = observer.beliefs(data, step)
-    latest = step + observer.requests  # a request is seen before its δ is looked up
+    belief = hmm.beliefs(data, step)
+    latest = step + hmm.requests  # a request is seen before its δ is looked up
     dearness = _scaled(bid_ratio(data.bid[latest], data.price[latest]))[:, None]
-    flagged = _SCENARIOS if observer.requests else 0  # else the next scenario is not known
+    flagged = _SCENARIOS if hmm.requests else 0  # else the next scenario is not known
     common = np.argsort(-np.bincount(data.scenario), kind="stable")[1:flagged]
     shopping = np.hstack([belief, belief * dearness, data.scenario[latest, None] == common])
     bought = data.purchases[step, None] > 0  # what led up to a purchase says little of after it

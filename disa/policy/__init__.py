@@ -1,1 +1,1 @@
-"""SPOVA: served in NumPy, trained in torch."""
+"""Serving a policy, in NumPy alone."""

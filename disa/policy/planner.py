@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from disa.arrays import Floats
-from disa.features import Features
 from disa.policy.spova import CHUNK_COLUMNS, Policy
+from disa.recipes.features import Features
 from disa.tracker import Tracker
 
 MONEY_COLUMNS = 2
@@ -17,7 +17,7 @@ _LEAST_LIKELIHOOD = 1e-30  # still above zero in float32
 
 def context_width(features: Features, requests: bool) -> int:
     """What Q sees beside the belief: for `funnel`, the money, and a one-hot of the scenario."""
-    if features.recipe == "paper":
+    if not features.rules.per_price:
         return 0
     return MONEY_COLUMNS + (len(features.scenarios) if requests else 0)
 
@@ -83,12 +83,7 @@ class Planner:
 
     @cached_property
     def _likelihood(self) -> Floats:
-        """P(cell | state) as [state, scenario, gap, input]; an axis that changes nothing is 1."""
-        emission = self.tracker.estimator.emission
-        if self.tracker.features.recipe == "paper":
-            table = emission["scenario"].transpose(1, 2, 0)[:, :, None]
-        else:
-            table = (emission["scenario"][:, :, None] * emission["gap"][:, None])[..., None]
+        table = self.tracker.features.rules.cell_likelihood(self.tracker.estimator)
         return np.ascontiguousarray(np.maximum(table, _LEAST_LIKELIHOOD), np.float32)
 
     @cached_property

@@ -161,6 +161,11 @@ def _play(
         if not requests:
             steps = {name: column[steps["shown"]] for name, column in steps.items()}
         rounds.append(steps | server.issue(steps))
+    return collate(rounds)
+
+
+def collate(rounds: list[_Columns]) -> _Columns:
+    """The rounds' columns as one, by episode and then by round."""
     columns = {name: np.concatenate([each[name] for each in rounds]) for name in rounds[0]}
     order = np.argsort(columns["episode"], kind="stable")
     return {name: column[order] for name, column in columns.items()}

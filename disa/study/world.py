@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from disa.arrays import Bools, Floats, Ints
+from disa.reward import shaped_reward
 
 Row = tuple[float, ...]
 Table = tuple[Row, ...]
@@ -43,7 +44,7 @@ class World:
 
     def reward(self, delta: Floats, revenue: Floats, cost: Floats) -> Floats:
         """λ revenue - cost, with the cost marked up by β under a boost."""
-        return self.revenue_weight * revenue - np.where(delta > 1, self.boost_markup, 1.0) * cost
+        return shaped_reward(self.revenue_weight, self.boost_markup, delta, revenue, cost)
 
 
 REFERENCE = World()
@@ -89,7 +90,7 @@ class Episodes:
 
     def __init__(self, world: World, count: int, rng: np.random.Generator) -> None:
         self.world, self.rounds_done, self._rng = world, 0, rng
-        state = self._draw(np.tile(world.start, (count, 1)))
+        state = draw(np.tile(world.start, (count, 1)), rng)
         category = rng.integers(len(world.prices), size=count)
         self.requests = self._requests(np.arange(count), category, state)
 
@@ -107,17 +108,20 @@ class Episodes:
         stay_chance = world.continue_chance if self.rounds_done < world.max_steps else 0.0
         stays = ~purchase & self._happens(np.full(len(now), stay_chance))
         moves = np.array([world.next_unshown, world.next_shown])
-        state = self._draw(moves[shown.astype(int), now.state])
+        state = draw(moves[shown.astype(int), now.state], rng)
         self.requests = self._requests(now.episode[stays], now.category[stays], state[stays])
         return Outcomes(shown=shown, click=click, purchase=purchase, done=~stays)
 
     def _requests(self, episode: Ints, category: Ints, state: Ints) -> Requests:
         world = self.world
-        gap, bounds = self._draw(np.array(world.gap_chance)[state]), np.array(world.gap_bounds_ms)
+        gap, bounds = (
+            draw(np.array(world.gap_chance)[state], self._rng),
+            np.array(world.gap_bounds_ms),
+        )
         gap_ms = self._rng.integers(bounds[gap], bounds[gap + 1])
         return Requests(
             episode=episode,
-            scenario=self._draw(np.array(world.scenario_chance)[state]),
+            scenario=draw(np.array(world.scenario_chance)[state], self._rng),
             gap_ms=gap_ms if self.rounds_done else np.zeros_like(gap_ms),
             category=category,
             bid=np.array(world.bids, np.float64)[category],
@@ -128,8 +132,9 @@ class Episodes:
     def _happens(self, chance: Floats) -> Bools:
         return self._rng.random(len(chance)) < chance
 
-    def _draw(self, chances: Floats) -> Ints:
-        """One index from each row of probabilities."""
-        passed = self._rng.random((len(chances), 1)) >= chances.cumsum(axis=1)[:, :-1]
-        drawn: Ints = passed.sum(axis=1)
-        return drawn
+
+def draw(chances: Floats, rng: np.random.Generator) -> Ints:
+    """One index from each row of probabilities."""
+    passed = rng.random((*chances.shape[:-1], 1)) >= chances.cumsum(axis=-1)[..., :-1]
+    drawn: Ints = passed.sum(axis=-1)
+    return drawn

@@ -15,7 +15,7 @@ from streams.settings import Settings, load
 if TYPE_CHECKING:
     from disa.config import LearnConfig
     from disa.study.compare.plan import Study
-    from disa.study.compare.store import Store
+    from disa.study.compare.store import ResultStore
 
 _LEARNED = "learned"
 _STUDIED_SETTINGS = ("states", "blend", "deltas", "gap_edges_ms", "revenue_weight", "boost_markup")
@@ -70,9 +70,9 @@ def compare(
 
     from disa.study.compare.from_log import learned_environment
     from disa.study.compare.plan import FULL, QUICK, Study
-    from disa.study.compare.store import Store, StudyError, claim
+    from disa.study.compare.store import ResultStore, StudyError, claim
     from disa.study.envs.catalogue import BUILT_IN
-    from streams.learning.sources import read_trajectories
+    from streams.export.sources import read_trajectories
 
     sizes = {"episodes": episodes, "updates": updates, "test_episodes": test_episodes}
     budget = replace(FULL if full else QUICK, **{k: v for k, v in sizes.items() if v is not None})
@@ -93,12 +93,12 @@ def compare(
             seeds=seeds or (5 if full else 3),
             ad_features=ad_features,
         )
-        _run(study, Store(out), jobs, judged, out)
+        _run(study, ResultStore(out), jobs, judged, out)
     except StudyError as error:
         raise DisaError(str(error)) from None
 
 
-def _run(study: "Study", store: "Store", jobs: int, judged: Any, out: Path) -> None:
+def _run(study: "Study", store: "ResultStore", jobs: int, judged: Any, out: Path) -> None:
     from disa.study.compare.runner import missing, run
 
     with progress_bars() as bars:
@@ -132,8 +132,8 @@ def _chosen(option: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _learning(settings: Settings) -> "LearnConfig":
-    from disa.config import LearnConfig
+    from streams.models.files import learn_config
 
     if len(settings.deltas) < 2:
         raise DisaError("deltas holds only δ = 1, which leaves the methods nothing to choose")
-    return LearnConfig(**{name: getattr(settings, name) for name in _STUDIED_SETTINGS})
+    return learn_config(settings)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from disa.model import Model
     from disa.steps import Trajectories
 
-Report = dict[str, Any]
+Evaluation = dict[str, Any]
 
 _TITLES = {
     "fitted_q": "Fitted Q evaluation, best first",
@@ -49,8 +49,7 @@ def evaluate(
 ) -> None:
     """Estimate from logged trajectories what a model's policy would earn."""
     from disa.evaluation import report
-    from streams.learning.tutor import learn_config
-    from streams.models import read_model, settings_for
+    from streams.models.files import learn_config, read_model, settings_for
 
     settings, candidate = load(config, broker=broker), read_model(model)
     if candidate.policy is None:
@@ -80,8 +79,8 @@ def evaluate(
 
 
 def _read_log(source: str, settings: Settings, *, held_out: bool) -> "Trajectories":
-    from disa.heldout import split
-    from streams.learning.sources import read_trajectories
+    from disa.training.heldout import split
+    from streams.export.sources import read_trajectories
 
     log = read_trajectories(source, settings)
     if held_out:
@@ -95,7 +94,7 @@ def _live_model(settings: Settings) -> "Model | None":
     """The model as workers serve it: a policy over other deltas than the settings' is not."""
     import asyncio
 
-    from streams.runtime.live import open_live
+    from streams.models.live import open_live
 
     async def read() -> "Model | None":
         async with open_live(settings) as live:
@@ -107,7 +106,7 @@ def _live_model(settings: Settings) -> "Model | None":
     return model
 
 
-def _show(found: Report) -> None:
+def _show(found: Evaluation) -> None:
     unit = "" if found["unit"] == "money" else f" and per {found['unit']}"
     typer.echo(
         f"{found['trajectories']:,} trajectories with {found['decisions']:,} decisions.\n"
@@ -118,7 +117,7 @@ def _show(found: Report) -> None:
     typer.echo("\n" + "\n".join(_conclusions(found) + found["notes"]))
 
 
-def _show_method(found: Report, method: str) -> None:
+def _show_method(found: Evaluation, method: str) -> None:
     from rich.console import Console
     from rich.table import Table
 
@@ -143,7 +142,7 @@ def _show_method(found: Report, method: str) -> None:
         typer.echo(f"No estimate for {', '.join(labels)}: {reason}.")
 
 
-def _label(found: Report, name: str) -> str:
+def _label(found: Evaluation, name: str) -> str:
     return f"{name} {found[name]}" if name in ("model", "live") else name
 
 
@@ -158,7 +157,7 @@ def _figure(interval: dict[str, float] | None) -> str:
     return f"{value:,.{decimals}f} ± {reach:,.{decimals}f}"
 
 
-def _conclusions(found: Report) -> list[str]:
+def _conclusions(found: Evaluation) -> list[str]:
     model = _label(found, "model")
     if not found["supported"]:
         reason = found["policies"]["model"]["fitted_q"]["abstained"]

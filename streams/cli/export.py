@@ -63,7 +63,7 @@ def export(
 ) -> None:
     """Write trajectories as a replay buffer for trainers."""
     from streams.export.job import Job, run
-    from streams.models import read_model
+    from streams.models.files import read_model
 
     settings = load(config, broker=broker)
     if every is not None and not (follow and 0 < every <= 86_400):
@@ -92,7 +92,7 @@ def _filters(since: str | None, until: str | None, arms: list[ArmName]) -> "Filt
 
 def _time_ms(text: str | None, option: str) -> int | None:
     """As an event's `ts`; also a date or a time without a zone, in UTC."""
-    from streams.core.events import SECONDS_BELOW
+    from streams.messages.inputs import SECONDS_BELOW
 
     if text is None:
         return None

@@ -31,7 +31,7 @@ Timezone = Annotated[
     str | None,
     _option("--timezone", "NAME", "The zone of times that have none (UTC if not given)."),
 ]
-Format = Annotated[
+FormatOption = Annotated[
     str | None,
     _option("--format", "NAME", "disa-paper, for the layout of the DISA paper's own log."),
 ]

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from streams.cli.options import Broker, Config
-from streams.cli.services import HttpPort, LogFormat
+from streams.cli.services import HttpPortOption, LogFormatOption
 from streams.errors import DisaError
 from streams.settings import Settings, load
 from streams.wall_clock import now_ms
@@ -46,9 +46,9 @@ def tail(
     """Watch a topic, or one user across all topics. In a pipe it prints JSON Lines."""
     import asyncio
 
-    from streams.ops.entries import Filter
-    from streams.ops.since import since_ms
-    from streams.ops.tail import Tail
+    from streams.ops.records.entries import Filter
+    from streams.ops.records.since import since_ms
+    from streams.ops.records.tail import Tail
 
     if topic is None and user is None:
         raise DisaError(f"name a topic ({', '.join(Output)}), or give --user")
@@ -67,8 +67,8 @@ def status(as_json: AsJson = False, broker: Broker = None, config: Config = None
 
     from msgspec import json, structs
 
-    from streams.ops.findings import findings
-    from streams.ops.status import is_healthy, read_report, report_lines
+    from streams.ops.health.findings import findings
+    from streams.ops.health.status import is_healthy, read_report, report_lines
 
     report = asyncio.run(read_report(load(config, broker=broker)))
     found = findings(report)
@@ -95,9 +95,9 @@ def resend(
     """Send mended dead letters back to their input topics."""
     import asyncio
 
-    from streams.ops.resend import check_letters, send
-    from streams.ops.status import read_report
-    from streams.rollout.wording import printable
+    from streams.ops.health.status import read_report
+    from streams.ops.records.resend import check_letters, send
+    from streams.terminal import printable
 
     settings = load(config, broker=broker)
     mended, faults = check_letters(letters, settings, asyncio.run(read_report(settings)))
@@ -122,8 +122,8 @@ def lift(
 
     from msgspec import json, to_builtins
 
-    from streams.ops.lift import lift_lines, read_lift
-    from streams.ops.since import since_ms
+    from streams.ops.monitor.lift import lift_lines, read_lift
+    from streams.ops.records.since import since_ms
 
     result, start_ms = asyncio.run(
         read_lift(load(config, broker=broker), since_ms(since, now_ms()))
@@ -135,8 +135,8 @@ def lift(
 
 
 def monitor(
-    http_port: HttpPort = None,
-    log_format: LogFormat = None,
+    http_port: HttpPortOption = None,
+    log_format: LogFormatOption = None,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
@@ -149,7 +149,7 @@ def dashboard(
     port: Annotated[
         int | None, typer.Option("--port", "--http-port", metavar="PORT", help="8050 unless told.")
     ] = None,
-    log_format: LogFormat = None,
+    log_format: LogFormatOption = None,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
@@ -158,10 +158,10 @@ def dashboard(
 
 
 def _run_monitor(settings: Settings, *, page: bool) -> NoReturn:
-    from streams.ops.dashboard import page_routes
-    from streams.ops.endpoints import serve
-    from streams.ops.monitor import Monitor
-    from streams.runtime.service import run_service, start_logging
+    from streams.ops.monitor.dashboard import page_routes
+    from streams.ops.monitor.service import Monitor
+    from streams.ops.telemetry.endpoints import serve
+    from streams.process.service import run_service, start_logging
 
     async def run() -> None:
         watcher = Monitor(settings)

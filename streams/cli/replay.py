@@ -37,13 +37,13 @@ def replay(
     columns: log.Columns = None,
     kinds: log.Kinds = None,
     timezone: log.Timezone = None,
-    format: log.Format = None,
+    format: log.FormatOption = None,
     decimal: log.Decimal = None,
     date_format: log.DateFormat = None,
     encoding: log.Encoding = None,
 ) -> None:
     """Sort logs by time and run them to the end."""
-    from streams.models import read_model, settings_for
+    from streams.models.files import read_model, settings_for
     from streams.replay.in_process import replay_in_process
     from streams.replay.results import Results, refuse_overwriting
     from streams.replay.through_kafka import replay_through_kafka
@@ -80,7 +80,7 @@ def send(
     columns: log.Columns = None,
     kinds: log.Kinds = None,
     timezone: log.Timezone = None,
-    format: log.Format = None,
+    format: log.FormatOption = None,
     decimal: log.Decimal = None,
     date_format: log.DateFormat = None,
     encoding: log.Encoding = None,

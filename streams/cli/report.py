@@ -35,14 +35,14 @@ def report(
     """Write one HTML page that explains a model's states, its policy and the credit for sales."""
     from rich.console import Console
 
-    from streams.learning.sources import trajectory_records
-    from streams.models import read_model
+    from streams.export.sources import trajectory_records
+    from streams.models.files import read_model
 
     settings = load(config, broker=broker)
     _check_out(out, model, Path(data), Path(data) / "trajectories.jsonl")
     fitted, records = read_model(model), trajectory_records(data, settings)
     with Console(stderr=True).status("Reading the trajectories and drawing the page"):
-        from disa.study.report import ReportError, examine, render
+        from disa.report import ReportError, examine, render
 
         try:
             findings = examine(fitted, records, user or ())

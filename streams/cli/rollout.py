@@ -10,7 +10,7 @@ from streams.cli.options import Broker, Config
 from streams.errors import DisaError
 from streams.settings import Mode, load
 
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept with the change.")]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept with the change.")]
 Pin = Annotated[bool, typer.Option("--pin", help="Also stop the learner from replacing it.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 LiveUnless = Annotated[int | None, typer.Argument(help="The live model, if not given.")]
@@ -28,7 +28,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _print(lines: Iterable[str]) -> None:
-    from streams.rollout.wording import printable
+    from streams.terminal import printable
 
     for line in lines:
         typer.echo(printable(line))
@@ -55,7 +55,7 @@ def mode(
     ramp: Annotated[
         float | None, typer.Option(metavar="PERCENT", help="The share of users to treat, 0 to 100.")
     ] = None,
-    reason: Reason = "",
+    reason: ReasonOption = "",
     broker: Broker = None,
     config: Config = None,
 ) -> None:
@@ -100,7 +100,7 @@ def show(
 def rollback(
     version: Annotated[int | None, typer.Argument(help="The one before, if not given.")] = None,
     pin: Pin = False,
-    reason: Reason = "",
+    reason: ReasonOption = "",
     broker: Broker = None,
     config: Config = None,
 ) -> None:
@@ -112,7 +112,10 @@ def rollback(
 
 @models.command()
 def pin(
-    version: LiveUnless = None, reason: Reason = "", broker: Broker = None, config: Config = None
+    version: LiveUnless = None,
+    reason: ReasonOption = "",
+    broker: Broker = None,
+    config: Config = None,
 ) -> None:
     """Keep a model live until `unpin`. An earlier one is rolled back to first."""
     from streams.rollout import steering
@@ -121,7 +124,7 @@ def pin(
 
 
 @models.command()
-def unpin(reason: Reason = "", broker: Broker = None, config: Config = None) -> None:
+def unpin(reason: ReasonOption = "", broker: Broker = None, config: Config = None) -> None:
     """Let the learner publish again."""
     from streams.rollout import steering
 
@@ -132,7 +135,7 @@ def unpin(reason: Reason = "", broker: Broker = None, config: Config = None) -> 
 def publish(
     file: Annotated[Path, typer.Argument(help="A model, as `disa train` writes it.")],
     pin: Pin = False,
-    reason: Reason = "",
+    reason: ReasonOption = "",
     broker: Broker = None,
     config: Config = None,
 ) -> None:
@@ -143,7 +146,7 @@ def publish(
 
 
 @models.command()
-def refit(reason: Reason = "", broker: Broker = None, config: Config = None) -> None:
+def refit(reason: ReasonOption = "", broker: Broker = None, config: Config = None) -> None:
     """Have the learner fit a model from nothing, and adopt it whole."""
     from streams.rollout import steering
 

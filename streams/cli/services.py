@@ -11,15 +11,15 @@ from streams.cli.options import Broker, Config, DataDir, FixedModel
 from streams.settings import Settings, load
 
 if TYPE_CHECKING:
-    from streams.ops.metrics import Role
-    from streams.runtime.learner import Learner
-    from streams.runtime.worker import Worker
+    from streams.learner.service import Learner
+    from streams.ops.telemetry.metrics import Role
+    from streams.worker.service import Worker
 
-HttpPort = Annotated[
+HttpPortOption = Annotated[
     int | None,
     typer.Option("--http-port", metavar="PORT", help="Serve /metrics, /healthz and /readyz."),
 ]
-LogFormat = Annotated[
+LogFormatOption = Annotated[
     str | None, typer.Option("--log-format", metavar="text|json", help="How to write the log.")
 ]
 
@@ -27,17 +27,17 @@ LogFormat = Annotated[
 def worker(
     data_dir: DataDir = Path("disa-worker"),
     model: FixedModel = None,
-    http_port: HttpPort = None,
-    log_format: LogFormat = None,
+    http_port: HttpPortOption = None,
+    log_format: LogFormatOption = None,
     broker: Broker = None,
     config: Config = None,
     bounded: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Turn events into actions, rewards and trajectories. Start more workers to scale out."""
     _stop_at_once()
-    from streams.models import read_model, settings_for
-    from streams.runtime.service import run_service, start_logging
-    from streams.runtime.worker import Worker
+    from streams.models.files import read_model, settings_for
+    from streams.process.service import run_service, start_logging
+    from streams.worker.service import Worker
 
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
     start_logging(settings)
@@ -49,15 +49,15 @@ def worker(
 
 def learner(
     data_dir: DataDir = Path("disa-learner"),
-    http_port: HttpPort = None,
-    log_format: LogFormat = None,
+    http_port: HttpPortOption = None,
+    log_format: LogFormatOption = None,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
     """Learn from the trajectory topic, and publish models. Run one."""
     _stop_at_once()
-    from streams.runtime.learner import Learner
-    from streams.runtime.service import run_service, start_logging
+    from streams.learner.service import Learner
+    from streams.process.service import run_service, start_logging
 
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
     start_logging(settings)
@@ -72,7 +72,7 @@ def _stop_at_once() -> None:
 
 async def _observed(role: "Role", service: "Worker | Learner", settings: Settings) -> None:
     if settings.http_port is not None:
-        from streams.ops.endpoints import serve, service_routes
+        from streams.ops.telemetry.endpoints import serve, service_routes
 
         serve(service_routes(role, lambda: service.status, settings), settings)
     await service.run()

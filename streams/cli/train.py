@@ -23,9 +23,9 @@ def train(
     broker: Broker = None,
 ) -> None:
     """Fit a first model to trajectories, or run one blended round."""
-    from streams.learning.sources import read_trajectories
-    from streams.learning.tutor import run_round
-    from streams.models import read_model, settings_for, write_model
+    from streams.export.sources import read_trajectories
+    from streams.learner.buffer import run_round
+    from streams.models.files import read_model, settings_for, write_model
 
     settings = load(config, broker=broker)
     live = None if parent is None else read_model(parent)

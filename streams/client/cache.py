@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, MsgspecError, Raw, Struct, json
 
-from streams.control import apply_control
-from streams.core.arms import ramp_limit
 from streams.errors import DisaError
+from streams.messages.arms import ramp_limit
+from streams.messages.control import ControlState
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class ActionCache:
         self.invalid = 0
         """Action messages that could not be used."""
         self._entries: OrderedDict[tuple[str, str], _Entry] = OrderedDict()
-        self._control: dict[str, Any] = {}
+        self._control = ControlState()
         self._defaults: dict[str, Any] = {"mode": mode, "ramp": ramp}
         self._obey()
 
@@ -94,13 +94,13 @@ class ActionCache:
     def put_control(self, key: bytes | None, value: bytes | None) -> None:
         """Takes a record of the control topic. It acts on the actions already cached."""
         try:
-            apply_control(self._control, key, value)
+            self._control.take(key, value)
         except DisaError as error:
             log.error("%s", error)
         self._obey()
 
     def _obey(self) -> None:
-        in_force = self._defaults | self._control
+        in_force = self._defaults | self._control.overrides
         self._served_below = ramp_limit(in_force["ramp"]) if in_force["mode"] == "live" else 0
 
     def expire(self, now_ms: int) -> None:

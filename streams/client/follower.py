@@ -9,8 +9,8 @@ from concurrent.futures import Future
 from typing import Self
 
 from streams.client.cache import ActionCache
-from streams.runtime.reader import Message, Reader
-from streams.runtime.topics import ensure_topics
+from streams.kafka.reader import Message, Reader
+from streams.kafka.topics import ensure_topics
 from streams.settings import load
 from streams.wall_clock import now_ms
 

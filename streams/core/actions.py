@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Raw
 
 from streams.core.arms import Arms
-from streams.core.beliefs import Tracker
-from streams.core.ledger import ACTION, Ledger
-from streams.core.messages import Action, Record, encode, short_hash
-from streams.core.plans import Shape
-from streams.core.rows import Issued
+from streams.core.beliefs import BeliefUpdater
+from streams.core.plans import PlanLayout
+from streams.core.state.keyed import ACTION, KeyState
+from streams.core.state.rows import IssuedAction
+from streams.messages.outputs import Action, Record, encode, short_hash
 from streams.settings import Settings
 
 _SPAN = 2**64
@@ -21,39 +21,39 @@ _CACHED_PLANS = 20_000
 class Decider:
     """Built anew when the model, the mode or the ramp changes."""
 
-    def __init__(self, settings: Settings, tracker: Tracker | None) -> None:
-        model = tracker.model if tracker else None
-        self._tracker = tracker
+    def __init__(self, settings: Settings, updater: BeliefUpdater | None) -> None:
+        model = updater.model if updater else None
+        self._updater = updater
         self._version = model.version if model else None
         # A policy over other deltas would serve a δ that the settings no longer allow.
         self._has_policy = bool(model and model.policy and model.policy.deltas == settings.deltas)
         scenarios = model.scenarios if model and self._has_policy else ()
         edges = model.gap_edges_ms if model else settings.gap_edges_ms
-        self.shape = Shape(scenarios, edges, settings.deltas, settings.exploration)
-        self._constants = [self.shape.constant(i) for i in range(len(settings.deltas))]
+        self.layout = PlanLayout(scenarios, edges, settings.deltas, settings.exploration)
+        self._constants = [self.layout.constant(i) for i in range(len(settings.deltas))]
         self._keep = self._constants[settings.deltas.index(1)]
         self._mode = settings.mode
         self._arms = Arms(settings)
         self._window_ms = settings.window_ms
         self._salt = settings.salt.encode()
         self._explore_below = round(settings.exploration * _SPAN)
-        self._stamp = encode([self.shape.id, self._version, settings.mode])
+        self._stamp = encode([self.layout.id, self._version, settings.mode])
         self._plans: dict[bytes, Raw] = {}
 
-    def decide(self, ledgers: list[Ledger], counts: Counter[str]) -> list[Record]:
-        beliefs, choices = self._evaluate(ledgers, counts)
+    def decide(self, key_states: list[KeyState], counts: Counter[str]) -> list[Record]:
+        beliefs, choices = self._evaluate(key_states, counts)
         return [
-            (ledger.key, encode(self._action(ledger, belief, greedy)))
-            for ledger, belief, greedy in zip(ledgers, beliefs, choices, strict=True)
+            (key_state.key, encode(self._action(key_state, belief, greedy)))
+            for key_state, belief, greedy in zip(key_states, beliefs, choices, strict=True)
         ]
 
     def _evaluate(
-        self, ledgers: list[Ledger], counts: Counter[str]
+        self, key_states: list[KeyState], counts: Counter[str]
     ) -> tuple[list[list[float] | None], list[bytes]]:
-        count = len(ledgers)
-        if self._tracker is None:
+        count = len(key_states)
+        if self._updater is None:
             return [None] * count, [self._keep] * count
-        decision = self._tracker.model.decide(self._tracker.follow(ledgers))
+        decision = self._updater.model.decide(self._updater.follow(key_states))
         for state, keys in enumerate(np.bincount(decision.belief.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
         beliefs = decision.belief.tolist()
@@ -63,33 +63,33 @@ class Decider:
         flat, width = cells.astype(np.uint8).tobytes(), cells.shape[1]
         return beliefs, [flat[start : start + width] for start in range(0, len(flat), width)]
 
-    def _action(self, ledger: Ledger, belief: list[float] | None, greedy: bytes) -> Action:
-        last, shape = ledger.head.steps[-1], self.shape
-        arm, ramp_bucket = self._arms.place(ledger.user_id)
+    def _action(self, key_state: KeyState, belief: list[float] | None, greedy: bytes) -> Action:
+        last, layout = key_state.head.steps[-1], self.layout
+        arm, ramp_bucket = self._arms.place(key_state.user_id)
         # One draw for each key and last step, so that republishing repeats it.
-        draw = blake2b(b"%b%b%b%d" % (self._salt, ledger.key, last.id.encode(), last.ts))
+        draw = blake2b(b"%b%b%b%d" % (self._salt, key_state.key, last.id.encode(), last.ts))
         digest = draw.digest()
         explored = None
         if arm != "treatment" or self._mode == "off":
             greedy = b""
         elif int.from_bytes(digest[:8]) < self._explore_below:
-            explored = int.from_bytes(digest[8:16]) % len(shape.deltas)
+            explored = int.from_bytes(digest[8:16]) % len(layout.deltas)
         live = bool(greedy) and self._mode == "live"
         action_id = short_hash(digest + self._stamp + greedy)
         if not last.issued or last.issued[-1].id != action_id:
-            last.issued.append(Issued(action_id, last.ts, shape.id, greedy, explored, live))
-            ledger.note(ACTION, action_id)
+            last.issued.append(IssuedAction(action_id, last.ts, layout.id, greedy, explored, live))
+            key_state.note(ACTION, action_id)
         chosen = greedy if explored is None else self._constants[explored]
         served = chosen if live else self._keep
         action = Action(
             1,
             action_id,
-            ledger.user_id,
-            ledger.category_id,
+            key_state.user_id,
+            key_state.category_id,
             last.ts,
             last.ts + self._window_ms,
-            shape.deltas[served[0]],
-            shape.gap_edges_ms,
+            layout.deltas[served[0]],
+            layout.gap_edges_ms,
             self._plans.get(served) or self._word(served),
             belief,
             arm,
@@ -97,12 +97,12 @@ class Decider:
             self._version,
         )
         if greedy and not live:
-            action.shadow_delta = shape.deltas[chosen[0]]
+            action.shadow_delta = layout.deltas[chosen[0]]
             action.shadow_plan = self._plans.get(chosen) or self._word(chosen)
         return action
 
     def _word(self, choices: bytes) -> Raw:
         if len(self._plans) >= _CACHED_PLANS:
             self._plans.clear()
-        plan = self._plans[choices] = Raw(encode(self.shape.plan(choices)))
+        plan = self._plans[choices] = Raw(encode(self.layout.plan(choices)))
         return plan

@@ -2,19 +2,12 @@
 
 from hashlib import blake2b
 from struct import Struct
-from typing import Literal
 
+from streams.messages.arms import RAMP_BUCKETS, Arm, ramp_limit
 from streams.settings import Settings
 
-Arm = Literal["treatment", "holdout", "waiting"]
-RAMP_BUCKETS = 10_000
 _SPAN = 2**64
 _halves = Struct(">QQ").unpack
-
-
-def ramp_limit(percent: float) -> int:
-    """The buckets below this are inside the ramp, so a growing ramp only adds users."""
-    return round(percent / 100 * RAMP_BUCKETS)
 
 
 class Arms:

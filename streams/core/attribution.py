@@ -1,16 +1,22 @@
-"""Rule 4: which impression a click or purchase belongs to.
+"""Which impression a click or purchase belongs to (docs/messages.md, "Rules").
 
-Feedback waits in the ledger until nothing that may still come can change the answer. Meanwhile
-the belief uses the best answer so far, so that a click moves the next action at once.
+Feedback that names an impression goes to it. Otherwise a purchase follows the latest click, and a
+click the latest impression. Its step must be at most a window earlier.
+
+Feedback waits in the key's state until nothing that may still come can change the answer.
+Meanwhile the belief uses the best answer so far, so that a click moves the next action at once.
+
+Only a key's newest steps are in memory. A search that may end among the older, spilled ones
+loads some of those and starts again.
 """
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from operator import itemgetter
 
-from streams.core.events import CLICK, IMPRESSION, PURCHASE
-from streams.core.ledger import Ledger, Placed
-from streams.core.rows import Feedback, Spent
+from streams.core.state.keyed import KeyState, Placed
+from streams.core.state.rows import Feedback, SeenEvent
+from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
 from streams.settings import Settings
 
 _Found = tuple[int, str, Placed | None]
@@ -28,7 +34,7 @@ def credit(placed: Placed, feedback: Feedback) -> None:
         step.purchases += 1
 
 
-def uncredit(placed: Placed) -> None:
+def undo_credit(placed: Placed) -> None:
     step, impression = placed
     if impression.credits.pop().kind == CLICK:
         step.clicks -= 1
@@ -36,11 +42,11 @@ def uncredit(placed: Placed) -> None:
         step.purchases -= 1
 
 
-def may_follow_waiting_click(ledger: Ledger, feedback: Feedback) -> bool:
-    """`Attribution.place` sees such a click only once it is pencilled in."""
-    if feedback.kind != PURCHASE or feedback.impression_id is not None or not ledger.head.steps:
+def may_follow_waiting_click(key_state: KeyState, feedback: Feedback) -> bool:
+    """`Attribution.place` sees such a click only once it is credited provisionally."""
+    if feedback.kind != PURCHASE or feedback.impression_id is not None or not key_state.head.steps:
         return False
-    return any(waiting.kind == CLICK for waiting in ledger.head.pending)
+    return any(waiting.kind == CLICK for waiting in key_state.head.pending)
 
 
 class Attribution:
@@ -52,19 +58,21 @@ class Attribution:
         """Its impression may be dated one grace later, and that one's request another."""
         return feedback.ts + 2 * self._grace_ms
 
-    def settle(self, ledger: Ledger, watermark: int) -> Iterator[tuple[Feedback, Placed | None]]:
+    def settle(
+        self, key_state: KeyState, watermark: int
+    ) -> Iterator[tuple[Feedback, Placed | None]]:
         """Credits and yields the feedback that is final, with its money filled in."""
-        head = ledger.head
+        head = key_state.head
         waiting = []
         timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=lambda f: (f.ts, f.kind, f.id)):
-            if self.deadline(feedback) >= watermark and not _names_final_step(ledger, feedback):
+            if self.deadline(feedback) >= watermark and not _names_final_step(key_state, feedback):
                 waiting.append(feedback)
                 continue
-            placed = self.place(ledger, feedback, timeline)
+            placed = self.place(key_state, feedback, timeline)
             if placed is None:
                 head.held -= 1
-                head.spent.append(Spent(feedback.ts, feedback.kind, feedback.id))
+                head.seen.append(SeenEvent(feedback.ts, feedback.kind, feedback.id))
             else:
                 if feedback.amount is None:
                     feedback.amount = placed[1].bid if feedback.kind == CLICK else placed[1].price
@@ -73,41 +81,41 @@ class Attribution:
             yield feedback, placed
         head.pending = waiting
 
-    def pencil_in(self, ledger: Ledger) -> list[Placed]:
-        """Credits the waiting feedback for now. The caller must `uncredit` each place."""
+    def credit_provisionally(self, key_state: KeyState) -> list[Placed]:
+        """Credits the waiting feedback for now. The caller must `undo_credit` each place."""
         places = []
         timeline: list[_Found] = []
-        for feedback in ledger.head.pending:
-            if (placed := self.place(ledger, feedback, timeline)) is not None:
+        for feedback in key_state.head.pending:
+            if (placed := self.place(key_state, feedback, timeline)) is not None:
                 credit(placed, feedback)
                 places.append(placed)
         return places
 
     def place(
-        self, ledger: Ledger, feedback: Feedback, timeline: list[_Found] | None = None
+        self, key_state: KeyState, feedback: Feedback, timeline: list[_Found] | None = None
     ) -> Placed | None:
         """Where the feedback goes, by what is known now.
 
         Calls that share a `timeline` sort the impressions once between them.
         """
         if feedback.impression_id is not None:
-            placed = ledger.impression(feedback.impression_id)
+            placed = key_state.impression(feedback.impression_id)
             if placed is not None and feedback.ts < placed[1].ts - self._grace_ms:
                 return None
         else:
             timeline = [] if timeline is None else timeline
-            ts, placed = self._followed(ledger, feedback, timeline)
-            while ledger.head.cold is not None and ts <= ledger.head.cold.latest_ts:
-                ledger.thaw_more()
-                ts, placed = self._followed(ledger, feedback, timeline)
+            ts, placed = self._followed(key_state, feedback, timeline)
+            while key_state.head.spilled is not None and ts <= key_state.head.spilled.latest_ts:
+                key_state.load_more()
+                ts, placed = self._followed(key_state, feedback, timeline)
         in_reach = placed is not None and feedback.ts - placed[0].ts <= self._window_ms
         return placed if in_reach else None
 
     def _followed(
-        self, ledger: Ledger, feedback: Feedback, timeline: list[_Found]
+        self, key_state: KeyState, feedback: Feedback, timeline: list[_Found]
     ) -> tuple[int, Placed | None]:
-        """The time and place of the click or impression that it follows, cold steps aside."""
-        head, ts = ledger.head, feedback.ts
+        """The time and place of the click or impression that it follows, spilled steps aside."""
+        head, ts = key_state.head, feedback.ts
         if feedback.kind == PURCHASE:
             clicks: list[_Found] = [
                 (click.ts, click.id, (step, impression))
@@ -117,23 +125,25 @@ class Attribution:
                 for click in impression.credits
                 if click.kind == CLICK and click.ts <= ts
             ]
-            if clicks or head.cold is not None:
+            if clicks or head.spilled is not None:
                 return max(clicks, key=_rank, default=_NOTHING)[::2]
-        if head.cold is not None:
-            timeline = []  # not to be shared: a later search may thaw more steps
+        if head.spilled is not None:
+            timeline = []  # not to be shared: a later search may load more steps
         if not timeline:
-            timeline += _impressions(ledger)
+            timeline += _impressions(key_state)
         return timeline[bisect_right(timeline, ts, key=itemgetter(0)) - 1][::2]
 
 
-def _impressions(ledger: Ledger) -> list[_Found]:
+def _impressions(key_state: KeyState) -> list[_Found]:
     """In order. A sealed impression can still be the latest one; it then leads nowhere."""
     found: list[_Found] = [_NOTHING]
-    found += [(i.ts, i.id, (step, i)) for step in ledger.head.steps for i in step.impressions]
-    found += [(e.ts, e.id, None) for e in ledger.head.spent if e.kind == IMPRESSION]
+    found += [(i.ts, i.id, (step, i)) for step in key_state.head.steps for i in step.impressions]
+    found += [(e.ts, e.id, None) for e in key_state.head.seen if e.kind == IMPRESSION]
     return sorted(found, key=_rank)
 
 
-def _names_final_step(ledger: Ledger, feedback: Feedback) -> bool:
-    placed = None if feedback.impression_id is None else ledger.impression(feedback.impression_id)
+def _names_final_step(key_state: KeyState, feedback: Feedback) -> bool:
+    placed = (
+        None if feedback.impression_id is None else key_state.impression(feedback.impression_id)
+    )
     return placed is not None and placed[0].awaits is None

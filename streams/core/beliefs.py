@@ -5,8 +5,8 @@ import numpy as np
 from disa.arrays import Floats
 from disa.model import Model
 from disa.steps import Steps
-from streams.core.ledger import Ledger
-from streams.core.rows import Step
+from streams.core.state.keyed import KeyState
+from streams.core.state.rows import Step
 
 _NO_ADS = [None] * 16
 
@@ -39,53 +39,53 @@ def columns(runs: list[list[Step]]) -> Steps:
     )
 
 
-class Tracker:
-    """A model, and the tag by which a ledger knows whether its stored carry is this model's."""
+class BeliefUpdater:
+    """A model, and the tag by which a key knows whether its stored carry is this model's."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
         self.tag = model.checksum
         self._start = model.start().tobytes()
 
-    def thaw_stale(self, ledgers: list[Ledger]) -> None:
+    def load_stale(self, key_states: list[KeyState]) -> None:
         """Another model's carry is of no use, so the filter starts again from the first step."""
-        for ledger in ledgers:
-            if ledger.head.cold is not None and ledger.head.cold.model_tag != self.tag:
-                ledger.thaw()
+        for key_state in key_states:
+            if key_state.head.spilled is not None and key_state.head.spilled.model_tag != self.tag:
+                key_state.load()
 
-    def follow(self, ledgers: list[Ledger]) -> Floats:
-        """The filter's state after each ledger's last step. Sets `Ledger.carry` on the way."""
-        self.thaw_stale(ledgers)
-        steps, start = self._runs(ledgers, [0] * len(ledgers))
+    def follow(self, key_states: list[KeyState]) -> Floats:
+        """The filter's state after each key's last step. Sets `KeyState.carry` on the way."""
+        self.load_stale(key_states)
+        steps, start = self._runs(key_states, [0] * len(key_states))
         last = steps.lengths.cumsum() - 1
         both = self.model.tracker.advance(steps, start, np.concatenate([last, last - 1]))
-        before = np.where(steps.lengths[:, None] > 1, both[len(ledgers) :], start)
-        for ledger, carry in zip(ledgers, _rows(before), strict=True):
-            if not ledger.head.pending:  # feedback that is only pencilled in must not be stored
-                ledger.carry = carry
-        return both[: len(ledgers)]
+        before = np.where(steps.lengths[:, None] > 1, both[len(key_states) :], start)
+        for key_state, carry in zip(key_states, _rows(before), strict=True):
+            if not key_state.head.pending:  # provisional credit must not be stored
+                key_state.carry = carry
+        return both[: len(key_states)]
 
-    def carries(self, ledgers: list[Ledger], but_for: list[int]) -> list[bytes]:
-        """The filter's state after each ledger's steps, but for so many of the last.
+    def carries(self, key_states: list[KeyState], but_for: list[int]) -> list[bytes]:
+        """The filter's state after each key's steps, but for so many of the last.
 
-        The ledgers must have been through `thaw_stale`.
+        The keys must have been through `load_stale`.
         """
-        return _rows(self.model.track(*self._runs(ledgers, but_for))) if ledgers else []
+        return _rows(self.model.track(*self._runs(key_states, but_for))) if key_states else []
 
-    def _runs(self, ledgers: list[Ledger], but_for: list[int]) -> tuple[Steps, Floats]:
+    def _runs(self, key_states: list[KeyState], but_for: list[int]) -> tuple[Steps, Floats]:
         """The steps that have to be filtered, and the states to go on from."""
         runs, starts = [], []
-        for ledger, left_out in zip(ledgers, but_for, strict=True):
-            head = ledger.head
+        for key_state, left_out in zip(key_states, but_for, strict=True):
+            head = key_state.head
             end = len(head.steps) - left_out
             first = end - 1 - head.steps[end - 1].position
-            if first < 0 and head.cold is not None:
+            if first < 0 and head.spilled is not None:
                 runs.append(head.steps[:end])
-                starts.append(head.cold.carry)
+                starts.append(head.spilled.carry)
             else:
                 runs.append(head.steps[first:end])
                 starts.append(self._start)
-        return columns(runs), np.frombuffer(bytearray().join(starts)).reshape(len(ledgers), -1)
+        return columns(runs), np.frombuffer(bytearray().join(starts)).reshape(len(key_states), -1)
 
 
 def _rows(carries: Floats) -> list[bytes]:

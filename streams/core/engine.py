@@ -11,31 +11,31 @@ from msgspec import json
 
 from disa.model import Model
 from streams.core.actions import Decider
-from streams.core.attribution import Attribution, may_follow_waiting_click, uncredit
-from streams.core.beliefs import Tracker
-from streams.core.bundles import source_of
-from streams.core.events import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
-from streams.core.ledger import MAX_STEPS, Ledger
-from streams.core.messages import OUTPUTS, Record, Source, dead_letter, encode
-from streams.core.outcomes import Outcomes, Sealed
-from streams.core.plans import Shapes
-from streams.core.rows import Feedback, Head, Step
+from streams.core.attribution import Attribution, may_follow_waiting_click, undo_credit
+from streams.core.beliefs import BeliefUpdater
+from streams.core.outcomes import OutputBuilder, Sealed
+from streams.core.plans import PlanLayouts
+from streams.core.repartition.bundles import source_of
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.state.keyed import MAX_STEPS, KeyState
+from streams.core.state.rows import Feedback, Head, Step
+from streams.core.state.store import KEY_STATE, Changes, KeyValueStore
+from streams.core.state.timers import Timers
 from streams.core.steps import StepMaker, how_served
-from streams.core.store import LEDGER, Changes, Store
-from streams.core.timers import Timers
-from streams.core.watermark import END_OF_TIME, NO_WATERMARK
+from streams.messages.inputs import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
+from streams.messages.outputs import OUTPUTS, Record, Source, dead_letter, encode
 from streams.settings import Settings
 
 MAX_KEY_EVENTS = 2_000
 MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
 
-Name = tuple[str, str]
+KeyName = tuple[str, str]
 """A user and a category."""
 Arrival = tuple[Event, bytes | None, Source | tuple[int, int]]
 """An event, its bytes, and where it came from; a bare pair is an input partition and an offset."""
 
-_decode_key = json.Decoder(Name).decode
+_decode_key = json.Decoder(KeyName).decode
 
 
 @dataclass
@@ -53,23 +53,25 @@ class Result:
 
 
 class Engine:
-    def __init__(self, settings: Settings, store: Store, watermark: int = NO_WATERMARK) -> None:
+    def __init__(
+        self, settings: Settings, store: KeyValueStore, watermark: int = NO_WATERMARK
+    ) -> None:
         self.watermark = watermark
         self._settings = settings
         self._store = store
         self._window_ms = settings.window_ms
         self._grace_ms = settings.grace_ms
-        self._shapes = Shapes(store)
+        self._layouts = PlanLayouts(store)
         self._timers = Timers(store)
-        self._steps = StepMaker(settings, self._shapes)
+        self._steps = StepMaker(settings, self._layouts)
         self._attribution = Attribution(settings)
         self.serve(settings, None)
 
     def serve(self, settings: Settings, model: Model | None) -> None:
         """Takes up a model, and the mode and ramp of `settings`, for the batches to come."""
-        self._tracker = Tracker(model) if model else None
-        self._decider = Decider(settings, self._tracker)
-        self._outcomes = Outcomes(settings, model, self._shapes)
+        self._updater = BeliefUpdater(model) if model else None
+        self._decider = Decider(settings, self._updater)
+        self._outputs = OutputBuilder(settings, model, self._layouts)
 
     @property
     def unfinished(self) -> bool:
@@ -84,42 +86,42 @@ class Engine:
         changed = self._join(arrivals, named, result)
         self.watermark = max(self.watermark, watermark)
         named |= self._load([name for name in self._due(result.changes) if name not in named])
-        ledgers = list(named.values())
-        for ledger in ledgers:
-            if ledger.head.pending:
-                self._reward(ledger, result)
+        key_states = list(named.values())
+        for key_state in key_states:
+            if key_state.head.pending:
+                self._reward(key_state, result)
         self._decide(changed, result)
         sealed: list[Sealed] = []
-        for ledger in ledgers:
-            self._seal(ledger, sealed)
+        for key_state in key_states:
+            self._seal(key_state, sealed)
         if sealed:
-            result.records["trajectories"] += self._outcomes.trajectories(sealed)
+            result.records["trajectories"] += self._outputs.trajectories(sealed)
             result.counts["trajectories"] += len(sealed)
             result.counts["steps"] += sum(len(trajectory.steps) for trajectory in sealed)
-        self._save(ledgers, result)
+        self._save(key_states, result)
 
-    def _due(self, changes: Changes) -> list[Name]:
+    def _due(self, changes: Changes) -> list[KeyName]:
         timers = self._timers.pop_due(self.watermark, MAX_DUE, changes)
         return [_decode_key(key) for _, key in timers]
 
-    def _load(self, names: list[Name]) -> dict[Name, Ledger]:
+    def _load(self, names: list[KeyName]) -> dict[KeyName, KeyState]:
         names, store = list(dict.fromkeys(names)), self._store
         keys = list(map(encode, names))
-        rows = store.get_many([LEDGER + key for key in keys]) if keys else []
+        rows = store.get_many([KEY_STATE + key for key in keys]) if keys else []
         return {
-            name: Ledger(key, name[0], name[1], row, store)
+            name: KeyState(key, name[0], name[1], row, store)
             for name, key, row in zip(names, keys, rows, strict=True)
         }
 
     def _join(
-        self, arrivals: list[Arrival], ledgers: dict[Name, Ledger], result: Result
-    ) -> list[Ledger]:
-        """Returns the ledgers whose open trajectory changed."""
-        changed: dict[Ledger, None] = {}
+        self, arrivals: list[Arrival], key_states: dict[KeyName, KeyState], result: Result
+    ) -> list[KeyState]:
+        """Returns the keys whose open trajectory changed."""
+        changed: dict[KeyState, None] = {}
         accepted = duplicates = behind = 0
         for event, raw, origin in arrivals:
             try:
-                fresh = self._add(event, ledgers, changed, result.counts)
+                fresh = self._add(event, key_states, changed, result.counts)
             except Refusal as refusal:
                 result.refuse(refusal, KINDS[event.kind], self._source(origin), raw)
                 continue
@@ -136,8 +138,8 @@ class Engine:
     def _add(
         self,
         event: Event,
-        ledgers: dict[Name, Ledger],
-        changed: dict[Ledger, None],
+        key_states: dict[KeyName, KeyState],
+        changed: dict[KeyState, None],
         counts: Counter[str],
     ) -> bool:
         """Says whether the event is new. A request still reaches the keys that have room."""
@@ -147,117 +149,129 @@ class Engine:
             raise Refusal("late", detail)
         kind, event_id, fresh, full = event.kind, event.id, not event.ads, []
         for category_id, ads in event.ads.items():
-            ledger = ledgers[event.user_id, category_id]
-            head = ledger.head
-            if ledger.may_hold(kind, event_id) and ledger.holds(kind, event_id, late_before):
+            key_state = key_states[event.user_id, category_id]
+            head = key_state.head
+            if key_state.may_hold(kind, event_id) and key_state.holds(kind, event_id, late_before):
                 continue
-            if head.held + len(head.spent) >= MAX_KEY_EVENTS and _is_full(head, late_before):
+            if head.held + len(head.seen) >= MAX_KEY_EVENTS and _is_full(head, late_before):
                 full.append(category_id)
                 continue
             fresh = True
             head.held += 1
-            ledger.note(kind, event_id)
-            if self._place(ledger, event, ads, counts):
-                changed[ledger] = None
+            key_state.note(kind, event_id)
+            if self._place(key_state, event, ads, counts):
+                changed[key_state] = None
         if full:
             detail = f"user {event.user_id!r} holds 2,000 unsealed events in category {full[0]!r}"
             raise Refusal("key_overflow", detail)
         return fresh
 
     def _place(
-        self, ledger: Ledger, event: Event, ads: list[AdMessage], counts: Counter[str]
+        self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counter[str]
     ) -> bool:
         """Says whether the event may have changed the open trajectory."""
         if event.kind == IMPRESSION:
-            step = self._steps.add_impression(ledger, event, ads)
+            step = self._steps.add_impression(key_state, event, ads)
         elif event.kind == REQUEST:
-            step = self._steps.add_request(ledger, event, ads)
+            step = self._steps.add_request(key_state, event, ads)
         else:
             feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names)
-            ledger.head.pending.append(feedback)
-            if may_follow_waiting_click(ledger, feedback):
+            key_state.head.pending.append(feedback)
+            if may_follow_waiting_click(key_state, feedback):
                 return True
-            placed = self._attribution.place(ledger, feedback)
-            return placed is not None and ledger.is_open(placed[0])
+            placed = self._attribution.place(key_state, feedback)
+            return placed is not None and key_state.is_open(placed[0])
         if step.kind == event.kind:
-            counts[how_served(ledger, step)] += 1
+            counts[how_served(key_state, step)] += 1
         return True
 
-    def _reward(self, ledger: Ledger, result: Result) -> None:
-        for feedback, placed in self._attribution.settle(ledger, self.watermark):
-            result.records["rewards"].append(self._outcomes.reward(ledger, feedback, placed))
+    def _reward(self, key_state: KeyState, result: Result) -> None:
+        for feedback, placed in self._attribution.settle(key_state, self.watermark):
+            result.records["rewards"].append(self._outputs.reward(key_state, feedback, placed))
             outcome = "unattributed" if placed is None else "attributed"
             result.counts[f"{outcome}:{KINDS[feedback.kind]}"] += 1
 
-    def _seal(self, ledger: Ledger, sealed: list[Sealed]) -> None:
+    def _seal(self, key_state: KeyState, sealed: list[Sealed]) -> None:
         """Seals and forgets what is due, and sets a timer for what comes next."""
-        head, watermark, window_ms = ledger.head, self.watermark, self._window_ms
+        head, watermark, window_ms = key_state.head, self.watermark, self._window_ms
         deadline = self._attribution.deadline(head.pending[0]) if head.pending else END_OF_TIME
         popped: list[Step] = []
         while head.steps:
-            seal_at = ledger.first_end_ts() + window_ms + 2 * self._grace_ms
+            seal_at = key_state.first_end_ts() + window_ms + 2 * self._grace_ms
             if seal_at >= watermark:
                 deadline = min(deadline, seal_at)
                 break
-            steps = ledger.pop_trajectory()
+            steps = key_state.pop_trajectory()
             popped += steps
             followed = bool(head.steps) and head.steps[0].ts - steps[-1].ts <= window_ms
             sealed.append(
-                Sealed(ledger, steps, "cap" if followed and len(steps) == MAX_STEPS else "window")
+                Sealed(
+                    key_state, steps, "cap" if followed and len(steps) == MAX_STEPS else "window"
+                )
             )
-        if head.spent or popped:
+        if head.seen or popped:
             # While steps are open, a sealed impression may still be some feedback's latest.
-            ledger.forget(watermark - window_ms - (3 * self._grace_ms if head.steps else 0), popped)
-            if head.spent and not head.steps:
-                deadline = min(deadline, max(event.ts for event in head.spent) + window_ms)
+            key_state.forget(
+                watermark - window_ms - (3 * self._grace_ms if head.steps else 0), popped
+            )
+            if head.seen and not head.steps:
+                deadline = min(deadline, max(event.ts for event in head.seen) + window_ms)
         wakes = head.wakes
         while wakes and wakes[-1] < watermark:
             wakes.pop()
         if deadline < (wakes[-1] if wakes else END_OF_TIME):
             wakes.append(deadline)
-            self._timers.set(deadline, ledger.key)
+            self._timers.set(deadline, key_state.key)
 
-    def _decide(self, ledgers: list[Ledger], result: Result) -> None:
-        if not ledgers:
+    def _decide(self, key_states: list[KeyState], result: Result) -> None:
+        if not key_states:
             return
-        waiting = [ledger for ledger in ledgers if ledger.head.pending]
-        pencilled = [placed for ledger in waiting for placed in self._attribution.pencil_in(ledger)]
-        self._shapes.keep(self._decider.shape, result.changes)
-        result.records["actions"] += self._decider.decide(ledgers, result.counts)
-        result.counts["actions"] += len(ledgers)
-        for placed in pencilled:
-            uncredit(placed)
+        waiting = [key_state for key_state in key_states if key_state.head.pending]
+        provisional = [
+            placed
+            for key_state in waiting
+            for placed in self._attribution.credit_provisionally(key_state)
+        ]
+        self._layouts.keep(self._decider.layout, result.changes)
+        result.records["actions"] += self._decider.decide(key_states, result.counts)
+        result.counts["actions"] += len(key_states)
+        for placed in provisional:
+            undo_credit(placed)
 
-    def _save(self, ledgers: list[Ledger], result: Result) -> None:
+    def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes = result.changes
-        self._shelve([ledger for ledger in ledgers if len(ledger.head.steps) > 1], changes)
-        result.counts["keys"] += sum([ledger.save(changes) - ledger.stored for ledger in ledgers])
+        self._shelve(
+            [key_state for key_state in key_states if len(key_state.head.steps) > 1], changes
+        )
+        result.counts["keys"] += sum(
+            [key_state.save(changes) - key_state.stored for key_state in key_states]
+        )
         self._timers.save(changes)
 
-    def _shelve(self, ledgers: list[Ledger], changes: Changes) -> None:
+    def _shelve(self, key_states: list[KeyState], changes: Changes) -> None:
         """Leaves only the last step of each decoded."""
-        tracker = self._tracker
-        unfiltered = [ledger for ledger in ledgers if ledger.carry is None]
-        if tracker is not None:
-            tracker.thaw_stale(unfiltered)
-        # What fills pages is frozen first, so that the pages get a carry of their own.
-        overfull = [ledger for ledger in ledgers if ledger.steps_past_pages()]
-        self._freeze(overfull, [ledger.steps_past_pages() for ledger in overfull], changes)
-        self._freeze(unfiltered, [1] * len(unfiltered), changes)
-        for ledger in ledgers:
-            if tracker is not None and ledger.carry is not None:
-                ledger.freeze(1, tracker.tag, ledger.carry, changes)
+        updater = self._updater
+        unfiltered = [key_state for key_state in key_states if key_state.carry is None]
+        if updater is not None:
+            updater.load_stale(unfiltered)
+        # What fills pages is spilled first, so that the pages get a carry of their own.
+        overfull = [key_state for key_state in key_states if key_state.steps_past_pages()]
+        self._spill(overfull, [key_state.steps_past_pages() for key_state in overfull], changes)
+        self._spill(unfiltered, [1] * len(unfiltered), changes)
+        for key_state in key_states:
+            if updater is not None and key_state.carry is not None:
+                key_state.spill(1, updater.tag, key_state.carry, changes)
 
-    def _freeze(self, ledgers: list[Ledger], keeps: list[int], changes: Changes) -> None:
-        tag, carries = None, [b""] * len(ledgers)
-        if self._tracker is not None:
-            tag, carries = self._tracker.tag, self._tracker.carries(ledgers, keeps)
-        for ledger, keep, carry in zip(ledgers, keeps, carries, strict=True):
-            ledger.freeze(keep, tag, carry, changes)
+    def _spill(self, key_states: list[KeyState], keeps: list[int], changes: Changes) -> None:
+        tag, carries = None, [b""] * len(key_states)
+        if self._updater is not None:
+            tag, carries = self._updater.tag, self._updater.carries(key_states, keeps)
+        for key_state, keep, carry in zip(key_states, keeps, carries, strict=True):
+            key_state.spill(keep, tag, carry, changes)
 
 
 def _is_full(head: Head, late_before: int) -> bool:
     """Unattributed feedback counts until it would be late: its ids take room too."""
     if head.held >= MAX_KEY_EVENTS:
         return True
-    return head.held + sum(event.ts >= late_before for event in head.spent) >= MAX_KEY_EVENTS
+    return head.held + sum(event.ts >= late_before for event in head.seen) >= MAX_KEY_EVENTS

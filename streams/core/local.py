@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from streams.core.engine import Arrival, Engine, Result
-from streams.core.store import MemoryStore
+from streams.core.state.store import MemoryStore
 from streams.settings import Settings
 
 

@@ -1,4 +1,4 @@
-"""Rule 5: words final feedback as rewards, and sealed steps as trajectories."""
+"""Final feedback as rewards, and sealed steps as trajectories (docs/messages.md, "Rules")."""
 
 from collections.abc import Iterator
 from hashlib import blake2b
@@ -7,32 +7,33 @@ from math import fsum
 from typing import Literal, NamedTuple
 
 from disa.model import Model
+from disa.reward import shaped_reward
 from streams.core.arms import Arms
 from streams.core.beliefs import columns
-from streams.core.events import CLICK
-from streams.core.ledger import Ledger, Placed
-from streams.core.messages import Record, Reward, Trajectory, TrajectoryStep, encode
-from streams.core.plans import Shapes
-from streams.core.rows import Feedback, Step
+from streams.core.plans import PlanLayouts
+from streams.core.state.keyed import KeyState, Placed
+from streams.core.state.rows import Feedback, Step
+from streams.messages.inputs import CLICK
+from streams.messages.outputs import Record, Reward, Trajectory, TrajectoryStep, encode
 from streams.settings import Settings
 
 
 class Sealed(NamedTuple):
-    ledger: Ledger
+    key_state: KeyState
     steps: list[Step]
     end: Literal["window", "cap"]
 
 
-class Outcomes:
-    def __init__(self, settings: Settings, model: Model | None, shapes: Shapes) -> None:
+class OutputBuilder:
+    def __init__(self, settings: Settings, model: Model | None, layouts: PlanLayouts) -> None:
         self._arms = Arms(settings)
         self._revenue_weight = settings.revenue_weight
         self._boost_markup = settings.boost_markup
         self._model = model
         self._version = model.version if model else None
-        self._shapes = shapes
+        self._layouts = layouts
 
-    def reward(self, ledger: Ledger, feedback: Feedback, placed: Placed | None) -> Record:
+    def reward(self, key_state: KeyState, feedback: Feedback, placed: Placed | None) -> Record:
         kind: Literal["click", "purchase"] = "click" if feedback.kind == CLICK else "purchase"
         amount = feedback.amount or 0.0
         cost, revenue = (amount, 0.0) if kind == "click" else (0.0, amount)
@@ -42,8 +43,8 @@ class Outcomes:
             id=f"{kind}:{feedback.id}",
             kind=kind,
             ts=feedback.ts,
-            user_id=ledger.user_id,
-            category_id=ledger.category_id,
+            user_id=key_state.user_id,
+            category_id=key_state.category_id,
             attributed=step is not None,
             step_id=step.id if step else None,
             scenario=step.scenario if step else None,
@@ -51,24 +52,24 @@ class Outcomes:
             cost=cost,
             revenue=revenue,
             reward=self._shaped(step, cost, revenue) if step else 0.0,
-            arm=self._arms.of(ledger.user_id),
+            arm=self._arms.of(key_state.user_id),
         )
-        return ledger.user_id.encode(), encode(reward)
+        return key_state.user_id.encode(), encode(reward)
 
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
         if self._model is not None:
             beliefs = iter(self._model.beliefs(columns([s.steps for s in sealed])).tolist())
         records: list[Record] = []
-        for ledger, steps, end in sealed:
+        for key_state, steps, end in sealed:
             first = steps[0]
-            name = b"%b%d,%d,%b" % (ledger.key, first.ts, first.kind, first.id.encode())
+            name = b"%b%d,%d,%b" % (key_state.key, first.ts, first.kind, first.id.encode())
             trajectory = Trajectory(
                 1,
                 blake2b(name, digest_size=16).hexdigest(),
-                ledger.user_id,
-                ledger.category_id,
-                self._arms.of(ledger.user_id),
+                key_state.user_id,
+                key_state.category_id,
+                self._arms.of(key_state.user_id),
                 end,
                 [self._step(step, next(beliefs)) for step in steps],
             )
@@ -76,8 +77,7 @@ class Outcomes:
         return records
 
     def _shaped(self, step: Step, cost: float, revenue: float) -> float:
-        markup = self._boost_markup if step.delta > 1 else 1.0
-        return self._revenue_weight * revenue - markup * cost
+        return shaped_reward(self._revenue_weight, self._boost_markup, step.delta, revenue, cost)
 
     def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
         cost = revenue = reward = 0.0
@@ -91,11 +91,11 @@ class Outcomes:
         next_delta = next_propensity = shadow_delta = None
         if step.issued:
             issued = step.issued[-1]
-            shape = self._shapes[issued.shape]
-            next_delta, next_propensity = shape.served(issued)
+            layout = self._layouts[issued.layout]
+            next_delta, next_propensity = layout.served(issued)
             if issued.greedy and not issued.served:
                 choice = issued.greedy[0] if issued.explored is None else issued.explored
-                shadow_delta = shape.deltas[choice]
+                shadow_delta = layout.deltas[choice]
         return TrajectoryStep(
             step.id,
             step.ts,

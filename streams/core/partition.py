@@ -9,17 +9,30 @@ from dataclasses import dataclass
 
 from msgspec import Struct, msgpack
 
-from streams.core.bundles import Bundle, decode_bundle, input_topics, keep_only, source_of
 from streams.core.engine import Arrival, Engine, Result
-from streams.core.events import KINDS, Refusal, parse_screened
-from streams.core.router import SLICE_EVENTS, slice_ms
-from streams.core.rows import STATE_FORMAT
-from streams.core.store import META, Store
-from streams.core.watermark import END_OF_TIME, NO_WATERMARK, Clock
+from streams.core.repartition.bundles import (
+    Bundle,
+    decode_bundle,
+    input_topics,
+    keep_only,
+    source_of,
+)
+from streams.core.repartition.router import SLICE_EVENTS, slice_ms
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
+from streams.core.state.rows import STATE_FORMAT
+from streams.core.state.store import META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
+from streams.serde.events import parse_screened
 from streams.settings import Settings
 
-FIXED_SETTINGS = ("partitions", "recipe", "states", "requests", *(f"topic_{k}s" for k in KINDS))
+FIXED_SETTINGS = (
+    "partitions",
+    "recipe",
+    "states",
+    "requests",
+    *(f"topic_{role}" for role in TOPIC_ROLES.values()),
+)
 BATCH_KEYS = 3_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
@@ -31,7 +44,7 @@ class Checkpoint(Struct, gc=False):
     """Random, drawn once: tells this table from that of another deployment."""
     settings: dict[str, int | str | bool]
     offset: int
-    clock: Clock
+    clock: WatermarkTracker
     totals: dict[str, int]
 
 
@@ -54,16 +67,16 @@ def changed_setting(name: str, stored: object, wanted: object) -> DisaError:
 
 
 @dataclass
-class Batch(Result):
+class BatchResult(Result):
     offset: int = 0
     produced_ms: int = END_OF_TIME
 
 
 class Partition:
-    def __init__(self, settings: Settings, store: Store, new_lineage: str) -> None:
+    def __init__(self, settings: Settings, store: KeyValueStore, new_lineage: str) -> None:
         fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
         (row,) = store.get_many([META])
-        fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, Clock(), {})
+        fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, WatermarkTracker(), {})
         self.state = fresh if row is None else read_checkpoint(row)
         for name, stored in self.state.settings.items():
             if fixed[name] != stored:
@@ -74,9 +87,9 @@ class Partition:
         self._slice_ms = slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
-    def process(self, inbox: deque[tuple[int, bytes | None]]) -> Batch:
+    def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
-        state, clock, batch = self.state, self.state.clock, Batch()
+        state, clock, batch = self.state, self.state.clock, BatchResult()
         arrivals: list[Arrival] = []
         keys = 0
         # What is due comes first: new events must not meet a key that should have been sealed.
@@ -85,11 +98,11 @@ class Partition:
             if offset >= state.offset:
                 state.offset = offset + 1
                 keys += self._unpack(decode_bundle(value), arrivals, batch)
-                if keys >= SLICE_EVENTS and self._leapt():
+                if keys >= SLICE_EVENTS and self._watermark_jumped():
                     break
         self.engine.process(arrivals, clock.watermark, batch)
         batch.offset = state.offset
-        # Marks alone need no transaction: after a crash they are read again.
+        # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
         if arrivals or batch.changes or any(batch.records.values()) or overdue:
             totals = Counter(state.totals)
@@ -99,15 +112,15 @@ class Partition:
             self._saved_ms = clock.wall_ms
         return batch
 
-    def _leapt(self) -> bool:
+    def _watermark_jumped(self) -> bool:
         return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
 
-    def _unpack(self, bundle: Bundle, arrivals: list[Arrival], batch: Batch) -> int:
+    def _unpack(self, bundle: Bundle, arrivals: list[Arrival], batch: BatchResult) -> int:
         """Returns how many keys' worth of work the bundle adds."""
         clock, keys = self.state.clock, 0
         if bundle.topics != self._topics:
             keep_only(bundle, self._topics)
-            if not (bundle.entries or bundle.marks):
+            if not (bundle.entries or bundle.markers):
                 return 0
         clock.admit(bundle.partition_counts)
         for source, offset, raw, verdict in bundle.entries:

@@ -1,4 +1,4 @@
-"""A plan's shape: how the choices stored with an action are read, and their propensities."""
+"""A plan's layout: how the choices stored with an action are read, and their propensities."""
 
 from bisect import bisect_right
 from functools import cached_property
@@ -6,13 +6,13 @@ from hashlib import blake2b
 
 from msgspec import Struct, msgpack
 
-from streams.core.rows import Issued, Step
-from streams.core.store import PLAN_SHAPE, Changes, Store
+from disa.recipes.features import ANY_SCENARIO
+from disa.steps import same_delta
+from streams.core.state.rows import IssuedAction, Step
+from streams.core.state.store import PLAN_LAYOUT, Changes, KeyValueStore
 
-ANY_SCENARIO = "*"
 
-
-class Shape(Struct, array_like=True, frozen=True, dict=True):
+class PlanLayout(Struct, array_like=True, frozen=True, dict=True):
     """Stored once for all its actions, which must stay readable when models or settings change."""
 
     scenarios: tuple[str, ...]
@@ -37,7 +37,7 @@ class Shape(Struct, array_like=True, frozen=True, dict=True):
         rows = enumerate((*self.scenarios, ANY_SCENARIO))
         return {name: cells[row * self.columns : (row + 1) * self.columns] for row, name in rows}
 
-    def served(self, issued: Issued, cell: int = 0) -> tuple[float, float]:
+    def served(self, issued: IssuedAction, cell: int = 0) -> tuple[float, float]:
         """The δ that was published in a cell (0 is the single δ), and the chance of that."""
         if not issued.served:
             return 1.0, 1.0
@@ -46,30 +46,29 @@ class Shape(Struct, array_like=True, frozen=True, dict=True):
         chance = self.exploration / len(self.deltas)
         return self.deltas[choice], chance + (1 - self.exploration) * (choice == greedy)
 
-    def applied_propensity(self, issued: Issued, step: Step) -> float | None:
+    def applied_propensity(self, issued: IssuedAction, step: Step) -> float | None:
         """None when the step reports a δ that the plan does not hold for its scenario and gap."""
         known = step.scenario in self.scenarios
         row = self.scenarios.index(step.scenario) if known else len(self.scenarios)
         column = bisect_right(self.gap_edges_ms, step.ts - issued.ts)
         delta, propensity = self.served(issued, 1 + row * self.columns + column)
-        # The tolerance admits an ad server that keeps δ as a 32-bit float.
-        return propensity if abs(step.delta - delta) <= 1e-6 * delta else None
+        return propensity if same_delta(step.delta, delta) else None
 
 
-class Shapes:
-    """The shapes in the table, by id."""
+class PlanLayouts:
+    """The layouts in the table, by id."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: KeyValueStore) -> None:
         self._store = store
-        self._known: dict[int, Shape] = {}
+        self._known: dict[int, PlanLayout] = {}
 
-    def __getitem__(self, shape_id: int) -> Shape:
-        if shape_id not in self._known:
-            (row,) = self._store.get_many([PLAN_SHAPE + shape_id.to_bytes(4)])
-            self._known[shape_id] = msgpack.decode(row or b"", type=Shape)
-        return self._known[shape_id]
+    def __getitem__(self, layout_id: int) -> PlanLayout:
+        if layout_id not in self._known:
+            (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(4)])
+            self._known[layout_id] = msgpack.decode(row or b"", type=PlanLayout)
+        return self._known[layout_id]
 
-    def keep(self, shape: Shape, changes: Changes) -> None:
-        if shape.id not in self._known:
-            self._known[shape.id] = shape
-            changes[PLAN_SHAPE + shape.id.to_bytes(4)] = msgpack.encode(shape)
+    def keep(self, layout: PlanLayout, changes: Changes) -> None:
+        if layout.id not in self._known:
+            self._known[layout.id] = layout
+            changes[PLAN_LAYOUT + layout.id.to_bytes(4)] = msgpack.encode(layout)

@@ -1,45 +1,45 @@
-"""Rule 1: requests and impressions become steps."""
+"""Requests and impressions become steps (docs/messages.md, "Rules")."""
 
 from math import fsum
 
 from disa.steps import summarise_ads
-from streams.core.events import AdMessage, Event, as_text
-from streams.core.ledger import AWAITED, Ledger
-from streams.core.plans import Shapes
-from streams.core.rows import Impression, Step
+from streams.core.plans import PlanLayouts
+from streams.core.state.keyed import AWAITED, KeyState
+from streams.core.state.rows import Impression, Step
+from streams.messages.inputs import AdMessage, Event, as_text
 from streams.settings import Settings
 
 
 class StepMaker:
-    def __init__(self, settings: Settings, shapes: Shapes) -> None:
+    def __init__(self, settings: Settings, layouts: PlanLayouts) -> None:
         self._window_ms = settings.window_ms
         self._grace_ms = settings.grace_ms
         self._requests = settings.requests
         self._ad_features = settings.ad_features
-        self._shapes = shapes
+        self._layouts = layouts
 
-    def add_request(self, ledger: Ledger, event: Event, ads: list[AdMessage]) -> Step:
-        step = self._new_step(ledger, event, ads)
-        ledger.insert(step, self._window_ms)
-        for lone in ledger.awaiting(event.id):
+    def add_request(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
+        step = self._new_step(key_state, event, ads)
+        key_state.insert(step, self._window_ms)
+        for lone in key_state.awaiting(event.id):
             lone.awaits = None
             # A credit is a published reward, which names the lone step and never moves.
             if self._answers(lone.ts, step) and not lone.impressions[0].credits:
                 step.impressions += lone.impressions
                 step.issued += lone.issued
-                ledger.remove(lone, self._window_ms)
+                key_state.remove(lone, self._window_ms)
         return step
 
-    def add_impression(self, ledger: Ledger, event: Event, ads: list[AdMessage]) -> Step:
+    def add_impression(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
         request_id = event.names if self._requests else None
-        step = None if request_id is None else ledger.request(request_id)
+        step = None if request_id is None else key_state.request(request_id)
         if step is None or not self._answers(event.ts, step):
             awaits = request_id if step is None else None
-            step = self._new_step(ledger, event, ads)
+            step = self._new_step(key_state, event, ads)
             if awaits is not None:
                 step.awaits = awaits
-                ledger.note(AWAITED, awaits)
-            ledger.insert(step, self._window_ms)
+                key_state.note(AWAITED, awaits)
+            key_state.insert(step, self._window_ms)
         ad = ads[0]
         step.impressions.append(Impression(event.ts, event.id, ad.bid or 0.0, ad.price or 0.0, []))
         return step
@@ -47,7 +47,7 @@ class StepMaker:
     def _answers(self, impression_ts: int, request: Step) -> bool:
         return -self._grace_ms <= impression_ts - request.ts <= self._window_ms
 
-    def _new_step(self, ledger: Ledger, event: Event, ads: list[AdMessage]) -> Step:
+    def _new_step(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
         first = ads[0]
         bid, price = first.bid or 0.0, first.price or 0.0
         if len(ads) > 1:
@@ -59,18 +59,18 @@ class StepMaker:
             event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, [], []
         )
         if action is not None:
-            issued = ledger.action(action)
+            issued = key_state.action(action)
             if issued is not None and step.ts - issued.ts <= self._window_ms:
-                step.propensity = self._shapes[issued.shape].applied_propensity(issued, step)
+                step.propensity = self._layouts[issued.layout].applied_propensity(issued, step)
         if self._ad_features:
             step.ads = summarise_ads([(a.price or 0.0, a.bid or 0.0, a.pctr, a.pcvr) for a in ads])
         return step
 
 
-def how_served(ledger: Ledger, step: Step) -> str:
+def how_served(key_state: KeyState, step: Step) -> str:
     """The count that a new step adds to: was its δ from the key's newest action?"""
     if step.action_id is None:
         return "served:unreported" if step.position else "served:first"
-    steps = ledger.head.steps
+    steps = key_state.head.steps
     newest = steps[-2].issued if len(steps) > 1 and step is steps[-1] else None
     return "served:fresh" if newest and newest[-1].id == step.action_id else "served:stale"

@@ -13,11 +13,11 @@ from disa.study.world import Requests, World
 from streams.client import ActionCache
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
-from streams.runtime.reader import Message, Reader
-from streams.runtime.writer import Writer
+from streams.kafka.reader import Message, Reader
+from streams.kafka.writer import Writer
 from streams.settings import Settings
 
-Event = dict[str, Any]
+Fields = dict[str, Any]
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ class AdSystem:
         await self._send({"clicks": clicks, "purchases": purchases}, answers)
         self._cache.expire(shoppers.now_ms - self._settings.grace_ms)
 
-    def _rank(self, waiting: Requests, times: list[int]) -> list[Event]:
+    def _rank(self, waiting: Requests, times: list[int]) -> list[Fields]:
         columns = (waiting.episode, waiting.scenario, waiting.category, waiting.bid, waiting.price)
         requests = []
         for ts, *row in zip(times, *[column.tolist() for column in columns], strict=True):
@@ -83,19 +83,19 @@ class AdSystem:
             requests.append(request | {"candidates": self._cache.rank(user, [ad], scenario, ts)})
         return requests
 
-    async def _send(self, events: dict[str, list[Event]], answers: set[str]) -> None:
+    async def _send(self, events: dict[str, list[Fields]], answers: set[str]) -> None:
         """`answers` holds the users whose action, and the ids whose reward, must come back."""
         settings = self._settings
         self._turn += 1
-        parcels = []
+        record_batches = []
         for role, batch in events.items():
             self.events += len(batch)
             for share in range(settings.partitions):
                 values = [(None, orjson.dumps(e)) for e in batch[share :: settings.partitions]]
                 partition = (share + self._turn) % settings.partitions
-                parcels.append((settings.topic(role), partition, values))
+                record_batches.append((settings.topic(role), partition, values))
         self._unanswered = answers
-        await self._writer.write(parcels)
+        await self._writer.write(record_batches)
         deadline = time.monotonic() + settings.stall_s
         while self._unanswered:
             self._check()
@@ -118,7 +118,7 @@ class AdSystem:
         elif self.policy_model is None and (model := orjson.loads(message.value))["policy"]:
             self.policy_model = model["version"]
 
-    def _take_action(self, action: Event) -> None:
+    def _take_action(self, action: Fields) -> None:
         self._unanswered.discard(action["user_id"])
         self.model = action["model"]
         if self.model and self.policy_model and self.model >= self.policy_model:
@@ -126,7 +126,7 @@ class AdSystem:
         if account := self.accounts.get(action["user_id"]):
             account.arm = action["arm"]
 
-    def _take_reward(self, reward: Event) -> None:
+    def _take_reward(self, reward: Fields) -> None:
         self._unanswered.discard(reward["id"])
         if account := self.accounts.get(reward["user_id"]):
             account.revenue += reward["revenue"]
@@ -141,13 +141,13 @@ class AdSystem:
         return lift(totals("treatment"), totals("holdout"))
 
 
-def _impression(request: Event) -> Event:
-    shown: Event = request["candidates"][0] | {"request_id": request["id"]}
+def _impression(request: Fields) -> Fields:
+    shown: Fields = request["candidates"][0] | {"request_id": request["id"]}
     names = ("id", "user_id", "scenario")
     return shown | {name: request[name] for name in names} | {"ts": request["ts"] + 100}
 
 
-def _feedback(request: Event, after_ms: int) -> Event:
+def _feedback(request: Fields, after_ms: int) -> Fields:
     return {
         "id": request["id"],
         "ts": request["ts"] + after_ms,

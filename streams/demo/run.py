@@ -13,14 +13,14 @@ from rich.table import Table
 from disa.lift import Contrast, Lift
 from disa.study.world import REFERENCE
 from streams.broker import LocalBroker, free_port
-from streams.children import Child
-from streams.control import control_record
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
-from streams.runtime.reader import Reader
-from streams.runtime.topics import all_roles, ensure_topics
-from streams.runtime.writer import Writer
+from streams.kafka.reader import Reader
+from streams.kafka.topics import all_roles, ensure_topics
+from streams.kafka.writer import Writer
+from streams.messages.control import control_record
+from streams.process.children import Child
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 

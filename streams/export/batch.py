@@ -1,15 +1,14 @@
 """Trajectory records in batches of bounded size, checked and filtered."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import msgspec
 
+from disa.records import TrajectoryRecord
 from disa.steps import Trajectories
 from streams.export.manifest import Filters
-
-Record = dict[str, Any]
 
 BATCH_STEPS = 50_000
 
@@ -33,33 +32,23 @@ class Labels(msgspec.Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class Batch:
+class ExportBatch:
     data: Trajectories
     labels: list[Labels]
 
     @classmethod
-    def of(cls, records: list[Record]) -> Self:
+    def of(cls, records: Sequence[TrajectoryRecord]) -> Self:
         """Raises ValueError if any record is not a trajectory."""
         return cls(Trajectories.from_records(records), msgspec.convert(records, list[Labels]))
 
 
-def fault(record: Record) -> str | None:
-    """Why the record cannot be exported, or None if it can."""
-    try:
-        Trajectories.from_records([record])
-        msgspec.convert(record, Labels)
-    except ValueError as error:
-        return str(error).removeprefix("trajectory 1: ")
-    return None
-
-
-def step_count(record: Record) -> int:
+def step_count(record: TrajectoryRecord) -> int:
     """At least 1, whatever the record holds."""
     steps = record.get("steps")
     return len(steps) if steps and isinstance(steps, list) else 1
 
 
-def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+def in_batches(records: Iterable[TrajectoryRecord]) -> Iterator[list[TrajectoryRecord]]:
     batch, steps = [], 0
     for record in records:
         batch.append(record)
@@ -71,7 +60,7 @@ def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def passes(record: Record, filters: Filters) -> bool:
+def passes(record: TrajectoryRecord, filters: Filters) -> bool:
     """A malformed record passes, so that it is reported and not taken for one filtered out."""
     try:
         start_ms, arm = record["steps"][0]["ts"], record.get("arm") or "treatment"

@@ -8,9 +8,9 @@ from disa.arrays import Floats
 from disa.estimator.parameters import Estimator
 from disa.model import Model
 from disa.steps import Trajectories
+from disa.training.vocabulary import choose_features
 from disa.transitions import Transitions, build_transitions
-from disa.vocabulary import choose_features
-from streams.learning.tutor import learn_config
+from streams.models.files import learn_config
 from streams.settings import Settings
 
 
@@ -43,7 +43,7 @@ def beliefless_model(data: Trajectories, settings: Settings) -> Model:
 
 def observation_names(model: Model) -> list[str]:
     names = [f"belief:{state}" for state in range(model.states)]
-    if model.recipe == "funnel":
+    if model.features.rules.per_price:
         names += ["log1p_bid_ratio", "no_price"]
         names += [f"scenario:{name}" for name in model.scenarios if model.requests]
     return names

@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from disa.model import Model
+from disa.records import TrajectoryRecord, sift
 from disa.transitions import UNKNOWN_ACTION, Transitions, reports_actions
 from streams.errors import DisaError
 from streams.export import batch as batching
-from streams.export.batch import Batch, Record
+from streams.export.batch import ExportBatch
 from streams.export.decisions import beliefless_model, observation_names, transitions
 from streams.export.episodes import WriteEpisodes, d3rlpy_file, episodes_of, minari_folder
 from streams.export.folder import Folder
@@ -32,7 +33,7 @@ class Exporter:
         self.model = model
         self._folder = folder
         self._settings = settings
-        self._records: list[Record] = []
+        self._records: list[TrajectoryRecord] = []
         self._places: list[str] = []
         self._steps = 0
         self._open = ExitStack()
@@ -56,7 +57,7 @@ class Exporter:
         self._folder.stage(self.manifest.parts, MODEL).write_bytes(model.dumps())
         self.manifest.parts += 1
 
-    def add(self, record: Record, place: str) -> None:
+    def add(self, record: TrajectoryRecord, place: str) -> None:
         """`place` says where the record is in the source, should it be no trajectory."""
         if not batching.passes(record, self.manifest.filters):
             self.manifest.counts.filtered_out += 1
@@ -118,21 +119,15 @@ class Exporter:
         sizes = len(manifest.observation), len(self._settings.deltas)
         return self._open.enter_context(minari_folder(stage(0, "data"), *sizes))
 
-    def _take_batch(self) -> Batch:
+    def _take_batch(self) -> ExportBatch:
         records, places = self._records, self._places
         self._records, self._places, self._steps = [], [], 0
-        try:
-            return Batch.of(records)
-        except ValueError:
-            good = []
-            for record, place in zip(records, places, strict=True):
-                if cause := batching.fault(record):
-                    self.refuse(f"{place} is not a trajectory: {cause}")
-                else:
-                    good.append(record)
-            return Batch.of(good)
+        batch, faults = sift(records, ExportBatch.of)
+        for position, cause in faults.items():
+            self.refuse(f"{places[position]} is not a trajectory: {cause}")
+        return batch
 
-    def _count(self, batch: Batch, rows: Transitions) -> None:
+    def _count(self, batch: ExportBatch, rows: Transitions) -> None:
         counts, models, data = self.manifest.counts, self.manifest.models, batch.data
         known = rows.action[rows.action != UNKNOWN_ACTION]
         counts.trajectories += len(data)

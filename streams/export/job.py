@@ -26,8 +26,8 @@ from streams.export.manifest import (
     is_export,
     read_manifest,
 )
-from streams.learning.sources import is_topic, trajectory_records
-from streams.models import read_model, settings_for
+from streams.export.sources import is_topic, trajectory_records
+from streams.models.files import read_model, settings_for
 from streams.settings import Settings
 
 _SHAPING = ("requests", "recipe", "deltas", "gap_edges_s")

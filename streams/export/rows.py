@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from disa.arrays import Floats, Ints, first_rows
 from disa.model import Model
+from disa.records import TrajectoryRecord
 from disa.steps import Trajectories
-from disa.transitions import UNKNOWN_ACTION, Transitions
-from streams.export.batch import Batch, Record
+from disa.transitions import UNKNOWN_ACTION, Transitions, decided
+from streams.export.batch import ExportBatch
 from streams.export.decisions import views
 
 _TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
@@ -55,7 +56,7 @@ SCHEMA = pa.schema(_FACTS | _OF_TRANSITION)
 
 
 def step_table(
-    batch: Batch, rows: Transitions, model: Model | None, *, requests: bool, first_number: int
+    batch: ExportBatch, rows: Transitions, model: Model | None, *, requests: bool, first_number: int
 ) -> pa.Table:
     """Trajectories are numbered from `first_number`. Without a model, no belief is computed."""
     columns = _facts(batch, first_number) | _outcomes(batch.data, rows)
@@ -68,7 +69,7 @@ def step_table(
     return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
-def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[Record]:
+def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
     """The trajectory records that these rows were made from."""
     for _, group in groupby(rows, itemgetter("trajectory")):
         steps = list(group)
@@ -76,7 +77,7 @@ def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[Record]:
         yield {"v": 1, **record, "steps": [_step_record(row) for row in steps]}
 
 
-def _step_record(row: dict[str, Any]) -> Record:
+def _step_record(row: dict[str, Any]) -> TrajectoryRecord:
     step = {field: row[column] for column, (field, _) in _OF_STEP.items()}
     for optional in ("shadow_delta", "ads"):
         if step[optional] is None:
@@ -95,7 +96,7 @@ def _texts(ids: Iterable[str | int | None]) -> pa.Array:
     return pa.array([None if each is None else str(each) for each in ids], _TEXT)
 
 
-def _facts(batch: Batch, first_number: int) -> dict[str, Any]:
+def _facts(batch: ExportBatch, first_number: int) -> dict[str, Any]:
     data, steps = batch.data, [step for labels in batch.labels for step in labels.steps]
     owner = np.repeat(np.arange(len(data)), data.lengths)
     plain = ("shown", "clicks", "purchases", "bid", "price", "delta", "cost", "revenue")
@@ -126,24 +127,22 @@ def _outcomes(data: Trajectories, rows: Transitions) -> dict[str, Any]:
         column[rows.step] = values
         return column
 
-    def of_paid_step(column: Floats, if_none: Floats | float) -> Floats:
-        return np.where(rows.paid_step >= 0, column[rows.paid_step], if_none)
+    def of_paid_step(column: Floats) -> Floats:
+        return np.where(rows.paid_step >= 0, column[rows.paid_step], 0.0)
 
-    issued = ~np.isnan(data.next_delta)
-    closing_delta = np.where(issued, data.next_delta, data.delta)[rows.step]
+    delta, propensity = decided(data, rows.step, rows.paid_step)
     action = spread(rows.action, UNKNOWN_ACTION)
     terminal, truncated = spread(rows.terminal, False), spread(rows.truncated, False)
     # A trajectory of one step may have no transition. It still ends with exactly one flag.
     single = data.lengths == 1
     only_rows = first_rows(data.lengths)[single]
     terminal[only_rows], truncated[only_rows] = ~data.capped[single], data.capped[single]
-    propensity = of_paid_step(data.propensity, data.next_propensity[rows.step])
     return {
         "action": pa.array(action, mask=action == UNKNOWN_ACTION),
-        "action_delta": spread(of_paid_step(data.delta, closing_delta), np.nan),
+        "action_delta": spread(delta, np.nan),
         "action_propensity": spread(propensity, np.nan),
-        "action_cost": spread(of_paid_step(data.cost, 0.0), 0),
-        "action_revenue": spread(of_paid_step(data.revenue, 0.0), 0),
+        "action_cost": spread(of_paid_step(data.cost), 0),
+        "action_revenue": spread(of_paid_step(data.revenue), 0),
         "reward": spread(rows.reward, 0),
         "terminal": terminal,
         "truncated": truncated,

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from disa.arrays import first_rows
+from disa.records import TrajectoryRecord
 from disa.steps import Trajectories
 from streams.errors import DisaError
-from streams.export.batch import Record
 from streams.export.folder import Folder
 from streams.export.manifest import TABLE_FORMATS, Manifest, read_manifest
 from streams.export.rows import FACT_COLUMNS, records_of
@@ -42,7 +42,7 @@ def stage_part(folder: Folder, manifest: Manifest, table: pa.Table, data: Trajec
                 file.writelines(orjson.dumps(row) + b"\n" for row in _dicts(rows))
 
 
-def export_records(path: Path) -> Iterator[Record]:
+def export_records(path: Path) -> Iterator[TrajectoryRecord]:
     """The committed trajectories in the order of their export, even while that goes on."""
     manifest = read_manifest(path)
     if manifest.format not in TABLE_FORMATS:

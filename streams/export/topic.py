@@ -5,43 +5,26 @@ import logging
 import time
 from collections.abc import Callable
 
-from disa.model import Model, ModelError
+from disa.model import Model
 from streams.errors import DisaError
 from streams.export.exporter import Exporter
 from streams.export.manifest import Manifest
-from streams.learning.sources import message_place, parse_record
-from streams.models import misfit
-from streams.runtime.process import stop_signal
-from streams.runtime.reader import Message, Offsets, Reader
-from streams.runtime.topics import ensure_topics
+from streams.export.sources import message_place, parse_record
+from streams.kafka.reader import Message, Offsets, Reader
+from streams.kafka.topics import ensure_topics
+from streams.models.files import misfit
+from streams.models.history import read_history
+from streams.process.lifecycle import stop_signal
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
-_RECENT_MODELS = 8
 
 
 async def newest_model(settings: Settings) -> Model | None:
-    """The last readable model on the models topic."""
-    async with Reader.of(settings, await ensure_topics(settings, ["models"])) as reader:
-        partition, ends, model = (settings.topic("models"), 0), await reader.ends(), None
-        first = (await reader.beginnings())[partition]
-        for start in dict.fromkeys([max(first, ends[partition] - _RECENT_MODELS), first]):
-            reader.seek({partition: start})
-            async for messages in reader.read_to(ends):
-                for message in messages:
-                    model = _readable_model(message) or model
-            if model is not None:
-                break
-        return model
-
-
-def _readable_model(message: Message) -> Model | None:
-    try:
-        return Model.loads(message.value or b"")
-    except ModelError:
-        return None
+    """The model that workers serve."""
+    return next((await read_history(settings)).usable(), None)
 
 
 async def export_topic(

@@ -16,7 +16,7 @@ from disa.tracker import MAX_BID_RATIO
 from streams.errors import DisaError
 from streams.export.decisions import observation_names
 from streams.export.manifest import MODEL, read_manifest
-from streams.models import read_model, write_model
+from streams.models.files import read_model, write_model
 
 
 def write_q_network_model(

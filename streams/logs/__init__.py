@@ -1,4 +1,4 @@
-"""Log files as people save them, turned into events in the contract's order."""
+"""Log files as people save them, turned into events in order of time, kind and id."""
 
 from streams.logs.errors import LogError
 from streams.logs.options import LogFormat

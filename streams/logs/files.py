@@ -12,13 +12,13 @@ from pathlib import Path
 import duckdb
 
 from streams.logs.database import Scratch
-from streams.logs.delimited import delimited_source
 from streams.logs.errors import Ambiguous, LogError
 from streams.logs.jsonl import is_json, json_source
-from streams.logs.lines import SAMPLE_LINES, read_lines, require_text
 from streams.logs.options import LogFormat
 from streams.logs.parquet import parquet_source
-from streams.logs.rows import Source
+from streams.logs.rows import RowSource
+from streams.logs.tabular.delimited import delimited_source
+from streams.logs.tabular.lines import SAMPLE_LINES, read_lines, require_text
 
 _OTHER_CONTAINERS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
@@ -32,7 +32,7 @@ _OTHER_CONTAINERS = {
 @contextmanager
 def open_source(
     path: Path, scratch: Scratch, log_format: LogFormat, requests: bool
-) -> Iterator[Source]:
+) -> Iterator[RowSource]:
     """Give a file's rows. Whatever stops the reading of it becomes a LogError that names it."""
     try:
         with ExitStack() as stack:
@@ -69,7 +69,7 @@ def _seekable(path: Path, stream: io.BufferedIOBase, scratch: Scratch) -> Path:
     return copy
 
 
-def _text_source(text: io.TextIOBase, log_format: LogFormat, requests: bool) -> Source:
+def _text_source(text: io.TextIOBase, log_format: LogFormat, requests: bool) -> RowSource:
     lines = dropwhile(lambda line: not line.text.strip(), read_lines(text))
     sample = list(islice(lines, SAMPLE_LINES))
     require_text(sample)

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from streams.logs.cells import read_id
 from streams.logs.errors import BadRow, LogError
-from streams.logs.lines import Line
 from streams.logs.options import ID_FIELDS, LogFormat, fold_kind
-from streams.logs.rows import Draft, Row, Source, positional_id
-from streams.logs.times import TimeReader, as_event_ts
+from streams.logs.rows import Draft, Row, RowSource, positional_id
+from streams.logs.tabular.cells import read_id
+from streams.logs.tabular.lines import Line
+from streams.logs.tabular.times import TimeReader, as_event_ts
 
 # Values stay as they were written, so that no digit of an id passes through a float.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -34,7 +34,7 @@ def _has_event(texts: Sequence[str]) -> bool:
     return any(text.startswith("{") and text.endswith("}") and '"type"' in text for text in texts)
 
 
-def json_source(lines: Iterator[Line], log_format: LogFormat, requests: bool) -> Source:
+def json_source(lines: Iterator[Line], log_format: LogFormat, requests: bool) -> RowSource:
     """Return the rows of a JSON Lines file."""
     times = TimeReader(log_format)
 
@@ -53,7 +53,7 @@ def json_source(lines: Iterator[Line], log_format: LogFormat, requests: bool) ->
             return [Draft(kind or word)]
         return [Draft(kind, _fields(values, times, position))]
 
-    return Source((line.as_row() for line in lines if line.too_long or line.text.strip()), read)
+    return RowSource((line.as_row() for line in lines if line.too_long or line.text.strip()), read)
 
 
 def _fields(values: dict[str, msgspec.Raw], times: TimeReader, position: int) -> dict[str, object]:

@@ -8,8 +8,8 @@ from datetime import UTC, datetime, tzinfo
 from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from streams.core.events import KINDS
 from streams.logs.errors import LogError
+from streams.messages.inputs import KINDS
 
 ID_FIELDS = (
     "id", "user_id", "category_id", "scenario", "request_id", "impression_id", "item_id",

@@ -9,10 +9,10 @@ import orjson
 
 from streams.logs.columns import locate_columns
 from streams.logs.database import fetch, literal_path
-from streams.logs.lines import SAMPLE_LINES
 from streams.logs.options import LogFormat
-from streams.logs.rows import Row, Source
+from streams.logs.rows import Row, RowSource
 from streams.logs.tables import TableReader
+from streams.logs.tabular.lines import SAMPLE_LINES
 
 _TABLE = "read_parquet(?, hive_partitioning = false)"
 _NESTED_TYPES = ("list", "array", "struct", "map")
@@ -20,7 +20,7 @@ _NESTED_TYPES = ("list", "array", "struct", "map")
 
 def parquet_source(
     path: Path, database: duckdb.DuckDBPyConnection, log_format: LogFormat, requests: bool
-) -> Source:
+) -> RowSource:
     """Return the rows. A row's line is its number, and its text is a JSON object of its cells."""
     schema = database.execute(f"FROM {_TABLE} LIMIT 0", [literal_path(path)]).description
     header = [column[0] for column in schema]
@@ -40,4 +40,4 @@ def parquet_source(
     rows = read_rows()
     first_rows = list(islice(rows, SAMPLE_LINES))
     reader = TableReader(log_format, columns, first_rows, requests)
-    return Source(chain(first_rows, rows), reader.read)
+    return RowSource(chain(first_rows, rows), reader.read)

@@ -26,7 +26,7 @@ class Draft(NamedTuple):
     partial: bool = False
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     """A file's data rows, and how to read one, given its position among the log's rows."""
 
     rows: Iterator[Row]

@@ -1,4 +1,4 @@
-"""Log files, validated row by row and sorted into the contract's order."""
+"""Log files, validated row by row and sorted into order of time, kind and id."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,12 +10,13 @@ import duckdb
 import msgspec
 import orjson
 
-from streams.core.events import KINDS, MAX_CANDIDATES, Refusal, parse
 from streams.logs.database import Scratch, Spool
 from streams.logs.errors import Ambiguous, BadRow, LogError
 from streams.logs.files import open_source
 from streams.logs.options import LogFormat
-from streams.logs.rows import Draft, Row, Source
+from streams.logs.rows import Draft, Row, RowSource
+from streams.messages.inputs import KINDS, MAX_CANDIDATES, Refusal
+from streams.serde.events import parse
 
 _PLACE = {"file": "INTEGER", "line": "BIGINT"}
 _EVENT = {"ts": "BIGINT", "kind": "TINYINT", "id": "VARCHAR", **_PLACE}
@@ -93,7 +94,7 @@ class SortedLog:
                 yield reason, detail, self._files[file], line, text
 
     def batches(self, size: int) -> Iterator[list[tuple[str, int, bytes, str, int]]]:
-        """Yield lists of (kind, ts_ms, the event's JSON, file, line), in the contract's order."""
+        """Yield lists of (kind, ts_ms, the event's JSON, file, line), by time, kind and id."""
         events = (
             (KINDS[kind], ts_ms, raw, self._files[file], line)
             for ts_ms, kind, _, file, line, raw in self._events.sorted()
@@ -102,7 +103,7 @@ class SortedLog:
             while batch := list(islice(events, size)):
                 yield batch
 
-    def _read(self, file: int, source: Source) -> None:
+    def _read(self, file: int, source: RowSource) -> None:
         for row in source.rows:
             self.rows += 1
             try:

@@ -5,11 +5,11 @@ from functools import lru_cache
 
 import msgspec
 
-from streams.logs.cells import ABSENT, NumberReader, read_id
 from streams.logs.errors import BadRow, quoted
 from streams.logs.options import ID_FIELDS, NUMBER_FIELDS, LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, positional_id
-from streams.logs.times import TimeReader, as_event_ts
+from streams.logs.tabular.cells import ABSENT, NumberReader, read_id
+from streams.logs.tabular.times import TimeReader, as_event_ts
 
 _AD_FIELDS = ("item_id", "bid", "price", "pctr", "pcvr", "delta", "action_id")
 _CANDIDATE_FIELDS = ("category_id", *_AD_FIELDS)

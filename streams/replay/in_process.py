@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from rich.progress import Progress
 
 from streams.core.engine import Arrival, Result
-from streams.core.events import parse
 from streams.core.local import LocalEngine
-from streams.core.messages import FileSource
-from streams.core.router import SLICE_EVENTS, slice_ms
-from streams.core.watermark import END_OF_TIME
+from streams.core.repartition.router import SLICE_EVENTS, slice_ms
+from streams.core.repartition.watermark import END_OF_TIME
 from streams.logs import SortedLog
+from streams.messages.outputs import FileSource
 from streams.replay.results import Results
+from streams.serde.events import parse
 from streams.settings import Settings
 
 _BATCH_EVENTS = 2_000

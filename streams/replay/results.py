@@ -8,11 +8,11 @@ from typing import Any, Self
 import orjson
 
 from disa.model import Model
-from streams.core.messages import OUTPUTS, file_dead_letter
 from streams.errors import DisaError
-from streams.learning.tutor import Tutor
+from streams.learner.buffer import ReplayBuffer
 from streams.logs import SortedLog
-from streams.models import write_model
+from streams.messages.outputs import OUTPUTS, file_dead_letter
+from streams.models.files import write_model
 from streams.settings import Settings
 
 
@@ -40,7 +40,7 @@ class Results:
         self._out = out
         self._log = log
         self._keep = keep
-        self._tutor = Tutor(settings) if learn else None
+        self._buffer = ReplayBuffer(settings) if learn else None
         self._round_size = settings.first_fit_trajectories
         self._last_round: dict[str, Any] | None = None
 
@@ -64,14 +64,14 @@ class Results:
     def write(self, output: str, values: list[bytes]) -> None:
         if values:
             self._files[output].write(b"\n".join(values) + b"\n")
-            if output == "trajectories" and self._tutor is not None:
-                self._tutor.add(values)
+            if output == "trajectories" and self._buffer is not None:
+                self._buffer.add(values)
 
     def learn(self, *, at_end: bool = False) -> bool:
         """Runs a round if enough is new, and says whether that made a model."""
-        if self._tutor is None or self._tutor.fresh < (1 if at_end else self._round_size):
+        if self._buffer is None or self._buffer.fresh < (1 if at_end else self._round_size):
             return False
-        result = self._tutor.round(self.model)
+        result = self._buffer.round(self.model)
         if result.model is not None:
             self.model, self._last_round = result.model, result.report
             write_model(result.model, self._out / "model.json")

@@ -7,10 +7,11 @@ from itertools import count, islice
 
 from rich.progress import Progress
 
-from streams.core.messages import file_dead_letter
+from streams.kafka.topics import ensure_topics, input_roles
+from streams.kafka.writer import RecordBatch, Writer
 from streams.logs import SortedLog
-from streams.runtime.topics import ensure_topics, input_roles
-from streams.runtime.writer import Parcel, Writer
+from streams.messages.inputs import TOPIC_ROLES
+from streams.messages.outputs import file_dead_letter
 from streams.settings import Settings
 
 _CHUNK_EVENTS = 2_000
@@ -45,10 +46,12 @@ async def send_log(
             await asyncio.sleep(started + due_s - loop.time())
             routed: dict[tuple[str, int], list[tuple[None, bytes]]] = {}
             for kind, raw in chunk:
-                role = kind + "s"
+                role = TOPIC_ROLES[kind]
                 routed.setdefault((role, next(turns[role]) % counts[role]), []).append((None, raw))
-            parcels: list[Parcel] = [(settings.topic(r), p, v) for (r, p), v in routed.items()]
-            await writer.write(parcels)
+            record_batches: list[RecordBatch] = [
+                (settings.topic(r), p, v) for (r, p), v in routed.items()
+            ]
+            await writer.write(record_batches)
             bars.advance(bar, len(chunk))
 
 

@@ -13,17 +13,17 @@ from pathlib import Path
 from msgspec import json
 from rich.progress import Progress
 
-from streams.children import Child
-from streams.core.messages import OUTPUTS
+from streams.kafka.reader import Message, Reader
+from streams.kafka.topics import all_roles, delete_topics, ensure_topics
+from streams.kafka.writer import Writer
 from streams.logs import SortedLog
-from streams.models import write_model
+from streams.messages.outputs import OUTPUTS
+from streams.messages.status import WorkerStatus
+from streams.models.files import write_model
+from streams.process.children import Child
 from streams.replay.results import Results
 from streams.replay.sending import Pace, send_log
-from streams.runtime.reader import Message, Reader
-from streams.runtime.topics import all_roles, delete_topics, ensure_topics
-from streams.runtime.writer import Writer
 from streams.settings import Settings
-from streams.status import WorkerStatus
 
 
 def replay_through_kafka(

@@ -6,12 +6,12 @@ Read and Write each imply Describe. Only a replay creates or deletes anything: t
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from streams.core.messages import OUTPUTS
 from streams.errors import DisaError
+from streams.kafka.topics import all_roles, input_roles
+from streams.messages.outputs import OUTPUTS
 from streams.rollout.provisioning import kafka_command
-from streams.rollout.wording import columns
-from streams.runtime.topics import all_roles, input_roles
 from streams.settings import Settings
+from streams.terminal import columns
 
 
 class Acl(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from itertools import islice
 from pathlib import Path
 
-from streams.models import write_model
-from streams.rollout.history import read_history
+from streams.models.files import write_model
+from streams.models.history import read_history
+from streams.models.live import open_live
 from streams.rollout.wording import details, summary, table
-from streams.runtime.live import open_live
 from streams.settings import Settings
 
 

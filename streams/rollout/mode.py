@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from streams.errors import DisaError
-from streams.rollout.orders import give_orders, read_overrides
+from streams.kafka.control import read_control, send_control
 from streams.rollout.witnesses import confirmation, running, workers
-from streams.rollout.wording import utc
 from streams.settings import Settings
+from streams.terminal import utc
 
 
 async def set_mode(
@@ -17,7 +17,7 @@ async def set_mode(
     # passes through a state that treats more users than the old one or the new.
     steps = [("ramp", ramp), ("mode", mode)][:: 1 if mode == "live" else -1]
     values = {name: value for name, value in steps if value is not None}
-    await give_orders(settings, values, reason)
+    await send_control(settings, values, reason)
     stored = " and ".join(f"{name} {_word(value)}" for name, value in sorted(values.items()))
     yield f"Stored {stored}."
     try:
@@ -31,7 +31,7 @@ async def set_mode(
 
 
 async def show_mode(settings: Settings) -> AsyncIterator[str]:
-    overrides = await read_overrides(settings)
+    overrides = (await read_control(settings)).in_force
     for name in ("mode", "ramp"):
         if (order := overrides.get(name)) is None:
             yield f"{name}: as in each worker's settings (here, {_word(getattr(settings, name))})"

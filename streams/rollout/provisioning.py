@@ -4,8 +4,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterator
 
 from streams.errors import DisaError
-from streams.rollout.wording import columns
-from streams.runtime.topics import (
+from streams.kafka.topics import (
     Topic,
     all_roles,
     ensure_topics,
@@ -14,6 +13,7 @@ from streams.runtime.topics import (
     wanted_topic,
 )
 from streams.settings import Settings
+from streams.terminal import columns
 
 _USUAL_REPLICAS = 3
 _EXACT_PARTITIONS = ("events", "changelog", "models", "control")

@@ -12,22 +12,22 @@ import msgspec
 from msgspec import Meta
 
 from disa.model_file import FORMAT, _Model
-from streams.control import VALUES, Control
-from streams.core import events, messages
-from streams.core.arms import RAMP_BUCKETS
-from streams.status import Status
+from streams.messages import inputs, outputs
+from streams.messages.arms import RAMP_BUCKETS
+from streams.messages.control import VALUES, Control
+from streams.messages.status import Status
 
 Schema = dict[str, Any]
 
 _MESSAGES: dict[str, tuple[Any, str]] = {
-    "request": (events.RequestMessage, "An auction, won or lost (ads.requests)."),
-    "impression": (events.ImpressionMessage, "An ad that was shown (ads.impressions)."),
-    "click": (events.ClickMessage, "A click (ads.clicks)."),
-    "purchase": (events.PurchaseMessage, "A purchase (ads.purchases)."),
-    "action": (messages.Action, "The delta to apply to a user and category (disa.actions)."),
-    "reward": (messages.Reward, "The final reward of a click or purchase (disa.rewards)."),
-    "trajectory": (messages.Trajectory, "A sealed trajectory (disa.trajectories)."),
-    "dead-letter": (messages.DeadLetter, "A refused record, and why (disa.dead-letters)."),
+    "request": (inputs.RequestMessage, "An auction, won or lost (ads.requests)."),
+    "impression": (inputs.ImpressionMessage, "An ad that was shown (ads.impressions)."),
+    "click": (inputs.ClickMessage, "A click (ads.clicks)."),
+    "purchase": (inputs.PurchaseMessage, "A purchase (ads.purchases)."),
+    "action": (outputs.Action, "The delta to apply to a user and category (disa.actions)."),
+    "reward": (outputs.Reward, "The final reward of a click or purchase (disa.rewards)."),
+    "trajectory": (outputs.Trajectory, "A sealed trajectory (disa.trajectories)."),
+    "dead-letter": (outputs.DeadLetter, "A refused record, and why (disa.dead-letters)."),
     "model": (_Model, "A model, in a file or on the topic (disa.models)."),
     "control": (Control, "An operator's order; the key repeats `setting` (disa.control)."),
     "status": (Status, "A process's report of itself (disa.status)."),
@@ -38,7 +38,7 @@ _PLAN = dict[str, Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=
 
 def schemas() -> dict[str, Schema]:
     made = {name: _document(name, *message) for name, message in _MESSAGES.items()}
-    for kind in events.KINDS:
+    for kind in inputs.KINDS:
         _limit_event(made[kind])
     plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
     made["action"]["properties"] |= {
@@ -47,7 +47,7 @@ def schemas() -> dict[str, Schema]:
         "ramp_bucket": {"type": "integer", "minimum": 0, "exclusiveMaximum": RAMP_BUCKETS},
     }
     made["dead-letter"]["properties"]["source"] = {
-        "anyOf": [_place(messages.TopicSource), _place(messages.FileSource)]
+        "anyOf": [_place(outputs.TopicSource), _place(outputs.FileSource)]
     }
     made["model"]["properties"]["v"] = {"enum": [FORMAT]}
     made["model"]["required"].insert(0, "v")
@@ -77,20 +77,20 @@ def _document(name: str, message: Any, description: str) -> Schema:
 
 def _limit_event(schema: Schema) -> None:
     """The parser's own checks, as far as a schema can say them. It counts bytes, not characters."""
-    text = {"type": "string", "maxLength": events.MAX_TEXT_BYTES}
+    text = {"type": "string", "maxLength": inputs.MAX_TEXT_BYTES}
     ts = [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _ISO_WITH_ZONE}]
     limits = {
-        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in events.IDS},
+        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in inputs.IDS},
         **{
             name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]}
-            for name in events.OPTIONAL_IDS
+            for name in inputs.OPTIONAL_IDS
         },
         "ts": {"anyOf": ts},
     }
     for fields in (part["properties"] for part in (schema, *schema.get("$defs", {}).values())):
         fields.update({name: limit for name, limit in limits.items() if name in fields})
         if "candidates" in fields:
-            fields["candidates"]["maxItems"] = events.MAX_CANDIDATES
+            fields["candidates"]["maxItems"] = inputs.MAX_CANDIDATES
 
 
 def _place(source: type) -> Schema:

@@ -9,18 +9,18 @@ from typing import Any
 
 from disa.model import Model
 from streams.errors import DisaError
-from streams.models import misfit, read_model
-from streams.rollout.history import History, read_history
-from streams.rollout.lineage import carried, origin, portable
-from streams.rollout.orders import give_orders
+from streams.kafka.control import send_control
+from streams.kafka.reader import Reader
+from streams.kafka.topics import ensure_topics
+from streams.kafka.writer import Writer
+from streams.messages.status import LearnerStatus
+from streams.models.files import misfit, read_model
+from streams.models.history import ModelHistory, read_history
+from streams.models.lineage import carried, origin, portable
+from streams.models.live import LiveState, open_live
+from streams.models.publisher import OvertakenError, publish, settle
 from streams.rollout.witnesses import confirmation, running
-from streams.runtime.live import Live, open_live
-from streams.runtime.publisher import OvertakenError, publish, settle
-from streams.runtime.reader import Reader
-from streams.runtime.topics import ensure_topics
-from streams.runtime.writer import Writer
 from streams.settings import Settings
-from streams.status import LearnerStatus
 
 _ATTEMPTS = 5
 _PINNED = "The learner publishes nothing until `disa models unpin`."
@@ -36,7 +36,7 @@ async def roll_back(
     _check_deltas(target, history)
     async with open_live(settings) as live:
         if pin:
-            await give_orders(settings, {"pin": True}, reason)
+            await send_control(settings, {"pin": True}, reason)
         floor = await _trajectory_ends(settings)
         notes = {"source": "rollback", "restores": origin(target), "floor": floor, "reason": reason}
         model = await _publish(live, target, notes)
@@ -57,7 +57,7 @@ async def publish_file(
     _check_deltas(outside, history)
     async with open_live(settings) as live:
         if pin:
-            await give_orders(settings, {"pin": True}, reason)
+            await send_control(settings, {"pin": True}, reason)
         model = await _publish(live, outside, {"source": "file", "reason": reason})
         yield f"Model {model.version} is live, from {path}."
         if model.policy is None:
@@ -70,7 +70,7 @@ async def pin(settings: Settings, version: int | None, reason: str) -> AsyncIter
     history = await read_history(settings)
     wanted = history.find(version)
     _check_deltas(wanted, history)
-    await give_orders(settings, {"pin": True}, reason)
+    await send_control(settings, {"pin": True}, reason)
     async with open_live(history.settings) as live:
         await settle(live)
         held = live.model or wanted
@@ -82,7 +82,7 @@ async def pin(settings: Settings, version: int | None, reason: str) -> AsyncIter
 
 
 async def unpin(settings: Settings, reason: str) -> AsyncIterator[str]:
-    await give_orders(settings, {"pin": False}, reason)
+    await send_control(settings, {"pin": False}, reason)
     yield "Nothing is pinned. The learner goes on from the live model."
 
 
@@ -90,7 +90,7 @@ async def refit(settings: Settings, reason: str) -> AsyncIterator[str]:
     async with open_live((await read_history(settings)).settings) as live:
         if live.pinned:
             raise DisaError("the live model is pinned: run `disa models unpin` first")
-    await give_orders(settings, {"refit": secrets.token_hex(8)}, reason)
+    await send_control(settings, {"refit": secrets.token_hex(8)}, reason)
     yield "Asked for a fit from nothing. `disa models list` shows when it is live."
     learners = [each for each in await running(settings) if isinstance(each, LearnerStatus)]
     if learners:
@@ -102,7 +102,7 @@ async def refit(settings: Settings, reason: str) -> AsyncIterator[str]:
         yield "No learner is running; the request waits for one."
 
 
-def _check_deltas(model: Model, history: History) -> None:
+def _check_deltas(model: Model, history: ModelHistory) -> None:
     """Workers would take such a model and quietly leave its policy unserved."""
     settings, live = history.settings, next(history.usable(), None)
     served = settings.deltas
@@ -120,7 +120,7 @@ async def _trajectory_ends(settings: Settings) -> dict[str, int]:
         return {str(partition): end for (_, partition), end in (await reader.ends()).items()}
 
 
-async def _publish(live: Live, model: Model, notes: dict[str, Any]) -> Model:
+async def _publish(live: LiveState, model: Model, notes: dict[str, Any]) -> Model:
     """The operator's model wins over a round that ends at the same moment, and over a refit."""
     async with Writer(live.settings, f"{live.settings.group_id}-operator") as writer:
         for _ in range(_ATTEMPTS):

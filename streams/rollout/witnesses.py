@@ -2,21 +2,15 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from msgspec import MsgspecError, json
-
-from streams.runtime.reader import Message, Reader
-from streams.runtime.topics import ensure_topics
+from streams.kafka.reader import Message, Reader
+from streams.kafka.topics import ensure_topics
+from streams.messages.status import STATUS_EVERY_S, Status, WorkerStatus, read_status
 from streams.settings import Settings
-from streams.status import STATUS_EVERY_S, LearnerStatus, WorkerStatus
 from streams.wall_clock import now_ms
-
-Status = WorkerStatus | LearnerStatus
 
 _RUNNING_WITHIN_MS = round(5_000 * STATUS_EVERY_S)
 _PATIENCE_S = 15
-_DECODER: json.Decoder[Status] = json.Decoder(Status)
 
 
 async def running(
@@ -40,8 +34,7 @@ def workers(statuses: list[Status]) -> list[WorkerStatus]:
 
 def _take(latest: dict[str, Status], messages: list[Message]) -> None:
     for message in messages:
-        with suppress(MsgspecError, UnicodeError):  # others may write other kinds of status
-            status = _DECODER.decode(message.value or b"")
+        if status := read_status(message.value):
             latest[status.name] = status
             if status.state == "stopped":
                 del latest[status.name]

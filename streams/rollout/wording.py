@@ -1,33 +1,15 @@
 """Models in words. `info` may come from an outside file, so nothing in it is taken on trust."""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from streams.terminal import columns, utc
+
 if TYPE_CHECKING:
     from disa.model import Model
-    from streams.rollout.history import Published
-
-_LAST_MS = 253_402_300_799_000
-
-
-def printable(text: str) -> str:
-    """Escapes whatever a terminal would act on."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def utc(ts_ms: int) -> str:
-    if not 0 < ts_ms <= _LAST_MS:
-        return "an unknown time"
-    return f"{datetime.fromtimestamp(ts_ms / 1000, UTC):%Y-%m-%d %H:%M:%SZ}"
-
-
-def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    from streams.models.history import Published
 
 
 def summary(each: "Published", live_version: int | None, *, pinned: bool) -> dict[str, Any]:

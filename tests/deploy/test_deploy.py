@@ -9,11 +9,11 @@ import yaml
 from typer.main import get_command
 
 from streams.cli.main import app
-from streams.ops.metrics import METRICS
-from streams.runtime.connection import client_options
+from streams.kafka.connection import client_options
+from streams.ops.telemetry.metrics import METRICS
 from streams.settings import load
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 OURS = {name: service for name, service in COMPOSE.items() if "disa" in service["image"]}

@@ -3,7 +3,7 @@
 import asyncio
 
 from streams.cli.main import main
-from streams.runtime.owner import Owner
+from streams.worker.task import StreamTask
 
 
 async def commit_in_two_parts(self, batch, writer):
@@ -15,5 +15,5 @@ async def commit_in_two_parts(self, batch, writer):
         return await writer.write([rows])
 
 
-Owner._commit = commit_in_two_parts
+StreamTask._commit = commit_in_two_parts
 main()

@@ -3,11 +3,12 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-TAOBAO = Path(__file__).parents[3] / "shared/data/taobao-user-behavior.csv"
+from tests.support.paths import SHARED_DATA
+
+TAOBAO = SHARED_DATA / "taobao-user-behavior.csv"
 TAOBAO_OPTIONS = (
     "--columns=user_id=1,item_id=2,category_id=3,type=4,ts=5",
     "--kinds=pv=impression,cart=click,fav=click,buy=purchase",

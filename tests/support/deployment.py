@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
-from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import (
@@ -18,12 +17,12 @@ from confluent_kafka.admin import (
     NewTopic,
 )
 
-from streams.children import environment
+from streams.process.children import environment
 from streams.settings import load
+from tests.support.paths import ROOT
 
 PATIENCE_S = 180
 QUIET = {"log_level": 0}
-ROOT = Path(__file__).parents[2]
 
 
 class Process:

@@ -3,11 +3,11 @@
 import json
 from collections import Counter, defaultdict, deque
 
-from streams.core.bundles import source_id
-from streams.core.events import KINDS
 from streams.core.partition import Partition
-from streams.core.router import Look, Router
-from streams.core.store import MemoryStore
+from streams.core.repartition.bundles import source_id
+from streams.core.repartition.router import EndOffsets, Router
+from streams.core.state.store import MemoryStore
+from streams.messages.inputs import KINDS
 
 WALL_MS = 1_800_000_000_000
 
@@ -48,16 +48,16 @@ class Pipeline:
 
     def route(self):
         """Returns the offsets that ingest could now commit."""
-        for source, feed in self.router.feeds.items():
+        for source, queue in self.router.queues.items():
             end = len(self.inputs[source])
-            feed.look = Look(end, end, self.now_ms)
+            queue.end_offsets = EndOffsets(end, end, self.now_ms)
         while True:
             routed = self.router.next_slice(2**62, self.now_ms)
-            marks = self.router.marks(self.now_ms)
-            for number, value in self.router.bundles(routed, marks, self.now_ms, to_all=True):
+            markers = self.router.markers(self.now_ms)
+            for number, value in self.router.bundles(routed, markers, self.now_ms, to_all=True):
                 self.topic[number].append(value)
             if not routed:
-                return {mark.source: mark.offset for mark in marks}
+                return {marker.source: marker.offset for marker in markers}
 
     def believe(self):
         for number, partition in enumerate(self.partitions):

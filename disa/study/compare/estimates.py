@@ -30,14 +30,14 @@ def label(cell: Cell) -> str:
     return _METHODS[cell.method] + _VIEWS.get(cell.view, "")
 
 
-class Estimate(NamedTuple):
+class SeedEstimate(NamedTuple):
     """Student's t interval is `mean` ± `margin`. Both are NaN where a figure has no meaning."""
 
     mean: float
     margin: float
 
     @classmethod
-    def of(cls, values: Floats) -> "Estimate":
+    def of(cls, values: Floats) -> "SeedEstimate":
         error = values.std(ddof=1) / np.sqrt(len(values))
         return cls(float(values.mean()), float(stdtrit(len(values) - 1, 0.975) * error))
 
@@ -58,31 +58,31 @@ class Figures:
             return _percent(self.values(cell, "revenue"), self.values(cell, "cost")) / 100
         return np.array([self.results[each][metric] for each in self.study.over_seeds(cell)], float)
 
-    def absolute(self, cell: Cell, metric: str) -> Estimate:
-        return Estimate.of(self.values(cell, metric))
+    def absolute(self, cell: Cell, metric: str) -> SeedEstimate:
+        return SeedEstimate.of(self.values(cell, metric))
 
-    def against_manual(self, cell: Cell, metric: str) -> Estimate:
+    def against_manual(self, cell: Cell, metric: str) -> SeedEstimate:
         manual = self.values(self.study.cell(cell.env, "manual"), metric)
-        return Estimate.of(_percent(self.values(cell, metric), manual))
+        return SeedEstimate.of(_percent(self.values(cell, metric), manual))
 
-    def share_of_gain(self, cell: Cell) -> Estimate:
+    def share_of_gain(self, cell: Cell) -> SeedEstimate:
         """The reward gained over manual bid, in percent of what the optimum gains."""
         optimum = self.optimum(cell.env)
         if optimum is None:
-            return Estimate(np.nan, np.nan)
+            return SeedEstimate(np.nan, np.nan)
         manual = self.values(self.study.cell(cell.env, "manual"), "reward")
         gains = (self.values(each, "reward") - manual for each in (cell, optimum))
-        return Estimate.of(_percent(*gains))
+        return SeedEstimate.of(_percent(*gains))
 
     def optimum(self, env: str) -> Cell | None:
         return next((row for row in self.study.headline(env) if row.method == "optimum"), None)
 
-    def lead(self, first: Cell, second: Cell, metric: str = "reward") -> Estimate:
+    def lead(self, first: Cell, second: Cell, metric: str = "reward") -> SeedEstimate:
         """The first less the second, seed by seed."""
-        return Estimate.of(self.values(first, metric) - self.values(second, metric))
+        return SeedEstimate.of(self.values(first, metric) - self.values(second, metric))
 
-    def by_visits(self, cell: Cell) -> list[Estimate]:
-        return [Estimate.of(group) for group in self.values(cell, "by_visits").T]
+    def by_visits(self, cell: Cell) -> list[SeedEstimate]:
+        return [SeedEstimate.of(group) for group in self.values(cell, "by_visits").T]
 
 
 def _percent(values: Floats, base: Floats) -> Floats:

@@ -20,7 +20,7 @@ from disa.study.compare.rollout import Agent, Constant, collect, evaluate
 from disa.study.envs.interface import reward
 from disa.study.envs.optimum import Optimum
 from disa.study.world import World
-from disa.vocabulary import choose_features
+from disa.training.vocabulary import choose_features
 
 _LOG, _TRAINING, _TEST, _HELD_OUT = range(4)  # a seed's separate streams of randomness
 _ANCHOR_FACTOR = 5

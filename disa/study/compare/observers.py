@@ -8,8 +8,10 @@ import numpy as np
 
 from disa.arrays import Floats, Ints
 from disa.estimator.filter import condition, relative, rounds
-from disa.features import RESPONSES, Features, Past
 from disa.model import Model
+from disa.recipes.features import Features
+from disa.recipes.funnel import RESPONSES
+from disa.recipes.recipe import Past
 from disa.steps import Steps
 from disa.tracker import bid_ratio
 from disa.transitions import action_index

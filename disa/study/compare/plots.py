@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from disa.study.compare.estimates import Estimate, Figures, label
+from disa.study.compare.estimates import Figures, SeedEstimate, label
 from disa.study.compare.plan import SWEEPS, Cell
 from disa.study.compare.tables import METRICS, SYMBOLS, VISIT_GROUPS, visit_rows
 from disa.study.envs.simulator_fit import TARGETS
@@ -33,7 +33,7 @@ def _legend(figure: Figure) -> Figure:
     return figure
 
 
-def _line(axes: Axes, cell: Cell, x: Sequence[float], estimates: list[Estimate]) -> None:
+def _line(axes: Axes, cell: Cell, x: Sequence[float], estimates: list[SeedEstimate]) -> None:
     mean, margin = np.array(estimates).T
     colour = _METHOD_COLOURS.get(cell.method, _VIEW_COLOURS[cell.view])
     axes.plot(x, mean, marker="o", markersize=3, color=colour, label=label(cell))

@@ -10,6 +10,7 @@ from disa.arrays import Floats, Ints
 from disa.config import LearnConfig
 from disa.steps import Steps, Trajectories
 from disa.study.envs.interface import Environment, ads_of, money, reward
+from disa.study.play import collate
 from disa.study.world import Requests
 
 VISIT_EDGES = (1, 2, 3, 5, 9, 17)  # the fewest requests of each group of episodes
@@ -114,11 +115,13 @@ def collect(
         for episode, step, paid in _play(env, agent, count, config, rng, exploration)
     ]
     names = [name for name, value in rounds[0].items() if isinstance(value, np.ndarray)]
-    columns = {name: np.concatenate([each[name] for each in rounds]) for name in names}
+    columns = collate(
+        [{name: each[name] for name in names if name != "lengths"} for each in rounds]
+    )
     episode = columns.pop("episode")
-    order, unknown = np.argsort(episode, kind="stable"), np.full(len(episode), np.nan)
+    unknown = np.full(len(episode), np.nan)
     return Trajectories(
-        **{name: column[order] for name, column in columns.items() if name != "lengths"},
+        **columns,
         lengths=np.bincount(episode),
         scenario_names=env.scenarios,
         next_delta=unknown,

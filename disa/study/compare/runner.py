@@ -13,17 +13,17 @@ from typing import Any
 
 from disa.study.compare.methods import run_cell
 from disa.study.compare.plan import Cell, Study
-from disa.study.compare.store import Store, StudyError
+from disa.study.compare.store import ResultStore, StudyError
 
 _Mapper = Callable[[list[Cell], list[float | None]], Iterable[dict[str, Any]]]
 _worker_study: list[Study] = []
 
 
-def missing(study: Study, store: Store) -> int:
+def missing(study: Study, store: ResultStore) -> int:
     return sum(cell not in store.results for stage in study.stages() for cell in stage)
 
 
-def run(study: Study, store: Store, jobs: int = 1) -> Iterator[Cell]:
+def run(study: Study, store: ResultStore, jobs: int = 1) -> Iterator[Cell]:
     """Yields each cell once it is stored. Results do not depend on `jobs` or on restarts."""
     with _mapper(study, jobs) as run_all:
         for stage in study.stages():
@@ -34,7 +34,7 @@ def run(study: Study, store: Store, jobs: int = 1) -> Iterator[Cell]:
                 yield cell
 
 
-def tuned_knob(study: Study, store: Store, cell: Cell) -> float | None:
+def tuned_knob(study: Study, store: ResultStore, cell: Cell) -> float | None:
     """The candidate that earned most on the tuning seed, whose log and test are its own."""
     trials = study.trials(cell)
     if cell.knob is not None or not trials:

@@ -31,7 +31,7 @@ def claim(folder: Path, name: str, settings: dict[str, Any]) -> None:
             )
 
 
-class Store:
+class ResultStore:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "cells.jsonl"
         self.results: dict[Cell, dict[str, Any]] = {}

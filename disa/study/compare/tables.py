@@ -3,12 +3,12 @@
 from itertools import pairwise
 from typing import Any
 
-from disa.study.compare.estimates import PAPER_ORDER, Estimate, Figures, label
+from disa.study.compare.estimates import PAPER_ORDER, Figures, SeedEstimate, label
 from disa.study.compare.plan import SWEEPS, Cell
 from disa.study.compare.rollout import VISIT_EDGES
 from disa.study.envs.simulator_fit import TARGETS
 
-Table = list[list[str]]
+ResultTable = list[list[str]]
 METRICS = {"revenue": "Revenue", "cost": "Cost", "roi": "ROI", "reward": "Reward"}
 SYMBOLS = {"discount": "γ", "vectors": "n", "markup": "β", "states": "States", "share": "Budget"}
 VISIT_GROUPS = (
@@ -18,7 +18,7 @@ VISIT_GROUPS = (
 _SCORE_HEADER = [*(f"{name} %" for name in METRICS.values()), "Score", "Optimal gain %"]
 
 
-def markdown(table: Table) -> str:
+def markdown(table: ResultTable) -> str:
     """The first row is the header. A column that is n/a throughout is left out."""
     columns = [column for column in zip(*table, strict=True) if set(column[1:]) != {"n/a"}]
     header, *rows = zip(*columns, strict=True)
@@ -31,7 +31,7 @@ def _scores(figures: Figures, cell: Cell) -> list[str]:
     return [each.text() for each in estimates]
 
 
-def methods(figures: Figures, env: str) -> Table:
+def methods(figures: Figures, env: str) -> ResultTable:
     table = [["Method", *_SCORE_HEADER, "Tuned to"]]
     for cell in figures.study.headline(env):
         knob = figures.results[cell]["knob"]
@@ -39,7 +39,7 @@ def methods(figures: Figures, env: str) -> Table:
     return table
 
 
-def sweep(figures: Figures, env: str, name: str) -> Table:
+def sweep(figures: Figures, env: str, name: str) -> ResultTable:
     """A row for each value and method, between manual bid and the optimum."""
     study, rows = figures.study, list[tuple[str, Cell]]()
     rows.append(("", study.cell(env, "manual")))
@@ -58,7 +58,7 @@ def sweep(figures: Figures, env: str, name: str) -> Table:
 
 def _aside(figures: Figures, cell: Cell, name: str) -> list[str]:
     if name == "markup":
-        return [Estimate.of(100 * figures.values(cell, "boosted")).text()]
+        return [SeedEstimate.of(100 * figures.values(cell, "boosted")).text()]
     if name == "states":
         return [figures.absolute(cell, "log_likelihood").text(3) if cell.method == "disa" else ""]
     return []
@@ -69,14 +69,14 @@ def visit_rows(figures: Figures, env: str) -> list[Cell]:
     return [c for c in figures.study.headline(env) if c.method in shown and c.view != "ten"]
 
 
-def visits(figures: Figures, env: str) -> Table:
+def visits(figures: Figures, env: str) -> ResultTable:
     return [["Requests", *VISIT_GROUPS]] + [
         [label(cell), *(each.text() for each in figures.by_visits(cell))]
         for cell in visit_rows(figures, env)
     ]
 
 
-def ordering(figures: Figures, env: str) -> Table:
+def ordering(figures: Figures, env: str) -> ResultTable:
     """Each of the paper's "A beats B", on its observations and on `funnel`'s."""
     table = [["The paper has", "Lead in score", "Verdict", "Lead in ROI", "Verdict"]]
     for view in ("paper", "funnel"):
@@ -88,7 +88,7 @@ def ordering(figures: Figures, env: str) -> Table:
     return table
 
 
-def verdict(lead: Estimate) -> str:
+def verdict(lead: SeedEstimate) -> str:
     if lead == (0, 0):
         return "tied"
     if lead.mean > lead.margin:
@@ -96,7 +96,7 @@ def verdict(lead: Estimate) -> str:
     return "reversed" if lead.mean < -lead.margin else "not shown"
 
 
-def simulator(report: dict[str, Any]) -> Table:
+def simulator(report: dict[str, Any]) -> ResultTable:
     header = ["Held out", "Positives", "AUC", "95% interval", "Predicted", "Observed"]
     table = [[*header, "Log loss", "Log loss of a constant"]]
     for target in TARGETS:

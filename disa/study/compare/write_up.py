@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from disa.study.compare import plots, tables
 from disa.study.compare.estimates import Figures
 from disa.study.compare.plan import SWEEPS, Study
-from disa.study.compare.store import Store
+from disa.study.compare.store import ResultStore
 
 _SWEEP_TITLES = {
     "discount": "Table 1: by the discount γ",
@@ -23,7 +23,9 @@ _SWEEP_TITLES = {
 _CELL_COLUMNS = ("env", "method", "view", *SWEEPS)
 
 
-def write_up(study: Study, store: Store, simulator: dict[str, Any] | None, out: Path) -> list[str]:
+def write_up(
+    study: Study, store: ResultStore, simulator: dict[str, Any] | None, out: Path
+) -> list[str]:
     """Write the files, and return a summary for the terminal."""
     figures = Figures(study, store.results)
     parts = ["# The study", _preamble(study), _image(plots.methods(figures), out, "methods")]

@@ -5,10 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
-from disa.arrays import Floats, Ints
+from disa.arrays import Floats
 from disa.config import LearnConfig
+from disa.reward import shaped_reward
 from disa.steps import AD_COLUMNS
 from disa.study.world import Outcomes, Requests
+from disa.study.world import draw as draw  # noqa: PLC0414
 
 
 class Batch(Protocol):
@@ -68,11 +70,4 @@ def money(now: Requests, outcomes: Outcomes) -> tuple[Floats, Floats]:
 
 def reward(config: LearnConfig, delta: Floats, revenue: Floats, cost: Floats) -> Floats:
     """λ revenue - cost, with the cost marked up by β under a boost."""
-    return config.revenue_weight * revenue - np.where(delta > 1, config.boost_markup, 1.0) * cost
-
-
-def draw(chances: Floats, rng: np.random.Generator) -> Ints:
-    """One index from each row of probabilities."""
-    passed = rng.random((*chances.shape[:-1], 1)) >= chances.cumsum(axis=-1)[..., :-1]
-    drawn: Ints = passed.sum(axis=-1)
-    return drawn
+    return shaped_reward(config.revenue_weight, config.boost_markup, delta, revenue, cost)

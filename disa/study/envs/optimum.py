@@ -12,6 +12,7 @@ from scipy.special import ndtr
 from disa.arrays import Floats, Ints
 from disa.config import LearnConfig
 from disa.steps import Steps
+from disa.study.envs.interface import reward
 from disa.study.world import World
 
 _GRID_DIVISIONS = 16
@@ -27,8 +28,7 @@ class Solution:
         bought = np.array(world.purchase_chance)
         margin = np.log(np.maximum(deltas, 1e-300)) - np.array(world.rival_mean)[:, None]
         self._shown = ndtr(margin / world.rival_deviation)  # [scenario, action]
-        paid = np.where(deltas > 1, config.boost_markup, 1.0)[:, None] * bid_ratio
-        self._earned = click[:, None] * (config.revenue_weight * bought - paid)
+        self._earned = click[:, None] * reward(config, deltas[:, None], bought, np.array(bid_ratio))
         likelihood = np.stack([np.ones_like(click), 1 - click, click * (1 - bought)], axis=1)
         moves = np.array([world.next_unshown, world.next_shown, world.next_shown])
         # [scenario, outcome, from, to]: the chance of this outcome, another request and this state

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from disa.arrays import Bools, Floats, Ints, first_rows, rows_of
 from disa.config import LearnConfig
-from disa.heldout import sample, split
 from disa.steps import Trajectories
 from disa.study.envs.simulator import UNITS, UNROLLED_STEPS, Simulator, log_inputs, piece_lengths
-from disa.vocabulary import choose_features
+from disa.training.heldout import sample, split
+from disa.training.vocabulary import choose_features
 
 TARGETS = ("click", "purchase")
 _MAX_STEPS = 200_000

@@ -1,0 +1,1 @@
+"""Fits policies, and chooses the data and vocabulary for a round."""

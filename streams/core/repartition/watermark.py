@@ -1,0 +1,100 @@
+"""The watermark (docs/guarantees.md), from the markers in one partition of the events topic.
+
+Each source vouches for an event time. An idle marker vouches only for where the others stood when
+it arrived, so the "idle" of a reader that has died does not let time move on.
+"""
+
+from msgspec import Struct
+
+from streams.core.repartition.bundles import Bundle, Flow, source_id
+
+NO_WATERMARK = -(2**62)
+END_OF_TIME = 2**62
+STALE_MARK_MS = 5_000
+"""An idle marker this much older than another worker's marker is from a worker that was frozen."""
+
+
+class SourceState(Struct, array_like=True, gc=False):
+    offset: int = 0
+    """Records before it have been applied here, and are dropped if they come again."""
+    progress: int = NO_WATERMARK
+    watermark: int = NO_WATERMARK
+    flow: Flow = Flow.CURRENT
+    wall_ms: int = 0
+
+
+class WatermarkTracker(Struct, array_like=True, gc=False):
+    sources: dict[int, SourceState] = {}
+    watermark: int = NO_WATERMARK
+    wall_ms: int = 0
+    idle_lead_ms: int | None = None
+    """While all sources are idle: event time less wall time."""
+
+    def admit(self, partition_counts: list[int]) -> None:
+        for kind, count in enumerate(partition_counts):
+            if count and source_id(kind, count - 1) not in self.sources:
+                for partition in range(count):
+                    self.sources.setdefault(source_id(kind, partition), SourceState())
+
+    def observe(self, bundle: Bundle, grace_ms: int) -> None:
+        # The time is the other workers' or this one's, so a clock that was wrong is forgotten.
+        marked = {marker.source for marker in bundle.markers}
+        others = [state.wall_ms for source, state in self.sources.items() if source not in marked]
+        self.wall_ms = max([bundle.wall_ms, *others])
+        idle = []
+        for marker in bundle.markers:
+            source = self.sources[marker.source]
+            if marker.offset < source.offset:
+                continue
+            if marker.flow == Flow.IDLE and bundle.wall_ms < self.wall_ms - STALE_MARK_MS:
+                continue
+            source.offset, source.flow, source.wall_ms = marker.offset, marker.flow, bundle.wall_ms
+            source.progress = max(source.progress, marker.progress)
+            source.watermark = END_OF_TIME if marker.flow == Flow.ENDED else source.progress
+            if marker.flow == Flow.IDLE:
+                idle.append(source)
+        level = self._level(grace_ms)
+        for source in idle:
+            source.watermark = max(source.progress, level)
+        least = min([source.watermark for source in self.sources.values()])
+        if least == END_OF_TIME:
+            self.watermark = END_OF_TIME
+        else:
+            self.watermark = max(self.watermark, min(least, self.wall_ms) - grace_ms)
+
+    def _level(self, grace_ms: int) -> int:
+        """Where event time stands, leaving idle sources aside."""
+        sources = self.sources.values()
+        busy = [source.watermark for source in sources if source.flow != Flow.IDLE]
+        if busy:
+            self.idle_lead_ms = None
+            return min(busy)
+        if self.idle_lead_ms is None:
+            # The furthest progress, so that it does not matter which source fell silent last.
+            furthest = max([source.progress for source in sources])
+            if furthest == NO_WATERMARK:
+                return NO_WATERMARK
+            self.idle_lead_ms = max(furthest, self.watermark + grace_ms) - self.wall_ms
+        return self.wall_ms + self.idle_lead_ms
+
+    def holder(self) -> int | None:
+        """The source that holds the watermark back; on a tie, one that is not idle."""
+        sources = self.sources
+        return min(
+            sources,
+            key=lambda s: (sources[s].watermark, sources[s].flow == Flow.IDLE),
+            default=None,
+        )
+
+    def backlog_floor(self, but_for: set[int], heard_within_ms: int) -> int:
+        """The least progress among the other sources that are working off a backlog."""
+        return min(
+            [
+                state.progress
+                for source, state in self.sources.items()
+                if state.flow == Flow.BACKLOG
+                and source not in but_for
+                and state.wall_ms >= self.wall_ms - heard_within_ms
+            ],
+            default=END_OF_TIME,
+        )

@@ -1,0 +1,1 @@
+"""The state store: its rows, and each key's state and timers in them."""

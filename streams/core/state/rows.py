@@ -1,0 +1,101 @@
+"""What the table stores for a key: state format 1, as MessagePack arrays.
+
+Fields are stored by position. Add new ones at the end, with a default.
+"""
+
+from msgspec import Raw, Struct
+
+STATE_FORMAT = 1
+
+
+class Feedback(Struct, array_like=True, gc=False):
+    """A click or purchase. `amount` is the money that it states or, once credited, carries."""
+
+    ts: int
+    kind: int
+    id: str
+    amount: float | None
+    impression_id: str | None
+
+
+class Impression(Struct, array_like=True, gc=False):
+    ts: int
+    id: str
+    bid: float
+    price: float
+    credits: list[Feedback]
+
+
+class IssuedAction(Struct, array_like=True, gc=False):
+    """A published action, with what its propensities need. Choices index the layout's deltas."""
+
+    id: str
+    ts: int
+    layout: int
+    greedy: bytes
+    """The best single choice, then one choice for each cell of the plan, row by row.
+    Empty where nothing was chosen: outside the treatment arm, and in mode off."""
+    explored: int | None
+    served: bool
+    """False when the published plan was δ = 1 whatever the choices."""
+
+
+class Step(Struct, array_like=True, gc=False):
+    ts: int
+    kind: int
+    id: str
+    scenario: str
+    bid: float
+    price: float
+    delta: float
+    action_id: str | None
+    impressions: list[Impression]
+    issued: list[IssuedAction]
+    propensity: float | None = None
+    position: int = 0
+    """Its index in its trajectory, so 0 shows where one starts."""
+    clicks: int = 0
+    purchases: int = 0
+    awaits: str | None = None
+    """The request that a lone impression names. It joins that request's step if that comes."""
+    ads: list[float | None] | None = None
+
+
+class SeenEvent(Struct, array_like=True, gc=False):
+    """An event that is in no open step, remembered so that its duplicates change nothing."""
+
+    ts: int
+    kind: int
+    id: str
+
+
+class Spilled(Struct, array_like=True, gc=False):
+    """What everyday work needs to know of the older steps, which stay encoded."""
+
+    pages: int
+    latest_ts: int
+    """No spilled event is later."""
+    first_end_ts: int | None
+    """The last step of the oldest trajectory, if that ends among the spilled steps."""
+    model_tag: int | None = None
+    carry: bytes = b""
+    """The filter's state after the last spilled step, under the tagged model. Of no meaning when
+    the next step starts a trajectory."""
+    shelf: list[Raw] = []
+    """The newest spilled steps. The others lie in page rows."""
+    paged: "Spilled | None" = None
+    """What is left when the shelf is taken off."""
+
+
+class Head(Struct, array_like=True, gc=False):
+    """A key's main row."""
+
+    steps: list[Step]
+    pending: list[Feedback]
+    seen: list[SeenEvent]
+    fingerprints: bytes
+    held: int
+    """How many events the steps and `pending` hold."""
+    wakes: list[int]
+    """The deadlines of this key's timers."""
+    spilled: Spilled | None

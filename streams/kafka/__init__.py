@@ -1,0 +1,1 @@
+"""Plain Kafka clients: connecting, reading, writing and making topics."""

@@ -1,0 +1,101 @@
+"""Reads committed records without a consumer group: the caller says where to start."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from typing import Any, Protocol, Self
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from streams.errors import DisaError
+from streams.kafka.connection import client_options, connect, explained
+from streams.settings import Settings
+
+Offsets = dict[tuple[str, int], int]
+"""By topic and partition."""
+
+
+class Message(Protocol):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Reader:
+    """Starts at the beginning of every partition that it is given."""
+
+    def __init__(
+        self, settings: Settings, partitions: list[tuple[str, int]], *, committed: bool = True
+    ) -> None:
+        self._settings = settings
+        self._partitions = [TopicPartition(*partition) for partition in partitions]
+        self._doing = "reading " + ", ".join(sorted({topic for topic, _ in partitions}))
+        self._consumer = AIOKafkaConsumer(
+            **client_options(settings),
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed" if committed else "read_uncommitted",
+            fetch_max_wait_ms=400,
+        )
+
+    @classmethod
+    def of(cls, settings: Settings, partition_counts: Mapping[str, int]) -> Self:
+        """A reader of whole topics, given by role as `ensure_topics` returns them."""
+        counts = partition_counts.items()
+        return cls(settings, [(settings.topic(role), p) for role, n in counts for p in range(n)])
+
+    async def __aenter__(self) -> Self:
+        await connect(self._settings, self._consumer.start(), self._consumer.stop)
+        self._consumer.assign(self._partitions)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._consumer.stop()
+
+    async def beginnings(self) -> Offsets:
+        return dict(await self._ask(self._consumer.beginning_offsets(self._partitions)))
+
+    async def ends(self) -> Offsets:
+        """Where the committed records end now."""
+        return dict(await self._ask(self._consumer.end_offsets(self._partitions)))
+
+    async def offsets_at(self, wall_ms: int) -> Offsets:
+        """The first records written at or after a time, or else the ends."""
+        ends = await self.ends()
+        times = dict.fromkeys(self._partitions, max(wall_ms, 0))
+        found = await self._ask(self._consumer.offsets_for_times(times))
+        return ends | {partition: at.offset for partition, at in found.items() if at is not None}
+
+    async def positions(self) -> Offsets:
+        return {p: await self._ask(self._consumer.position(p)) for p in self._partitions}
+
+    def seek(self, offsets: Offsets) -> None:
+        for partition, offset in offsets.items():
+            self._consumer.seek(TopicPartition(*partition), offset)
+
+    async def poll(self, timeout_s: float) -> list[Message]:
+        """The next records, in order within each partition; none if the time runs out."""
+        with explained(self._doing):
+            fetched = await self._consumer.getmany(timeout_ms=round(timeout_s * 1000))
+        return [message for messages in fetched.values() for message in messages]
+
+    async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:
+        """Every record before `ends`, and maybe some after. Fails if it makes no progress."""
+        before, moved_at = None, time.monotonic()
+        while True:
+            positions = await self.positions()
+            if all(positions[partition] >= end for partition, end in ends.items()):
+                return
+            if positions != before:
+                before, moved_at = positions, time.monotonic()
+            elif time.monotonic() - moved_at > self._settings.stall_s:
+                raise DisaError(f"Kafka did not answer in time while {self._doing}")
+            if messages := await self.poll(0.05):
+                yield messages
+
+    async def _ask(self, question: Any) -> Any:
+        with explained(self._doing):
+            return await asyncio.wait_for(question, self._settings.stall_s)

@@ -1,0 +1,148 @@
+"""The topics, with the configuration that each needs, and their creation where missing."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
+
+from streams.errors import DisaError
+from streams.kafka.connection import client_options, connect, explained
+from streams.messages.inputs import TOPIC_ROLES
+from streams.messages.outputs import OUTPUTS
+from streams.settings import Settings, to_ms
+
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+"""Room for a trajectory or a row whose every id has the greatest length allowed."""
+TOMBSTONE_MS = 24 * 3_600_000
+_SINGLE = ("models", "control", "status")
+_HOUR_MS = 3_600_000
+
+
+class Topic(NamedTuple):
+    name: str
+    partitions: int
+    configuration: dict[str, str]
+
+
+def input_roles(settings: Settings) -> list[str]:
+    return [role for kind, role in TOPIC_ROLES.items() if settings.requests or kind != "request"]
+
+
+def all_roles(settings: Settings) -> list[str]:
+    return [*input_roles(settings), *OUTPUTS, "events", "changelog", *_SINGLE]
+
+
+def _configuration(settings: Settings, role: str) -> dict[str, object]:
+    if role in input_roles(settings):
+        return {}  # they belong to the ad system
+    compacted = {"cleanup.policy": "compact", "delete.retention.ms": TOMBSTONE_MS}
+    expiring = {"cleanup.policy": "compact,delete", "segment.ms": 600_000}
+    special: dict[str, dict[str, object]] = {
+        "actions": expiring | {"retention.ms": settings.window_ms + 600_000},
+        "status": expiring | {"retention.ms": _HOUR_MS},
+        "changelog": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
+        "models": compacted,
+        "control": compacted,
+    }
+    kept: dict[str, object] = {"retention.ms": to_ms(settings.retention_s)}
+    return special.get(role, kept) | {"max.message.bytes": MAX_RECORD_BYTES}
+
+
+def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
+    """The topic as it would be created."""
+    durable = {"min.insync.replicas": 2 if replicas >= 3 else 1}
+    configuration = {k: str(v) for k, v in (_configuration(settings, role) | durable).items()}
+    return Topic(settings.topic(role), 1 if role in _SINGLE else settings.partitions, configuration)
+
+
+@asynccontextmanager
+async def _admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(**client_options(settings))
+    await connect(settings, admin.start(), admin.close)
+    try:
+        yield admin
+    finally:
+        await admin.close()
+
+
+async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
+    # Asking for all topics, since asking by name makes some brokers create them.
+    return {
+        topic["topic"]: len(topic["partitions"])
+        for topic in await admin.describe_topics()
+        if topic["partitions"]
+    }
+
+
+async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, int]:
+    """Creates those that are missing, and returns the number of partitions by role."""
+    names = {role: settings.topic(role) for role in roles}
+    if len(set(names.values())) < len(names):
+        raise DisaError(f"two topic settings have the same name: {sorted(names.values())}")
+    with explained("setting up the topics"):
+        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+            counts = await _partition_counts(admin)
+            if missing := [role for role, name in names.items() if name not in counts]:
+                await _create(admin, settings, missing)
+            while not counts.keys() >= set(names.values()):
+                await asyncio.sleep(0.05)
+                counts = await _partition_counts(admin)
+    if "models" in names and counts[names["models"]] != 1:
+        raise DisaError(f"the topic {names['models']} must have one partition")
+    return {role: counts[name] for role, name in names.items()}
+
+
+async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[str]) -> None:
+    brokers = len((await admin.describe_cluster())["brokers"])
+    replicas = settings.replication_factor or min(3, brokers)
+    wanted = [wanted_topic(settings, role, replicas) for role in roles]
+    topics = [
+        NewTopic(t.name, t.partitions, replicas, topic_configs=t.configuration) for t in wanted
+    ]
+    for name, code, *message in (await admin.create_topics(topics)).topic_errors:
+        if for_code(code) not in (NoError, TopicAlreadyExistsError):
+            cause = " ".join([for_code(code).__name__, *filter(None, message)])
+            raise DisaError(
+                f"the topic {name} is missing or hidden, and cannot be made: {cause} "
+                "(see `disa topics` and `disa acls`)"
+            )
+
+
+async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str, Topic]:
+    """By role, those that this user can see. One whose configuration is hidden has none."""
+    with explained("describing the topics"):
+        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+            counts = await _partition_counts(admin)
+            names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
+            asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
+            found = {
+                name: {entry[0]: entry[1] for entry in entries}
+                for response in await admin.describe_configs(asked)
+                for *_, name, entries in response.resources
+            }
+    return {role: Topic(name, counts[name], found[name]) for role, name in names.items()}
+
+
+async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
+    with explained("deleting topics"):
+        async with _admin(settings) as admin:
+            await admin.delete_topics([settings.topic(role) for role in roles])
+
+
+async def partition_counts(
+    settings: Settings, roles: Iterable[str], optional: Iterable[str] = ()
+) -> dict[str, int]:
+    """By role, creating none. An optional topic that is missing is left out."""
+    roles = list(roles)
+    topics = await existing_topics(settings, [*roles, *optional])
+    for role in roles:
+        if role not in topics:
+            raise DisaError(
+                f"Kafka at {settings.broker} has no topic {settings.topic(role)} that this user "
+                "may see: has a worker run there, with the same topic_prefix?"
+            )
+    return {role: topic.partitions for role, topic in topics.items()}

@@ -1,0 +1,115 @@
+"""Writes whole batches to Kafka, and raises unless every one was stored."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import InvalidProducerEpoch, ProducerFenced
+
+from streams.errors import DisaError
+from streams.kafka.connection import client_options, connect, explained
+from streams.kafka.topics import MAX_RECORD_BYTES
+from streams.messages.outputs import encode
+from streams.messages.status import Status
+from streams.settings import Settings, to_ms
+from streams.wall_clock import now_ms
+
+RecordBatch = tuple[str, int, Sequence[tuple[bytes | None, bytes | None]]]
+"""A topic, a partition, and the keys and values for it."""
+
+_BATCH_BYTES = 900_000
+
+
+class FencedError(DisaError):
+    """Another process has started a writer with the same transactional id."""
+
+
+class Writer:
+    """Starting one with a transactional id fences every earlier writer with that id."""
+
+    def __init__(self, settings: Settings, transactional_id: str | None = None) -> None:
+        self._settings = settings
+        self._transactional_id = transactional_id
+        self._producer = AIOKafkaProducer(
+            **client_options(settings),
+            enable_idempotence=True,
+            transactional_id=transactional_id,
+            transaction_timeout_ms=to_ms(settings.stall_s),
+            compression_type="snappy",  # aiokafka runs lz4 at a level that costs far more CPU
+            max_batch_size=_BATCH_BYTES,
+            max_request_size=MAX_RECORD_BYTES,
+            request_timeout_ms=to_ms(settings.stall_s),
+            retry_backoff_ms=50,
+        )
+
+    async def start(self) -> None:
+        await connect(self._settings, self._producer.start(), self.stop)
+
+    async def stop(self) -> None:
+        # With the broker gone, aiokafka would wait for ever for what is unsent.
+        await asyncio.wait([asyncio.ensure_future(self._producer.stop())], timeout=3)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    async def write(self, record_batches: Iterable[RecordBatch]) -> int:
+        """Returns the offset of the last record, or -1 if there was none.
+
+        It waits for each batch, because aiokafka would commit a transaction with a rejected one.
+        """
+        sent: list[tuple[str, asyncio.Future[Any], int]] = []
+        for topic, partition, records in record_batches:
+            for number, batch in enumerate(self._batches(records)):
+                with explained(f"writing to {topic}"):
+                    if number and self._transactional_id is None:
+                        # Or this one might be stored although the one before was rejected.
+                        await asyncio.wait_for(asyncio.shield(sent[-1][1]), self._settings.stall_s)
+                    future = await self._producer.send_batch(batch, topic, partition=partition)
+                sent.append((topic, future, batch.record_count()))
+        last = -1
+        for topic, future, count in sent:
+            with explained(f"writing to {topic}"):
+                last = (await asyncio.wait_for(future, self._settings.stall_s)).offset + count - 1
+        return last
+
+    async def report(self, status: Status) -> None:
+        record = (status.name.encode(), encode(status))
+        await self.write([(self._settings.topic("status"), 0, [record])])
+
+    def _batches(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> Iterable[Any]:
+        stamp = now_ms()  # never event time: retention would delete a replayed old log at once
+        batch = self._producer.create_batch()
+        for key, value in records:
+            if batch.append(timestamp=stamp, key=key, value=value) is None:
+                yield batch
+                batch = self._producer.create_batch()
+                batch.append(timestamp=stamp, key=key, value=value)
+        if batch.record_count():
+            yield batch
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        """Commits what is written inside. After an error the writer is of no more use; the
+        broker aborts the transaction when the next one starts."""
+        try:
+            with explained("committing a transaction"):
+                await self._producer.begin_transaction()
+                yield
+                await asyncio.wait_for(self._producer.commit_transaction(), self._settings.stall_s)
+        except DisaError as error:
+            if isinstance(error.__cause__, ProducerFenced | InvalidProducerEpoch):
+                raise FencedError(
+                    f"fenced: another process has taken over {self._transactional_id}, "
+                    "or its transaction timed out"
+                ) from error
+            raise
+
+    async def abort(self) -> None:
+        """Call it inside `transaction`, and leave that with an exception."""
+        await asyncio.wait_for(self._producer.abort_transaction(), self._settings.stall_s)

@@ -1,0 +1,1 @@
+"""`disa learner`: a replay buffer of trajectories, and rounds on it."""

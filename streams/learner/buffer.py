@@ -1,0 +1,82 @@
+"""Keeps a bounded sample of recent trajectories, and turns it into the next model."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import orjson
+
+from disa.learn import Round, learn_round
+from disa.model import Model
+from disa.records import sift
+from disa.steps import Trajectories
+from streams.errors import DisaError
+from streams.models.files import learn_config
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_STEPS_PER_TRAJECTORY = 40
+"""The sample's limit on steps, for each trajectory that it may hold."""
+
+
+def run_round(
+    live: Model | None, data: Trajectories, settings: Settings, seed: int, *, refit: bool = False
+) -> Round:
+    try:
+        return learn_round(live, data, learn_config(settings), seed, refit=refit)
+    except ValueError as error:
+        raise DisaError(f"cannot learn: {error}") from error
+
+
+def _read(values: Sequence[bytes | None]) -> Trajectories:
+    return Trajectories.from_records(orjson.loads(value or b"") for value in values)
+
+
+class ReplayBuffer:
+    def __init__(self, settings: Settings) -> None:
+        self.fresh = 0
+        """Trajectories that no round has seen."""
+        self.unreadable = 0
+        self._settings = settings
+        self._parts: list[Trajectories] = []
+        self._held = 0
+
+    def __len__(self) -> int:
+        return min(self._held, self._settings.sample_trajectories)
+
+    def add(self, values: Sequence[bytes | None], *, fresh: bool = True) -> None:
+        """Takes trajectory messages. One that cannot be read is counted and skipped."""
+        if not values:
+            return
+        part, faults = sift(values, _read)
+        self.unreadable += len(faults)
+        for fault in faults.values():
+            log.error("skipped a record that is not a trajectory: %s", fault)
+        self._parts.append(part)
+        self._held += len(part)
+        self.fresh += len(part) * fresh
+        limit = self._settings.sample_trajectories
+        steps = sum(len(part.ts_ms) for part in self._parts)
+        too_long = steps > 1.25 * limit * _STEPS_PER_TRAJECTORY
+        if self._held > 1.25 * limit or too_long or len(self._parts) > 100:
+            self.sample()
+
+    def sample(self) -> Trajectories:
+        """The newest trajectories that fit. Older ones are let go."""
+        data, limit = Trajectories.concat(self._parts), self._settings.sample_trajectories
+        steps_back = np.cumsum(data.lengths[::-1][:limit])
+        keep = max(1, int(np.searchsorted(steps_back, limit * _STEPS_PER_TRAJECTORY, "right")))
+        if keep < len(data):
+            data = data.take(np.arange(len(data) - keep, len(data)))
+        self._parts, self._held = [data], len(data)
+        return data
+
+    def ready(self, live: Model | None) -> bool:
+        """No new trajectories, no round; and a first fit waits for enough of them."""
+        return self.fresh >= (1 if live else self._settings.first_fit_trajectories)
+
+    def round(self, live: Model | None, refit: bool = False) -> Round:
+        self.fresh = 0
+        seed = live.version if live else 0
+        return run_round(live, self.sample(), self._settings, seed, refit=refit)

@@ -1,0 +1,179 @@
+"""The learner: a round on the newest trajectories every `learn_every_s`.
+
+It keeps no state of its own. A model names the offsets that it learned from, so publishing it is
+the whole of a round: a crash loses no half, and a restart applies none twice. Every round
+starts from the model that is live on the topic, whoever published it.
+"""
+
+import asyncio
+import logging
+from collections import Counter
+from dataclasses import replace
+from itertools import compress
+from operator import not_
+from pathlib import Path
+from typing import Any, Literal
+
+from disa.model import Model
+from streams.kafka.reader import Reader
+from streams.kafka.topics import ensure_topics
+from streams.kafka.writer import Writer
+from streams.learner.buffer import ReplayBuffer
+from streams.messages.status import STATUS_EVERY_S, LearnerStatus
+from streams.models.files import write_model
+from streams.models.lineage import carried, offsets_of
+from streams.models.live import LiveState, open_live
+from streams.models.publisher import OvertakenError, publish
+from streams.process.lifecycle import in_thread, own_folder, process_name, stop_signal, until_first
+from streams.settings import Settings
+from streams.wall_clock import now_ms
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.5
+
+
+class Learner:
+    def __init__(self, settings: Settings, data_dir: Path) -> None:
+        self.status: LearnerStatus | None = None
+        self._settings = settings
+        self._data_dir = data_dir
+        self._buffer = ReplayBuffer(settings)
+        self._floor: dict[str, int] = {}
+        """By partition: the sample holds nothing from before these offsets."""
+        self._tried_refit: str | None = None
+        self._state: Literal["waiting", "learning", "stopped"] = "waiting"
+        self._rounds: Counter[str] = Counter()
+        self._last_round: dict[str, Any] | None = None
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT, abandoning the round in hand."""
+        settings = self._settings
+        with own_folder(self._data_dir):
+            counts = await ensure_topics(settings, ["trajectories", "status"])
+            async with (
+                open_live(settings) as live,  # refuses wrong settings before anyone is fenced
+                Writer(settings, f"{settings.group_id}-learner") as models,
+                Writer(settings) as reports,
+                Reader.of(settings, {"trajectories": counts["trajectories"]}) as reader,
+            ):
+                stop = stop_signal()
+                log.info("looking for new trajectories every %g s", settings.learn_every_s)
+                await until_first(
+                    stop.wait(), self._learn(live, reader, models), self._report(live, reports)
+                )
+                self._state = "stopped"
+                await asyncio.wait([asyncio.create_task(self._tell(live, reports))], timeout=2)
+
+    async def _learn(self, live: LiveState, reader: Reader, writer: Writer) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            next_round = loop.time() + self._settings.learn_every_s
+            await live.catch_up()
+            request = live.refit_request
+            offsets = await self._read_newest(reader, live.model)
+            if obstacle := self._obstacle(live):
+                self._skip(obstacle)
+            elif self._refit_due(live) or self._buffer.ready(live.model):
+                self._state = "learning"
+                await self._round(live, writer, offsets)
+                self._state = "waiting"
+            while (left_s := next_round - loop.time()) > 0 and live.refit_request == request:
+                await live.poll(min(left_s, _POLL_S))
+
+    def _has_enough(self) -> bool:
+        needed = min(self._settings.first_fit_trajectories, self._settings.sample_trajectories)
+        return len(self._buffer) >= needed
+
+    def _refit_due(self, live: LiveState) -> bool:
+        return live.refit_pending and live.refit_request != self._tried_refit and self._has_enough()
+
+    def _obstacle(self, live: LiveState) -> str | None:
+        if live.pinned:
+            return "The live model is pinned."
+        # A round trains its policy afresh, so a handful of trajectories would undo a rollback.
+        chosen = live.model is not None and live.model.info.get("source") in ("rollback", "file")
+        if chosen and self._floor and not self._has_enough():
+            return "Since the rollback there are too few trajectories (first_fit_trajectories)."
+        return None
+
+    def _skip(self, reason: str) -> None:
+        if self._last_round is None or self._last_round["reason"] != reason:
+            log.info("skipping rounds. %s", reason)
+        self._rounds["skipped"] += 1
+        self._last_round = {
+            "outcome": "skipped",
+            "reason": reason,
+            "trajectories": len(self._buffer),
+            "log_likelihood": dict.fromkeys(("new", "live", "one_state")),
+            "policy": "No policy was trained.",
+            "policy_trained": False,
+        }
+
+    async def _read_newest(self, reader: Reader, live: Model | None) -> dict[str, int]:
+        """Skips what would not fit in the sample, so that more traffic costs no more."""
+        if (floor := offsets_of(live, "floor")) != self._floor:
+            await self._forget(reader, floor)
+        ends, positions = await reader.ends(), await reader.positions()
+        wanted = max(self._settings.sample_trajectories, self._settings.first_fit_trajectories)
+        # Twice as far back, as a transaction's marker takes an offset too.
+        reach = 2 * wanted // len(ends) + 2
+        reader.seek({at: end - reach for at, end in ends.items() if positions[at] < end - reach})
+        learned = offsets_of(live, "offsets")
+        async for messages in reader.read_to(ends):
+            is_new = [m.offset >= learned.get(str(m.partition), 0) for m in messages]
+            self._buffer.add([m.value for m in compress(messages, map(not_, is_new))], fresh=False)
+            self._buffer.add([m.value for m in compress(messages, is_new)])
+        return {str(at[1]): offset for at, offset in (await reader.positions()).items()}
+
+    async def _forget(self, reader: Reader, floor: dict[str, int]) -> None:
+        """After a rollback the sample starts again, without what led to the bad model."""
+        unreadable, self._buffer = self._buffer.unreadable, ReplayBuffer(self._settings)
+        self._buffer.unreadable, self._floor = unreadable, floor
+        firsts = await reader.beginnings()
+        reader.seek({at: max(first, floor.get(str(at[1]), 0)) for at, first in firsts.items()})
+
+    async def _round(self, live: LiveState, writer: Writer, offsets: dict[str, int]) -> None:
+        parent, fresh, refit = live.model, self._buffer.fresh, self._refit_due(live)
+        notes = carried(parent) | {"offsets": offsets, "source": "learner"}
+        if refit:
+            self._tried_refit, notes["source"] = live.refit_request, "refit"
+        if self._tried_refit is not None and self._tried_refit == live.refit_request:
+            notes["refit"] = self._tried_refit  # even if it was dropped, so that none comes back
+        result = await in_thread(self._buffer.round, parent, refit)
+        report = result.report
+        if result.model is None and refit:
+            self._buffer.fresh = fresh  # an ordinary round is still owed
+        if result.model is not None:
+            model = replace(result.model, info=result.model.info | notes)
+            try:
+                model = await publish(writer, live, model, parent, unless_pinned=True)
+                write_model(model, self._data_dir / "model.json")
+                log.info("published model %d. %s", model.version, report["policy"])
+            except OvertakenError as error:
+                self._buffer.fresh = fresh  # so that it is run again
+                self._tried_refit = None if refit else self._tried_refit
+                report = report | {"outcome": "dropped", "reason": f"Overtaken: {error}."}
+        if report["outcome"] == "dropped":
+            log.warning("dropped a round. %s", report["reason"])
+        self._rounds[report["outcome"]] += 1
+        self._last_round = report
+
+    async def _report(self, live: LiveState, writer: Writer) -> None:
+        while True:
+            await self._tell(live, writer)
+            await asyncio.sleep(STATUS_EVERY_S)
+
+    async def _tell(self, live: LiveState, writer: Writer) -> None:
+        self.status = LearnerStatus(
+            1,
+            name=process_name(),
+            ts=now_ms(),
+            state=self._state,
+            model=live.model.version if live.model else None,
+            sample=len(self._buffer),
+            unreadable=self._buffer.unreadable,
+            rounds=dict(self._rounds),
+            last_round=self._last_round,
+        )
+        await writer.report(self.status)

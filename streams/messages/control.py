@@ -1,0 +1,65 @@
+"""The control topic's messages: settings that an operator changes while everything runs."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, MsgspecError, Struct, convert, json
+
+from streams.errors import DisaError
+
+VALUES: dict[str, Any] = {
+    "mode": Literal["live", "shadow", "off"],
+    "ramp": Annotated[float, Meta(ge=0, le=100)],
+    "pin": bool,
+    "refit": str,  # the request's id, which the resulting model repeats
+}
+OVERRIDES = ("mode", "ramp")
+"""These stand in for the settings of the same names."""
+TRIP_REASON = "spend guard: "
+"""How the reason begins in a message that the guard wrote."""
+
+
+class Control(Struct):
+    """The record's key is `setting`. A null record hands the setting back to the config."""
+
+    v: Literal[1]
+    setting: str
+    value: Any
+    ts: int = 0
+    reason: str = ""
+
+
+class ControlState:
+    """The newest message of each setting."""
+
+    def __init__(self) -> None:
+        self.in_force: dict[str, Control] = {}
+
+    def take(self, key: bytes | None, value: bytes | None) -> str | None:
+        """Returns the setting, unless it is unknown. A bad message raises, and changes nothing."""
+        setting = (key or b"").decode(errors="replace")
+        if setting not in VALUES:
+            return None
+        if value is None:
+            self.in_force.pop(setting, None)
+            return setting
+        try:
+            message = json.decode(value, type=Control)
+            message.value = convert(message.value, VALUES[setting])
+        except (MsgspecError, UnicodeError, RecursionError) as error:
+            raise DisaError(f"refused a control message for {setting}: {error}") from None
+        self.in_force[setting] = message
+        return setting
+
+    def get(self, setting: str) -> Any:
+        return self.in_force[setting].value if setting in self.in_force else None
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return {name: self.get(name) for name in OVERRIDES if name in self.in_force}
+
+
+def control_record(setting: str, value: object, ts_ms: int, reason: str) -> tuple[bytes, bytes]:
+    """A key and a value. Raises `DisaError` rather than word what readers would refuse."""
+    record = setting.encode(), json.encode(Control(1, setting, value, ts_ms, reason))
+    ControlState().take(*record)
+    return record

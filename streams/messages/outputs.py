@@ -1,0 +1,137 @@
+"""The messages that the stream publishes, version 1. docs/messages.md explains each field."""
+
+from base64 import b64encode
+from hashlib import blake2b
+from typing import Literal, NamedTuple, cast
+
+from msgspec import Raw, Struct, json
+
+from streams.messages.arms import Arm
+from streams.messages.inputs import MAX_BYTES, Reason
+
+OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
+encode = json.Encoder().encode
+
+Record = tuple[bytes | None, bytes]
+"""A Kafka key and value."""
+
+
+class Action(Struct, omit_defaults=True, gc=False):
+    v: Literal[1]
+    id: str
+    user_id: str
+    category_id: str
+    ts: int
+    expires_at: int
+    delta: float
+    gap_edges_ms: tuple[int, ...]
+    plan: Raw
+    belief: list[float] | None
+    arm: Arm
+    ramp_bucket: int
+    model: int | None
+    shadow_delta: float | None = None
+    shadow_plan: Raw | None = None
+
+
+class Reward(Struct, gc=False):
+    v: Literal[1]
+    id: str
+    kind: Literal["click", "purchase"]
+    ts: int
+    user_id: str
+    category_id: str
+    attributed: bool
+    step_id: str | None
+    scenario: str | None
+    delta: float | None
+    cost: float
+    revenue: float
+    reward: float
+    arm: Arm
+
+
+class TrajectoryStep(Struct, omit_defaults=True, gc=False):
+    id: str
+    ts: int
+    scenario: str
+    shown: bool
+    clicks: int
+    purchases: int
+    bid: float
+    price: float
+    delta: float
+    cost: float
+    revenue: float
+    reward: float
+    belief: list[float] | None
+    model: int | None
+    action_id: str | None
+    propensity: float | None
+    next_delta: float | None
+    next_propensity: float | None
+    shadow_delta: float | None = None
+    ads: list[float | None] | None = None
+
+
+class Trajectory(Struct, gc=False):
+    v: Literal[1]
+    id: str
+    user_id: str
+    category_id: str
+    arm: Arm
+    end: Literal["window", "cap"]
+    steps: list[TrajectoryStep]
+
+
+class TopicSource(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+
+
+class FileSource(NamedTuple):
+    file: str
+    line: int
+
+
+Source = TopicSource | FileSource
+
+
+class DeadLetter(Struct, gc=False):
+    v: Literal[1]
+    id: str
+    reason: Reason
+    detail: str
+    kind: str | None
+    source: dict[str, str | int]
+    text: str | None
+    bytes: str | None
+    truncated: bool
+
+
+def short_hash(data: bytes) -> str:
+    return blake2b(data, digest_size=8).hexdigest()
+
+
+def file_dead_letter(reason: str, detail: str, file: str, line: int, raw: bytes) -> Record:
+    return dead_letter(cast(Reason, reason), detail, None, FileSource(file, line), raw)
+
+
+def dead_letter(
+    reason: Reason, detail: str, kind: str | None, source: Source, raw: bytes | None
+) -> Record:
+    """Its id depends on the source alone, so a repeat has the same id."""
+    place = source._asdict()
+    letter = DeadLetter(
+        1,
+        id=short_hash(encode(place)),
+        reason=reason,
+        detail=detail[:500],
+        kind=kind,
+        source=place,
+        text=None if raw is None else raw[:1024].decode(errors="replace"),
+        bytes=None if raw is None else b64encode(raw[:MAX_BYTES]).decode(),
+        truncated=raw is not None and len(raw) > MAX_BYTES,
+    )
+    return None, encode(letter)

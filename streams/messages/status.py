@@ -1,0 +1,122 @@
+"""The status topic's messages, version 1: what each process says of itself."""
+
+from typing import Any, Literal
+
+from msgspec import MsgspecError, Struct, json
+
+LATENCY_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
+STATUS_EVERY_S = 2.0
+
+
+class InputStatus(Struct):
+    topic: str
+    partition: int
+    lag: int | None
+    """Offsets not yet routed; None until the broker has answered."""
+    progress: int | None
+    flow: Literal["current", "backlog", "idle", "ended"]
+    silent_ms: int
+
+
+class PartitionStatus(Struct):
+    """A partition of the events topic and of the table. All but `partition` wait for recovery."""
+
+    partition: int
+    recovered: bool = False
+    lag: int | None = None
+    """Bundles not yet applied."""
+    watermark: int | None = None
+    held_by: tuple[str, int] | None = None
+    """The input partition that vouches for the earliest time."""
+    held_by_heard_ms: int | None = None
+    """When that one's reader last reported."""
+    drained: bool = False
+    """In a replay: everything is sealed and forgotten."""
+    state_bytes: int = 0
+    totals: dict[str, int] = {}
+    """Committed, and over the partition's whole life, whichever workers owned it."""
+
+
+class WorkerStatus(Struct, tag="worker", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["joining", "recovering", "running", "stopped"]
+    progress_ms: int
+    """When the slowest of its parts last heard from the broker or finished a batch."""
+    model: int | None
+    refused_models: int
+    mode: str
+    ramp: float
+    inputs: list[InputStatus]
+    partitions: list[PartitionStatus]
+    latency_counts: list[int]
+    """Events by `LATENCY_BUCKETS_S`, and one more for the slower; each counts as its batch's
+    oldest, from the input record's timestamp to the commit."""
+    latency_sum_s: float
+
+
+class LearnerStatus(Struct, tag="learner", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["waiting", "learning", "stopped"]
+    model: int | None
+    sample: int
+    unreadable: int
+    """Records of the trajectory topic that were skipped."""
+    rounds: dict[str, int]
+    """By outcome, since this learner started."""
+    last_round: dict[str, Any] | None
+
+
+class Spend(Struct, frozen=True):
+    alert_ratio: float
+    ceiling_ratio: float | None
+    ratio: float | None = None
+    low: float | None = None
+    """The least ratio that chance leaves plausible."""
+    blind: str | None = None
+    """Why the arms cannot be compared."""
+
+    @property
+    def over_ceiling(self) -> bool:
+        return self.ceiling_ratio is not None and (self.low or 0) > self.ceiling_ratio
+
+    @property
+    def alert(self) -> bool:
+        return self.over_ceiling or (self.low or 0) > self.alert_ratio
+
+    def sentence(self) -> str:
+        if self.blind is not None:
+            return f"the arms cannot be compared: {self.blind}"
+        if self.ratio is None:
+            more = ", and treatment more than chance explains" if self.alert else " yet"
+            return f"the holdout has spent nothing{more}"
+        return (
+            f"treatment costs {self.ratio:.2f} times the holdout per user, "
+            f"and at least {self.low or 0:.2f} times beyond chance"
+        )
+
+
+class MonitorStatus(Struct, tag="monitor", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["running", "stopped"]
+    spend: Spend
+
+
+Status = WorkerStatus | LearnerStatus | MonitorStatus
+
+
+_decode = json.Decoder(Status).decode
+
+
+def read_status(value: bytes | None) -> Status | None:
+    """None for anything else, as others may write other kinds of status."""
+    try:
+        status: Status = _decode(value or b"")
+    except (MsgspecError, UnicodeError, RecursionError):
+        return None
+    return status

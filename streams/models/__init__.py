@@ -1,0 +1,1 @@
+"""Models in files and on their topic, and which one is live."""

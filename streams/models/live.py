@@ -1,0 +1,122 @@
+"""Follows the models and control topics: the live model is the last usable one."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from disa.model import Model
+from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.kafka.reader import Message, Offsets, Reader
+from streams.kafka.topics import ensure_topics
+from streams.messages.control import ControlState
+from streams.models.files import read_published
+from streams.models.lineage import carried
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_RECENT_OFFSETS = 8
+
+
+class LiveState:
+    """What is in force now. `revision` rises with every change."""
+
+    def __init__(self, settings: Settings, reader: Reader, fixed_model: Model | None) -> None:
+        self.settings = settings
+        self.model = fixed_model
+        self.revision = 0
+        self.refused_models = 0
+        self.highest_version = 0
+        """Of the models read, whether or not they fit the settings."""
+        self._configured = settings
+        self.control = ControlState()
+        self._reader = reader
+        self._fixed = fixed_model is not None
+        self._misfit: str | None = None
+
+    @property
+    def pinned(self) -> bool:
+        """While it is, the learner publishes nothing."""
+        return bool(self.control.get("pin"))
+
+    @property
+    def refit_request(self) -> str | None:
+        """The id of the newest request for a refit, answered or not."""
+        request: str | None = self.control.get("refit")
+        return request
+
+    @property
+    def refit_pending(self) -> bool:
+        answered = self.model.info.get("refit") if self.model else None
+        return self.refit_request not in (None, answered)
+
+    async def start(self) -> None:
+        """Reads only the newest models, unless none of those is usable."""
+        reader, topic = self._reader, (self.settings.topic("models"), 0)
+        first, end = (await reader.beginnings())[topic], (await reader.ends())[topic]
+        for start in dict.fromkeys([max(first, end - _RECENT_OFFSETS), first]):
+            if self.model is None or start > first:
+                reader.seek({topic: start})
+                await self.catch_up()
+        await self.catch_up()
+        if self.model is None and self._misfit is not None:
+            raise DisaError(f"{self._misfit}. Set it back, or {NEW_DEPLOYMENT}")
+
+    async def catch_up(self) -> None:
+        await self._read_to(await self._reader.ends())
+
+    async def read_models_before(self, offset: int) -> None:
+        await self._read_to({(self.settings.topic("models"), 0): offset})
+
+    async def _read_to(self, ends: Offsets) -> None:
+        async for messages in self._reader.read_to(ends):
+            self._take(messages)
+
+    async def follow(self) -> None:
+        while True:
+            await self.poll(60)
+
+    async def poll(self, timeout_s: float) -> None:
+        self._take(await self._reader.poll(timeout_s))
+
+    def _take(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.topic == self.settings.topic("control"):
+                self._take_control(message)
+            elif message.value is not None and not self._fixed:
+                self._take_model(message.value, message.offset)
+
+    def _take_control(self, message: Message) -> None:
+        try:
+            self.control.take(message.key, message.value)
+        except DisaError as error:
+            log.error("%s", error)
+        self.settings = self._configured.model_copy(update=self.control.overrides)
+        self.revision += 1
+
+    def _take_model(self, value: bytes, offset: int) -> None:
+        model, problem = read_published(value, self.settings)
+        if model is not None:
+            self.highest_version = max(self.highest_version, model.version)
+            self._misfit = problem or self._misfit
+        if model is None or problem:
+            self.refused_models += 1
+            log.error("refused the model at offset %d, and kept the live one: %s", offset, problem)
+            return
+        if model.policy is not None and model.policy.deltas != self.settings.deltas:
+            log.warning("model %d has a policy over other deltas: it is not served", model.version)
+        # One written straight to the topic says nothing of the learner's progress, which stands.
+        self.model = replace(model, info=carried(self.model) | model.info)
+        self.revision += 1
+
+
+@asynccontextmanager
+async def open_live(
+    settings: Settings, fixed_model: Model | None = None
+) -> AsyncIterator[LiveState]:
+    """A `LiveState` that has caught up."""
+    async with Reader.of(settings, await ensure_topics(settings, ["models", "control"])) as reader:
+        live = LiveState(settings, reader, fixed_model)
+        await live.start()
+        yield live

@@ -1,0 +1,1 @@
+"""`disa status`: the deployment's state, and what is wrong with it."""

@@ -1,0 +1,106 @@
+"""What is wrong in a report. A problem makes the deployment unhealthy; a warning does not."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from streams.ops.health.cluster import under
+from streams.ops.health.report import Report
+
+_ENOUGH_STEPS = 20
+_SLOW_S = 30
+_NAMED = 8
+
+
+class Finding(Struct, frozen=True):
+    level: Literal["problem", "warning"]
+    text: str
+
+
+def findings(report: Report) -> list[Finding]:
+    """Problems come first."""
+    checks = (_spend, _workers, _partitions, _helpers, _traffic)
+    found = [finding for check in checks for finding in check(report)]
+    return sorted(found, key=lambda finding: finding.level)
+
+
+def _spend(report: Report) -> Iterator[Finding]:
+    spend = report.spend
+    if report.tripped is not None:
+        advice = "Set the mode again with `disa mode` when you have looked."
+        yield Finding(
+            "problem", f"The mode was dropped to shadow by the {report.tripped}. {advice}"
+        )
+    if spend is not None and spend.alert:
+        limit = spend.ceiling_ratio if spend.over_ceiling else spend.alert_ratio
+        yield Finding("problem", f"Spend alert: {spend.sentence()}. The limit is {limit:g}.")
+    if report.mode == "live" and spend is None:
+        yield Finding("warning", "Spend is not guarded: no `disa monitor` reports.")
+    elif report.mode == "live" and spend is not None and spend.blind:
+        yield Finding("warning", f"Spend is not guarded, as {spend.sentence()}.")
+
+
+def _workers(report: Report) -> Iterator[Finding]:
+    up = [row for row in report.processes if row.role == "worker" and row.state != "silent"]
+    if not up:
+        hint = "Check that one runs, and that broker and topic_prefix here are the same as its own."
+        yield Finding("problem", f"No worker reports. {hint}")
+    elif not report.partitions:
+        yield Finding("problem", "No worker has been given a partition yet.")
+    for row in up:
+        if row.state == "stalled":
+            yield Finding("problem", f"Worker {row.name} has stopped making progress.")
+        if row.refused_models:
+            count = f"{row.refused_models} model message(s)"
+            yield Finding("warning", f"Worker {row.name} refused {count}; its log says why.")
+    if len({row.model for row in up}) > 1:
+        yield Finding("warning", "The workers serve different models.")
+    if len({row.mode for row in up}) > 1:
+        yield Finding("warning", "The workers are in different modes.")
+
+
+def _partitions(report: Report) -> Iterator[Finding]:
+    alike: dict[Finding, list[str]] = defaultdict(list)
+    for row in report.partitions:
+        holder = f"the watermark waits for {row.held_by}, {row.cause}"
+        finding = {
+            "unowned": Finding("problem", "no worker has taken over"),
+            "recovering": Finding("problem", "still recovering"),
+            "stuck": Finding("problem", f"stuck; {holder}"),
+            "held": Finding("warning", holder),
+        }.get(row.state)
+        if finding is not None:
+            alike[finding].append(str(row.partition))
+    for finding, numbers in alike.items():
+        named = ", ".join(numbers[:_NAMED]) + ", …" * (len(numbers) > _NAMED)
+        yield Finding(
+            finding.level, f"Partition{'s' * (len(numbers) > 1)} {named}: {finding.text}."
+        )
+
+
+def _helpers(report: Report) -> Iterator[Finding]:
+    for row in report.processes:
+        if row.state == "silent":
+            since = f"{row.heard_s:.0f} s ago, and did not say that it stopped"
+            yield Finding("warning", f"The {row.role} {row.name} last reported {since}.")
+    if not any(row.role == "learner" and row.state != "silent" for row in report.processes):
+        yield Finding("warning", "No learner reports, so the model stays as it is.")
+    if report.last_round and report.last_round.startswith("dropped"):
+        yield Finding("warning", f"The learner's last round was {report.last_round}")
+
+
+def _traffic(report: Report) -> Iterator[Finding]:
+    recent = Counter(report.last_minute)
+    if refused := under(recent, "refused"):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in refused.items())
+        yield Finding("warning", f"Dead letters in the last minute: {reasons}.")
+    served = recent if recent["served:unreported"] >= _ENOUGH_STEPS else Counter(report.totals)
+    applied = served["served:fresh"] + served["served:stale"]
+    if served["served:unreported"] >= _ENOUGH_STEPS and not applied and report.mode != "off":
+        advice = "Until its events carry delta and action_id, no policy can be learned."
+        yield Finding("warning", f"The ad system reports no applied actions. {advice}")
+    if (report.latency_p99_s or 0) > _SLOW_S:
+        lag = sum(row.lag or 0 for row in report.inputs)
+        yield Finding("warning", f"Events wait over {_SLOW_S} s; {lag:,} are unread.")

@@ -1,0 +1,38 @@
+"""The mode and ramp in force, and when and why they were last set."""
+
+import logging
+
+from streams.errors import DisaError
+from streams.kafka.reader import Message
+from streams.messages.control import OVERRIDES, TRIP_REASON, ControlState
+from streams.settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+class Rollout:
+    def __init__(self, settings: Settings) -> None:
+        self.control = ControlState()
+        self.set_ms = 0
+        self._configured = settings
+
+    @property
+    def settings(self) -> Settings:
+        return self._configured.model_copy(update=self.control.overrides)
+
+    @property
+    def tripped(self) -> str | None:
+        """The guard's reason, while the last word on the mode is the guard's."""
+        mode = self.control.in_force.get("mode")
+        return mode.reason if mode and mode.reason.startswith(TRIP_REASON) else None
+
+    def take(self, message: Message, now_ms: int) -> bool:
+        """Says whether the message sets the mode or the ramp, even to what it was."""
+        try:
+            if self.control.take(message.key, message.value) not in OVERRIDES:
+                return False
+        except DisaError as error:
+            log.warning("%r", str(error))
+            return False
+        self.set_ms = max(self.set_ms, min(message.timestamp, now_ms))
+        return True

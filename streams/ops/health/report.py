@@ -1,0 +1,168 @@
+"""The state of a deployment, as `disa status` and the dashboard show it."""
+
+from collections import deque
+from typing import Literal
+
+from msgspec import Struct
+
+from streams.messages.status import (
+    InputStatus,
+    LearnerStatus,
+    MonitorStatus,
+    PartitionStatus,
+    Spend,
+    WorkerStatus,
+)
+from streams.ops.health.cluster import SILENT_MS, Cluster, Seen, is_up, under
+from streams.ops.health.mode import Rollout
+from streams.ops.telemetry.probes import patience_s, stalled
+from streams.settings import Settings, to_ms
+
+PartitionFlow = Literal["flowing", "quiet", "held", "stuck", "recovering", "unowned"]
+
+
+class ProcessRow(Struct):
+    name: str
+    role: str
+    state: str
+    """Its own word, or else "silent" or "stalled"."""
+    heard_s: float
+    model: int | None = None
+    mode: str | None = None
+    refused_models: int = 0
+
+
+class PartitionRow(Struct):
+    partition: int
+    state: PartitionFlow
+    worker: str | None = None
+    lag: int | None = None
+    watermark: int | None = None
+    held_by: str | None = None
+    cause: str | None = None
+    """Why it is held or stuck."""
+    keys: int = 0
+    state_bytes: int = 0
+
+
+class InputRow(Struct):
+    topic: str
+    partition: int
+    state: Literal["flowing", "quiet", "backlog", "blocked"]
+    lag: int | None
+    progress: int | None
+    silent_s: float
+
+
+class Report(Struct):
+    ts: int
+    mode: str
+    ramp: float
+    tripped: str | None
+    spend: Spend | None
+    processes: list[ProcessRow]
+    partitions: list[PartitionRow]
+    inputs: list[InputRow]
+    totals: dict[str, int]
+    last_minute: dict[str, int]
+    dead_letters: dict[str, int]
+    latency_p99_s: float | None
+    last_round: str | None
+
+
+def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
+    settings, workers, totals = rollout.settings, cluster.workers(now_ms), cluster.totals()
+    up = [process for process in cluster.processes.values() if is_up(process, now_ms)]
+    spends = [process.spend for process in up if isinstance(process, MonitorStatus)]
+    rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
+    # The workers' own settings count until the control topic overrides them.
+    modes = sorted({worker.mode for worker in workers}, key=lambda mode: mode != "live")
+    return Report(
+        ts=now_ms,
+        mode=rollout.control.overrides.get("mode", modes[0] if modes else settings.mode),
+        ramp=rollout.control.overrides.get("ramp", workers[-1].ramp if workers else settings.ramp),
+        tripped=rollout.tripped,
+        spend=max(spends, key=lambda spend: (spend.alert, not spend.blind), default=None),
+        processes=_processes(cluster, settings, now_ms),
+        partitions=_partitions(cluster, settings, now_ms),
+        inputs=[_input(source) for source in cluster.inputs(now_ms)],
+        totals=dict(totals),
+        last_minute=dict(cluster.recent(now_ms)),
+        dead_letters=under(totals, "refused"),
+        latency_p99_s=cluster.latency_s(0.99, now_ms),
+        last_round=f"{rounds[-1].get('outcome')}. {rounds[-1].get('reason')}" if rounds else None,
+    )
+
+
+def _processes(cluster: Cluster, settings: Settings, now_ms: int) -> list[ProcessRow]:
+    rows = []
+    for name, status in sorted(cluster.processes.items()):
+        if status.state == "stopped":
+            continue
+        row = ProcessRow(name, "monitor", status.state, max(0, now_ms - status.ts) / 1000)
+        if isinstance(status, LearnerStatus):
+            row.role, row.model = "learner", status.model
+        elif isinstance(status, WorkerStatus):
+            row.role, row.model, row.mode = "worker", status.model, status.mode
+            row.refused_models = status.refused_models
+            row.state = "stalled" if stalled(status, settings, status.ts) else row.state
+        row.state = row.state if is_up(status, now_ms) else "silent"
+        rows.append(row)
+    return sorted(rows, key=lambda row: ("worker", "learner", "monitor").index(row.role))
+
+
+def _input(source: InputStatus) -> InputRow:
+    row = InputRow(
+        source.topic,
+        source.partition,
+        "flowing",
+        source.lag,
+        source.progress,
+        source.silent_ms / 1000,
+    )
+    if source.flow == "backlog":
+        row.state = "backlog"
+    elif not source.lag and (source.flow != "current" or source.silent_ms > SILENT_MS):
+        row.state = "quiet"
+    elif source.silent_ms > SILENT_MS:
+        row.state = "blocked"
+    return row
+
+
+def _partitions(cluster: Cluster, settings: Settings, now_ms: int) -> list[PartitionRow]:
+    owners = {p.partition: (w.name, p) for w in cluster.workers(now_ms) for p in w.partitions}
+    inputs = {(source.topic, source.partition): source for source in cluster.inputs(now_ms)}
+    patience_ms = to_ms(patience_s(settings))
+    rows = []
+    for number in sorted(cluster.history.keys() | set(range(len(cluster.history)))):
+        name, status = owners.get(number, (None, PartitionStatus(number)))
+        row = PartitionRow(number, "recovering" if name else "unowned", name)
+        if status.recovered:
+            row.lag, row.watermark, row.state_bytes = (
+                status.lag,
+                status.watermark,
+                status.state_bytes,
+            )
+            row.keys = status.totals.get("keys", 0)
+            row.held_by = "{}[{}]".format(*status.held_by) if status.held_by else None
+            holder = inputs.get(status.held_by) if status.held_by else None
+            row.state, row.cause = _flow(cluster.history[number], holder, patience_ms)
+        rows.append(row)
+    return rows
+
+
+def _flow(
+    history: deque[Seen], holder: InputStatus | None, patience_ms: int
+) -> tuple[PartitionFlow, str | None]:
+    """Quiet means nothing to do. Stuck means that something waits, and nothing moves it."""
+    now_ms, status = history[-1]
+    earlier = [seen.status for seen in history if seen.ts <= now_ms - patience_ms]
+    if earlier and earlier[-1].watermark == status.watermark and status.held_by:
+        if holder is None or now_ms - (status.held_by_heard_ms or 0) > patience_ms:
+            return "stuck", "which no worker reads"
+        if holder.lag and holder.silent_ms > patience_ms:
+            return "stuck", "whose records cannot be read (is a producer's transaction open?)"
+        if earlier[-1].totals.get("in") != status.totals.get("in"):
+            return "held", "whose event time stands still while other events arrive"
+    lately = next(seen.status for seen in history if seen.ts >= now_ms - SILENT_MS)
+    return "quiet" if lately.totals.get("in") == status.totals.get("in") else "flowing", None

@@ -1,0 +1,1 @@
+"""`disa monitor`, `dashboard` and `lift`: money by arm, and the spend guard."""

@@ -1,0 +1,160 @@
+"""The monitor: follows the output topics, and keeps the spend guard.
+
+It has no state of its own: after a restart it reads the window again. Each topic has its own
+reader, so that a flood of actions cannot delay the rewards that the guard depends on.
+"""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from typing import Literal
+
+from streams.errors import DisaError
+from streams.kafka.control import send_control
+from streams.kafka.reader import Reader
+from streams.kafka.topics import ensure_topics
+from streams.kafka.writer import Writer
+from streams.messages.control import TRIP_REASON
+from streams.messages.status import STATUS_EVERY_S, MonitorStatus, Spend
+from streams.ops.health.cluster import HISTORY_MS
+from streams.ops.monitor.state import MonitorState
+from streams.ops.monitor.versions import KEPT_VERSIONS
+from streams.ops.monitor.view import View, monitor_samples
+from streams.ops.telemetry.http import Response, Routes, verdict
+from streams.ops.telemetry.metrics import CONTENT_TYPE, exposition
+from streams.ops.telemetry.probes import patience_s
+from streams.process.lifecycle import process_name, stop_signal, until_first
+from streams.settings import Settings
+from streams.wall_clock import now_ms
+
+log = logging.getLogger(__name__)
+
+_ROLES = ("control", "status", "models", "rewards", "actions")
+_GATHER_S = 0.25
+_FULL_POLL = 1_000
+_RETRY_S = 10
+
+
+class Monitor:
+    def __init__(self, settings: Settings) -> None:
+        self.view: View | None = None
+        """Replaced every two seconds, so other threads may read it."""
+        self._settings = settings
+        self._state = MonitorState(settings, now_ms())
+        self._caught_up: set[str] = set()
+
+    def routes(self) -> Routes:
+        return {
+            "/metrics": self._metrics,
+            "/healthz": lambda: verdict(self._stalled()),
+            "/readyz": lambda: verdict(self._unready()),
+        }
+
+    def _metrics(self) -> Response:
+        samples = monitor_samples(self.view) if self.view else ()
+        return Response(exposition("monitor", samples), CONTENT_TYPE)
+
+    def _stalled(self) -> str | None:
+        still_s = (now_ms() - self.view.report.ts) / 1000 if self.view else 0
+        return f"no progress for {still_s:.0f} s" if still_s > patience_s(self._settings) else None
+
+    def _unready(self) -> str | None:
+        if self.view is None:
+            return "starting"
+        return self._stalled() if "rewards" in self._caught_up else "reading the spend window"
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT."""
+        await until_first(stop_signal().wait(), self._work())
+        if self.view is not None:
+            await asyncio.wait([asyncio.create_task(self._say_stopped(self.view))], timeout=2)
+
+    async def _work(self) -> None:
+        settings = self._settings
+        counts = await ensure_topics(settings, _ROLES)
+        async with AsyncExitStack() as stack:
+            readers = {
+                role: await stack.enter_async_context(Reader.of(settings, {role: count}))
+                for role, count in counts.items()
+            }
+            await self._catch_up("control", readers["control"])
+            await self._seek(readers)
+            await self._catch_up("status", readers["status"])
+            following = [self._follow(role, reader) for role, reader in readers.items()]
+            await until_first(*following, self._guard(readers["control"]), self._report())
+
+    async def _seek(self, readers: dict[str, Reader]) -> None:
+        window_ms, history_ms = self._state.experiment.start_ms, now_ms() - HISTORY_MS
+        starts = {"status": history_ms, "rewards": min(window_ms, history_ms), "actions": window_ms}
+        for role, start_ms in starts.items():
+            readers[role].seek(await readers[role].offsets_at(start_ms))
+        models = readers["models"]
+        firsts, ends = await models.beginnings(), await models.ends()
+        # Twice as far back, as a transaction's marker takes an offset too.
+        models.seek({at: max(firsts[at], end - 2 * KEPT_VERSIONS) for at, end in ends.items()})
+
+    async def _catch_up(self, role: str, reader: Reader) -> None:
+        async for messages in reader.read_to(await reader.ends()):
+            self._state.take(role, messages, now_ms())
+            await asyncio.sleep(0)
+        self._caught_up.add(role)
+
+    async def _follow(self, role: str, reader: Reader) -> None:
+        await self._catch_up(role, reader)
+        while True:
+            messages = await reader.poll(60)
+            self._state.take(role, messages, now_ms())
+            gather = role != "control" and len(messages) < _FULL_POLL
+            await asyncio.sleep(_GATHER_S if gather else 0)
+
+    async def _guard(self, control: Reader) -> None:
+        alerting, tried_ms = False, 0
+        while True:
+            await control.ends()  # silence from a broker that is gone must not pass for calm
+            self.view = view = self._state.view(now_ms())
+            if view.spend.alert != alerting:
+                alerting = view.spend.alert
+                log.warning(
+                    "spend alert %s: %s", "on" if alerting else "off", view.spend.sentence()
+                )
+            due = view.report.ts - tried_ms >= 1000 * _RETRY_S
+            if view.spend.over_ceiling and view.report.mode == "live" and due:
+                tried_ms = view.report.ts
+                await self._drop_to_shadow(view.spend)
+            await asyncio.sleep(STATUS_EVERY_S)
+
+    async def _drop_to_shadow(self, spend: Spend) -> None:
+        reason = f"{TRIP_REASON}{spend.sentence()}; the ceiling is {spend.ceiling_ratio:g}"
+        try:
+            await send_control(self._settings, {"mode": "shadow"}, reason)
+        except DisaError as error:
+            log.critical("spend is over the ceiling, and the mode is still live: %s", error)
+        else:
+            log.error("dropped the mode to shadow. %s", reason)
+
+    async def _report(self) -> None:
+        """The guard goes on even where it may not write to the status topic."""
+        complaint = None
+        while True:
+            try:
+                async with Writer(self._settings) as writer:
+                    while True:
+                        if self.view is not None:
+                            await self._tell(writer, self.view, "running")
+                        await asyncio.sleep(STATUS_EVERY_S if self.view else _GATHER_S)
+            except DisaError as error:
+                if complaint != str(error):
+                    complaint = str(error)
+                    log.warning("`disa status` will not hear from this monitor: %s", error)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _say_stopped(self, view: View) -> None:
+        try:
+            async with Writer(self._settings) as writer:
+                await self._tell(writer, view, "stopped")
+        except DisaError as error:
+            log.warning("could not report that this monitor stops: %s", error)
+
+    async def _tell(self, writer: Writer, view: View, state: Literal["running", "stopped"]) -> None:
+        status = MonitorStatus(1, process_name(), view.report.ts, state, view.spend)
+        await writer.report(status)

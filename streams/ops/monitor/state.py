@@ -1,0 +1,80 @@
+"""A monitor's memory: records in, a view out. No I/O."""
+
+from msgspec import MsgspecError, json
+
+from streams.kafka.reader import Message
+from streams.ops.health.cluster import Cluster
+from streams.ops.health.findings import findings
+from streams.ops.health.mode import Rollout
+from streams.ops.health.report import make_report
+from streams.ops.monitor.experiment import Decided, Experiment, Paid
+from streams.ops.monitor.money import MoneyTotals
+from streams.ops.monitor.versions import Versions
+from streams.ops.monitor.view import View, shares
+from streams.settings import Settings, to_ms
+
+_decode_reward = json.Decoder(Paid).decode
+_decode_action = json.Decoder(Decided).decode
+
+
+class MonitorState:
+    def __init__(self, settings: Settings, now_ms: int) -> None:
+        self._window_ms = to_ms(settings.spend_window_s)
+        self._rollout = Rollout(settings)
+        self._cluster = Cluster()
+        self._versions = Versions(settings)
+        self._money = MoneyTotals(now_ms)
+        self._unreadable = 0
+        self.experiment = Experiment(settings, now_ms - self._window_ms, self._window_ms)
+
+    def take(self, role: str, messages: list[Message], now_ms: int) -> None:
+        """A record that cannot be read is counted and skipped."""
+        for message in messages:
+            try:
+                self._take(role, message, now_ms)
+            except (MsgspecError, UnicodeError, RecursionError):
+                self._unreadable += 1
+
+    def _take(self, role: str, message: Message, now_ms: int) -> None:
+        at_ms, value = min(message.timestamp, now_ms), message.value
+        if role == "control":
+            if self._rollout.take(message, now_ms):
+                # What was spent under another mode or ramp says nothing of this one.
+                start_ms = max(self._rollout.set_ms, now_ms - self._window_ms)
+                self.experiment = Experiment(self._rollout.settings, start_ms, self._window_ms)
+        elif value is None:
+            return
+        elif role == "rewards":
+            paid = _decode_reward(value)
+            self.experiment.add_reward(paid, at_ms)
+            self._money.add(paid, at_ms, now_ms)
+        elif role == "models":
+            self._unreadable += not self._versions.take(value)
+        elif role == "status":
+            self._cluster.take(value)
+        else:
+            self.experiment.add_action(_decode_action(value), at_ms)
+
+    def view(self, now_ms: int) -> View:
+        self._cluster.forget(now_ms)
+        self.experiment.slide(now_ms)
+        census = self.experiment.census(now_ms)
+        report = make_report(self._cluster, self._rollout, now_ms)
+        report.spend = self.experiment.spend()
+        return View(
+            report=report,
+            findings=findings(report),
+            spend=report.spend,
+            since_ms=self.experiment.start_ms,
+            lift=self.experiment.lift(census.users),
+            users=census.users,
+            states=shares(census.states),
+            deltas=shares(census.deltas),
+            responses=self._versions.responses,
+            versions=list(self._versions.recent),
+            rates=list(self._cluster.timeline),
+            money=self._money.timeline(now_ms),
+            takings=self._money.totals(),
+            started_ms=self._money.start_ms,
+            unreadable=self._unreadable + self._cluster.unreadable,
+        )

@@ -1,0 +1,66 @@
+"""All that a monitor knows at one moment. It never changes, so the HTTP thread may read it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import isfinite
+from typing import TypeVar
+
+from msgspec import Struct
+
+from disa.lift import Lift
+from streams.messages.status import Spend
+from streams.ops.health.cluster import Point
+from streams.ops.health.findings import Finding
+from streams.ops.health.report import Report
+from streams.ops.monitor.money import Money
+from streams.ops.monitor.versions import Version
+from streams.ops.telemetry.metrics import Sample
+
+Counted = TypeVar("Counted", int, float)
+
+
+class View(Struct, frozen=True):
+    report: Report
+    findings: list[Finding]
+    spend: Spend
+    since_ms: int
+    """Where the window of `spend`, `lift`, `users`, `states` and `deltas` begins."""
+    lift: Lift | None
+    users: int
+    states: list[tuple[int, float]]
+    deltas: list[tuple[float, float]]
+    responses: list[list[float]]
+    versions: list[Version]
+    rates: list[Point]
+    money: list[dict[str, float]]
+    takings: list[tuple[str, str, Money]]
+    started_ms: int
+    unreadable: int
+
+
+def shares(counts: Counter[Counted], most: int = 16) -> list[tuple[Counted, float]]:
+    return sorted((value, count / counts.total()) for value, count in counts.most_common(most))
+
+
+def monitor_samples(view: View) -> Iterator[Sample]:
+    spend, report = view.spend, view.report
+    yield "disa_spend_ratio", (), spend.ratio
+    yield "disa_spend_ratio_low", (), spend.low
+    yield "disa_spend_limit_ratio", ("alert",), spend.alert_ratio
+    yield "disa_spend_limit_ratio", ("ceiling",), spend.ceiling_ratio
+    yield "disa_spend_alert", (), spend.alert
+    yield "disa_spend_tripped", (), report.tripped is not None
+    yield "disa_spend_blind", (), report.mode == "live" and spend.blind is not None
+    for measure in ("revenue", "cost", "reward", "roi") if view.lift else ():
+        contrast = getattr(view.lift, measure)
+        bounds = {"estimate": contrast.difference, "low": contrast.low, "high": contrast.high}
+        for bound, value in bounds.items():
+            yield "disa_lift", (measure, bound), value if isfinite(value) else None
+    yield "disa_users", (), view.users
+    for arm, scenario, money in view.takings:
+        yield "disa_cost_total", (arm, scenario), money.cost
+        yield "disa_revenue_total", (arm, scenario), money.revenue
+    workers = [row for row in report.processes if row.role == "worker" and row.state != "silent"]
+    yield "disa_workers", (), len(workers)
+    yield "disa_problems", (), sum(finding.level == "problem" for finding in view.findings)
+    yield "disa_monitor_unreadable_total", (), view.unreadable

@@ -1,0 +1,1 @@
+"""`disa tail` and `disa resend`: single records."""

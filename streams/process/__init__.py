@@ -1,0 +1,1 @@
+"""What a long-running process needs: signals, logging, a folder and children."""

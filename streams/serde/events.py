@@ -1,0 +1,150 @@
+"""Parsing: bytes from the ad system become a checked event, or a refusal that names the cause."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from operator import attrgetter
+from typing import get_args
+
+from msgspec import MsgspecError, Struct
+from msgspec.json import Decoder
+
+from streams.messages.inputs import (
+    CLICK,
+    IDS,
+    IMPRESSION,
+    MAX_AHEAD_MS,
+    MAX_BYTES,
+    MAX_CANDIDATES,
+    MAX_TEXT_BYTES,
+    OPTIONAL_IDS,
+    PURCHASE,
+    REQUEST,
+    SECONDS_BELOW,
+    AdMessage,
+    ClickMessage,
+    Event,
+    Id,
+    ImpressionMessage,
+    PurchaseMessage,
+    Refusal,
+    RequestMessage,
+    as_text,
+)
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage
+_DECODERS: dict[str, Decoder[_Message]] = {
+    "request": Decoder(RequestMessage),
+    "impression": Decoder(ImpressionMessage),
+    "click": Decoder(ClickMessage),
+    "purchase": Decoder(PurchaseMessage),
+}
+_Texts = tuple[Id | None, ...]
+
+
+def _text_reader(message: type[Struct]) -> tuple[list[str], Callable[[Struct], _Texts], str]:
+    fields = [name for name in IDS + OPTIONAL_IDS if name in message.__struct_fields__]
+    return fields, attrgetter(*fields), "%s" * len(fields)
+
+
+_TEXTS = {message: _text_reader(message) for message in (AdMessage, *get_args(_Message))}
+
+
+def parse(kind: str, raw: bytes | None, now_ms: int) -> Event:
+    """Checks one record. Raises `Refusal` when it is malformed, too large or in the future."""
+    message = _decode(kind, raw)
+    _check(message, now_ms)
+    return _event(message)
+
+
+def screen(kind: str, raw: bytes | None, now_ms: int) -> tuple[int, str]:
+    """The first half of `parse`: every check, and then only the time and the user."""
+    message = _decode(kind, raw)
+    return _check(message, now_ms), str(message.user_id)
+
+
+def parse_screened(kind: str, raw: bytes | None) -> Event:
+    """The second half of `parse`, for a record that has passed `screen`."""
+    return _event(_decode(kind, raw))
+
+
+def _check(message: _Message, now_ms: int) -> int:
+    ts = _milliseconds(message.ts)
+    _check_texts(message)
+    if type(message) is RequestMessage:
+        if (count := len(message.candidates)) > MAX_CANDIDATES:
+            raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
+        for ad in message.candidates:
+            _check_texts(ad)
+    if ts > now_ms + MAX_AHEAD_MS:
+        detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
+        raise Refusal("future", detail, str(message.user_id))
+    return ts
+
+
+def _check_texts(message: Struct) -> None:
+    fields, read, joined = _TEXTS[type(message)]
+    texts = read(message)
+    if "" in texts or len((joined % texts).encode()) > MAX_TEXT_BYTES:  # else all of them fit
+        for field, text in zip(fields, texts, strict=True):
+            if text == "" and field in IDS:
+                raise Refusal("malformed", f"{field} is empty")
+            if len(str(text).encode()) > MAX_TEXT_BYTES:
+                raise Refusal("too_large", f"{field} is over 256 bytes")
+
+
+def _event(message: _Message) -> Event:
+    ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
+    if isinstance(message, ImpressionMessage):
+        ads: dict[str, list[AdMessage]] = {f"{message.category_id}": [message]}
+        request, scenario = as_text(message.request_id), as_text(message.scenario)
+        return Event(ts, IMPRESSION, name, user, ads, request, scenario or "default")
+    if isinstance(message, RequestMessage):
+        ads = {}
+        for ad in message.candidates:
+            ads.setdefault(f"{ad.category_id}", []).append(ad)
+        return Event(ts, REQUEST, name, user, ads, None, as_text(message.scenario) or "default")
+    ads, impression = {f"{message.category_id}": []}, as_text(message.impression_id)
+    if isinstance(message, ClickMessage):
+        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost)
+    return Event(ts, PURCHASE, name, user, ads, impression, amount=message.price)
+
+
+def _decode(kind: str, raw: bytes | None) -> _Message:
+    if raw is None:
+        raise Refusal("malformed", "the record is null, not a JSON object")
+    if len(raw) > MAX_BYTES:
+        raise Refusal("too_large", "the record is over 256 KiB")
+    try:
+        return _DECODERS[kind].decode(raw.decode())
+    except UnicodeError as error:
+        raise Refusal("malformed", f"the record is not UTF-8: {error}") from None
+    except RecursionError:
+        raise Refusal("malformed", "the JSON is nested too deeply") from None
+    except MsgspecError as error:
+        raise Refusal("malformed", str(error)) from None
+
+
+def _milliseconds(ts: float | str) -> int:
+    if type(ts) is int and ts >= SECONDS_BELOW:
+        return ts
+    if isinstance(ts, str):
+        ms = _iso_milliseconds(ts)
+    elif ts < 0:
+        ms = -1
+    else:
+        ms = round(ts * 1000 if ts < SECONDS_BELOW else ts)
+    if ms < 0:
+        raise Refusal("malformed", "ts is before 1970")
+    return ms
+
+
+def _iso_milliseconds(text: str) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise Refusal("malformed", f"ts {text[:40]!r} is text, but not ISO 8601") from None
+    if moment.tzinfo is None:
+        raise Refusal("malformed", f"ts {text[:40]!r} has no time zone")
+    return (moment - _EPOCH) // timedelta(milliseconds=1)

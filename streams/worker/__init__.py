@@ -1,0 +1,1 @@
+"""`disa worker`: the core, run on Kafka and RocksDB."""

@@ -1,0 +1,152 @@
+"""Makes Faust's consumer deliver whole fetched runs, at a pace and from partitions that we choose.
+
+Faust spends about 200 µs on a message, so one of its messages is a topic's whole fetch here. It
+also commits what an agent merely saw, so its acks are off and the worker commits what is durable.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+from faust.transport.drivers import aiokafka as driver
+from faust.types import TP, ConsumerMessage
+
+from streams.core.repartition.router import EndOffsets
+from streams.kafka.connection import client_options
+from streams.settings import to_ms
+from streams.worker.group import FetchedRecords
+
+if TYPE_CHECKING:
+    from streams.worker.faust_bridge.app import BatchApp
+
+log = logging.getLogger(__name__)
+
+_HEARTBEAT_S = 3
+
+
+class _Thread(driver.AIOKafkaConsumerThread):
+    """Its coroutines run on the consumer's own thread."""
+
+    _epoch = -1
+    _reported: dict[TP, tuple[int, int, float]]
+
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        settings = cast("BatchApp", self.app).settings
+        return AIOKafkaConsumer(
+            **client_options(settings),
+            group_id=settings.group_id,
+            partition_assignment_strategy=[self.app.assignor],
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=600,
+            max_partition_fetch_bytes=256 * 1024,
+            session_timeout_ms=to_ms(settings.session_timeout_s),
+            heartbeat_interval_ms=min(1_000, to_ms(settings.session_timeout_s) // 3),
+            rebalance_timeout_ms=max(30_000, to_ms(settings.session_timeout_s)),
+            request_timeout_ms=max(40_000, to_ms(settings.session_timeout_s) + 10_000),
+            metadata_max_age_ms=10_000,
+        )
+
+    async def fetch_runs(
+        self, wanted: set[TP], epoch: int, timeout_s: float
+    ) -> list[FetchedRecords]:
+        consumer = self._ensure_consumer()
+        partitions = [TopicPartition(*tp) for tp in wanted]
+        fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
+        if epoch != cast("BatchApp", self.app).epoch:
+            # The fetch outlived a rebalance, and may have taken the new assignment's records.
+            for tp, messages in fetched.items():
+                if self.state_of(tp) is not None:
+                    consumer.seek(tp, messages[0].offset)
+            return []
+        if epoch != self._epoch:
+            self._epoch, self._reported = epoch, {}
+        runs, now = [], time.monotonic()
+        for tp in wanted:
+            state = self.state_of(tp)
+            if state is None or not state.has_valid_position:
+                continue
+            position, number, reported_at = self._reported.get(tp, (None, 0, 0.0))
+            if state.position != position or now - reported_at > _HEARTBEAT_S:
+                self._reported[tp] = state.position, number + 1, now
+                runs.append(FetchedRecords(*tp, fetched.get(tp, []), state.position, number, epoch))
+        return runs
+
+    def state_of(self, tp: TP) -> Any:
+        subscription = self._ensure_consumer()._subscription.subscription
+        assignment = subscription and subscription.assignment
+        return assignment.state_value(tp) if assignment and assignment.active else None
+
+    async def commit_quietly(self, offsets: Mapping[TP, int]) -> None:
+        """A commit only saves reading again, so one that fails is no harm."""
+        try:
+            await self._ensure_consumer().commit(
+                {TopicPartition(*t): o for t, o in offsets.items()}
+            )
+        except (KafkaError, IllegalStateError) as error:
+            log.info("offsets were not committed: %s", error)
+
+
+class RunConsumer(driver.Consumer):
+    _thread: _Thread
+    _fetched_at = 0.0
+
+    def _new_consumer_thread(self) -> _Thread:
+        return _Thread(self, loop=self.loop, beacon=self.beacon)
+
+    async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
+        app = cast("BatchApp", self.app)
+        # A short pause between fetches lets a batch gather.
+        await asyncio.sleep(self._fetched_at + app.settings.batch_ms / 2000 - time.monotonic())
+        epoch = app.epoch
+        wanted = {tp for tp in active_partitions or () if app.wants(*tp)}
+        if not wanted:
+            await asyncio.sleep(0.01)
+            return {}
+        timeout_s = 1.0 if wanted == active_partitions else 0.01
+        runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
+        self._fetched_at = time.monotonic()
+        by_topic: dict[str, list[FetchedRecords]] = {}
+        for run in runs:
+            by_topic.setdefault(run.topic, []).append(run)
+        return {TP(topic, runs[0].partition): [runs] for topic, runs in by_topic.items()}
+
+    async def _on_thread(self, work: Coroutine[Any, Any, Any]) -> Any:
+        loop = self._thread.thread_loop
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+    async def perform_seek(self) -> None:
+        """aiokafka starts each assignment at the committed offsets already."""
+
+    def _to_message(self, tp: TP, record: list[FetchedRecords]) -> ConsumerMessage:
+        runs = cast(bytes, record)
+        # One offset for all: Faust drops what is lower than its last, even from before a rebalance.
+        message = ConsumerMessage(*tp, 0, 0.0, 0, None, None, runs, None, 0, 0, tp)
+        message.generation_id = self.app.consumer_generation_id
+        return message
+
+    def verify_event_path(self, now: float, tp: TP) -> None:
+        """Faust's check for stuck streams reads its own acks; the worker has its own watchdog."""
+
+    async def commit_offsets(self, offsets: Mapping[TP, int]) -> None:
+        await self._on_thread(self._thread.commit_quietly(offsets))
+
+    async def leave_group(self) -> None:
+        if (consumer := self._thread._consumer) is not None:
+            await asyncio.wait([asyncio.create_task(self._on_thread(consumer.stop()))], timeout=2)
+
+    def end_offsets(self, tp: TP) -> EndOffsets | None:
+        state = self._thread.state_of(tp)
+        if state is None or state.timestamp is None:
+            return None
+        wall_ms = state.timestamp  # read first: the thread writes it last
+        return EndOffsets(state.lso, state.highwater, wall_ms)
+
+
+class RunTransport(driver.Transport):
+    Consumer = RunConsumer

@@ -1,0 +1,55 @@
+"""The consumer group as the worker sees it. `faust_bridge` is the one implementation."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from streams.core.repartition.router import EndOffsets
+from streams.kafka.reader import Message
+
+
+class FetchedRecords(NamedTuple):
+    """Consecutive records of one partition. An empty one shows that the way is still open."""
+
+    topic: str
+    partition: int
+    messages: list[Message]
+    position: int
+    number: int
+    """Counts up within a partition and an epoch, so that a run lost on the way is noticed."""
+    epoch: int
+
+
+class Member(Protocol):
+    """What the group asks of the worker."""
+
+    def wants(self, topic: str, partition: int) -> bool:
+        """Should the partition be fetched now?"""
+
+    def assigned(self, partitions: set[tuple[str, int]]) -> None: ...
+
+    async def revoked(self) -> None:
+        """Gives up every partition; the group waits for this."""
+
+    def fail(self, error: BaseException) -> None: ...
+
+
+class ConsumerGroup(Protocol):
+    """What the worker asks of the group."""
+
+    delivered_ms: int
+    """When an agent last received records."""
+
+    @property
+    def crash_reason(self) -> BaseException | None: ...
+
+    def add_agent(
+        self, name: str, topics: list[str], take: Callable[[FetchedRecords], None]
+    ) -> None: ...
+
+    async def start(self) -> None: ...
+
+    def end_offsets(self, topic: str, partition: int) -> EndOffsets | None: ...
+
+    async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None: ...
+
+    async def leave_group(self) -> None: ...

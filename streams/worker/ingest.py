@@ -1,0 +1,135 @@
+"""The ingest agent's work: input runs in, bundles out to the events topic.
+
+It may deliver twice, and never skips: an offset counts as done only once every partition of the
+events topic has a marker that covers it.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from streams.core.repartition.bundles import Flow, ProgressMarker, source_id
+from streams.core.repartition.router import SLICE_EVENTS, EndOffsets, Router
+from streams.core.repartition.watermark import NO_WATERMARK
+from streams.kafka.reader import Offsets
+from streams.kafka.writer import Writer
+from streams.messages.inputs import KINDS, TOPIC_ROLES
+from streams.messages.status import InputStatus
+from streams.settings import Settings
+from streams.wall_clock import now_ms
+from streams.worker.group import FetchedRecords
+
+MARK_EVERY_S = 0.25
+QUIET_MARK_EVERY_S = 1.0
+_HELD_POLL_S = 0.02
+_SLICES_PER_WRITE = 32
+_FLOWS: dict[Flow, Any] = {flow: flow.name.lower() for flow in Flow}
+
+
+class Ingest:
+    def __init__(
+        self,
+        settings: Settings,
+        assigned: set[tuple[str, int]],
+        partition_counts: dict[str, int],
+        end_offsets: Callable[[str, int], EndOffsets | None],
+        others_floor: Callable[[set[int]], int],
+        *,
+        bounded: bool,
+    ) -> None:
+        kinds = {settings.topic(TOPIC_ROLES[name]): kind for kind, name in enumerate(KINDS)}
+        self._sources = {(t, p): source_id(kinds[t], p) for t, p in assigned if t in kinds}
+        counts = [partition_counts.get(TOPIC_ROLES[name], 0) for name in KINDS]
+        self._router = Router(settings, self._sources.values(), counts, now_ms(), bounded=bounded)
+        self._settings = settings
+        self._end_offsets = end_offsets
+        self._others_floor = others_floor
+        self._woken = asyncio.Event()
+        self._closing = False
+        self._told: list[ProgressMarker] = []
+        self._told_at = 0.0
+        self.done: Offsets = {}
+        self.progress_ms = now_ms()
+
+    def wants(self, topic: str, partition: int) -> bool:
+        return not self._router.is_full(self._sources[topic, partition])
+
+    def take(self, run: FetchedRecords) -> None:
+        records = [(message.offset, message.value) for message in run.messages]
+        produced_ms = run.messages[0].timestamp if records else 0
+        source = self._sources[run.topic, run.partition]
+        self._router.add(source, records, run.position, produced_ms, now_ms())
+        self._woken.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self._woken.set()
+
+    async def run(self) -> None:
+        async with Writer(self._settings) as writer:
+            while not self._closing:
+                self._woken.clear()
+                more = await self._route(writer)
+                self.progress_ms = now_ms()
+                if not more:
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(self._rest_s()):
+                            await self._woken.wait()
+            await self._route(writer)
+
+    async def _route(self, writer: Writer) -> bool:
+        """Sends what may go now, and says whether there may be more."""
+        router, now = self._router, now_ms()
+        for partition, source in self._sources.items():
+            router.queues[source].end_offsets = self._end_offsets(*partition)
+        floor = self._others_floor(set(router.queues))
+        bundles: dict[int, list[tuple[None, bytes]]] = {}
+        more = False
+        for _ in range(_SLICES_PER_WRITE):
+            routed = router.next_slice(floor, now)
+            more = sum(map(len, routed.values())) >= SLICE_EVENTS
+            markers = router.markers(now)
+            if to_all := bool(markers) and (more or self._markers_due(markers)):
+                self._told, self._told_at = markers, time.monotonic()
+            for destination, value in router.bundles(routed, markers, now, to_all=to_all):
+                bundles.setdefault(destination, []).append((None, value))
+            if not more or not any(queue.records for queue in router.queues.values()):
+                break
+        topic = self._settings.topic("events")
+        await writer.write([(topic, number, values) for number, values in bundles.items()])
+        told = {marker.source: marker.offset for marker in self._told}
+        self.done = {tp: told[source] for tp, source in self._sources.items() if source in told}
+        return more
+
+    def _rest_s(self) -> float:
+        if any(queue.records for queue in self._router.queues.values()):
+            return _HELD_POLL_S
+        if not self._told or self._router.markers(now_ms()) != self._told:
+            return MARK_EVERY_S
+        return self._told_at + QUIET_MARK_EVERY_S - time.monotonic()
+
+    def _markers_due(self, markers: list[ProgressMarker]) -> bool:
+        waited_s = time.monotonic() - self._told_at
+        if markers == self._told:
+            return waited_s >= QUIET_MARK_EVERY_S
+        return waited_s >= MARK_EVERY_S or self._closing
+
+    def status(self) -> list[InputStatus]:
+        now = now_ms()
+        markers = {marker.source: marker for marker in self._router.markers(now)}
+        statuses = []
+        for (topic, partition), source in sorted(self._sources.items()):
+            queue, marker = self._router.queues[source], markers.get(source)
+            lag = (
+                max(0, queue.end_offsets.end - marker.offset)
+                if queue.end_offsets and marker
+                else None
+            )
+            progress = marker.progress if marker and marker.progress != NO_WATERMARK else None
+            flow = _FLOWS[marker.flow if marker else Flow.CURRENT]
+            statuses.append(
+                InputStatus(topic, partition, lag, progress, flow, now - queue.active_ms)
+            )
+        return statuses

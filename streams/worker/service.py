@@ -1,0 +1,210 @@
+"""The worker: two Faust agents, a watchdog and a status report.
+
+    input topics → ingest agent → events topic, by user → belief agent → outputs and changelog
+
+It runs until it is told to stop or cannot go on, and then it says why. It never carries on after
+an error, since a restart loses nothing.
+"""
+
+import asyncio
+import gc
+import logging
+import sys
+from bisect import bisect_left
+from pathlib import Path
+from typing import Any
+
+from disa.model import Model
+from streams.core.partition import BatchResult, changed_setting
+from streams.core.repartition.watermark import END_OF_TIME
+from streams.errors import DisaError
+from streams.kafka.topics import all_roles, ensure_topics, existing_topics, input_roles
+from streams.kafka.writer import Writer
+from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
+from streams.models.live import open_live
+from streams.process.lifecycle import own_folder, process_name, stop_signal, until_first
+from streams.settings import Settings, to_ms
+from streams.wall_clock import now_ms
+from streams.worker.assignment import Assignment
+from streams.worker.faust_bridge import BatchApp
+from streams.worker.group import ConsumerGroup, FetchedRecords
+
+log = logging.getLogger(__name__)
+
+_WATCH_EVERY_S = 1.0
+_BOUNDED_STATUS_EVERY_S = 0.5
+_LEAVE_S = 8
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: Settings,
+        data_dir: Path,
+        fixed_model: Model | None = None,
+        *,
+        bounded: bool = False,
+    ) -> None:
+        """`bounded` takes the input as complete, and seals everything at its end."""
+        self.status: WorkerStatus | None = None
+        """Replaced every second, so other threads may read it."""
+        self._settings = settings
+        self._data_dir = data_dir
+        self._fixed_model = fixed_model
+        self._bounded = bounded
+        self._assignment: Assignment | None = None
+        self._leaving = False
+        self._joining_since_ms = now_ms()
+        self._latency_counts = [0] * (len(LATENCY_BUCKETS_S) + 1)
+        self._latency_sum_s = 0.0
+
+    async def run(self) -> None:
+        """Returns after SIGTERM or SIGINT. Faust's thread may outlive it: end the process then."""
+        settings = self._settings
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        with own_folder(self._data_dir):
+            await _check_topics(settings)
+            async with open_live(settings, self._fixed_model) as live, Writer(settings) as writer:
+                self._live = live
+                self._group = group = self._join()
+                _tune_interpreter()
+                stop, starting = stop_signal(), asyncio.create_task(self._start(group))
+                await until_first(
+                    stop.wait(), self._failed(), live.follow(), self._watch(), self._report(writer)
+                )
+                await self._leave(starting, writer)
+
+    def _join(self) -> ConsumerGroup:
+        settings = self._settings
+        group = BatchApp(settings, self._data_dir, self)
+        group.add_agent("ingest", [settings.topic(r) for r in input_roles(settings)], self._ingest)
+        group.add_agent("belief", [settings.topic("events")], self._believe)
+        return group
+
+    async def _start(self, group: ConsumerGroup) -> None:
+        try:
+            await group.start()
+        except Exception as error:
+            self.fail(error)
+
+    async def _leave(self, starting: asyncio.Task[None], writer: Writer) -> None:
+        self._leaving = True
+        try:
+            async with asyncio.timeout(_LEAVE_S):
+                await self.revoked()
+                await writer.report(self._snapshot())
+        except TimeoutError:
+            raise DisaError("Kafka did not answer while stopping; nothing is lost") from None
+        if self._failure.done():
+            self._failure.result()
+        starting.cancel()
+        await self._group.leave_group()
+
+    # What the group calls
+
+    def _ingest(self, run: FetchedRecords) -> None:
+        if self._assignment is not None and self._assignment.ingest is not None:
+            self._assignment.ingest.take(run)
+
+    def _believe(self, run: FetchedRecords) -> None:
+        if self._assignment is not None:
+            self._assignment.stream_tasks[run.partition].take(run)
+
+    def wants(self, topic: str, partition: int) -> bool:
+        return self._assignment is not None and self._assignment.wants(topic, partition)
+
+    def assigned(self, partitions: set[tuple[str, int]]) -> None:
+        if not self._leaving:
+            log.info("assigned %d partitions", len(partitions))
+            self._assignment = Assignment(self._group, self._live, partitions, self.fail)
+            self._assignment.open(self._data_dir, self._measure, bounded=self._bounded)
+
+    async def revoked(self) -> None:
+        assignment, self._assignment = self._assignment, None
+        if assignment is not None:
+            self._joining_since_ms = now_ms()
+            await assignment.close()
+
+    def fail(self, error: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+
+    async def _failed(self) -> None:
+        await asyncio.shield(self._failure)
+
+    # Watching and reporting
+
+    def _measure(self, batch: BatchResult) -> None:
+        if batch.produced_ms != END_OF_TIME:
+            latency_s = max(0, now_ms() - batch.produced_ms) / 1000
+            self._latency_counts[bisect_left(LATENCY_BUCKETS_S, latency_s)] += batch.counts["in"]
+            self._latency_sum_s += latency_s * batch.counts["in"]
+
+    async def _watch(self) -> None:
+        settings = self._settings
+        while True:
+            if self._group.crash_reason is not None:
+                raise DisaError(f"the Kafka consumer failed: {self._group.crash_reason!r}")
+            before, status = self.status, self._snapshot()
+            self.status = status
+            if before is None or (before.state, before.model) != (status.state, status.model):
+                log.info("%s, with model %s", status.state, status.model)
+            joining = status.state == "joining"
+            limit_s = settings.stall_s + joining * (30 + settings.session_timeout_s)
+            if status.ts - status.progress_ms > to_ms(limit_s):
+                raise DisaError(
+                    f"no progress for {limit_s:g} s while {status.state}: Kafka at "
+                    f"{settings.broker} does not answer, or this process was frozen"
+                )
+            await asyncio.sleep(_WATCH_EVERY_S)
+
+    async def _report(self, writer: Writer) -> None:
+        while True:
+            await writer.report(self._snapshot())
+            if self._assignment is not None:
+                await self._assignment.commit_offsets()
+            await asyncio.sleep(_BOUNDED_STATUS_EVERY_S if self._bounded else STATUS_EVERY_S)
+
+    def _snapshot(self) -> WorkerStatus:
+        assignment, live, events = self._assignment, self._live, self._settings.topic("events")
+        state: Any = "stopped" if self._leaving else "joining"
+        if assignment is not None:
+            state = "running" if assignment.recovered else "recovering"
+        stream_tasks = assignment.stream_tasks.values() if assignment else []
+        return WorkerStatus(
+            1,
+            name=process_name(),
+            ts=now_ms(),
+            state=state,
+            progress_ms=assignment.progress_ms() if assignment else self._joining_since_ms,
+            model=live.model.version if live.model else None,
+            refused_models=live.refused_models,
+            mode=live.settings.mode,
+            ramp=live.settings.ramp,
+            inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
+            partitions=[
+                stream_task.status(self._group.end_offsets(events, stream_task.number))
+                for stream_task in stream_tasks
+            ],
+            latency_counts=list(self._latency_counts),
+            latency_sum_s=self._latency_sum_s,
+        )
+
+
+async def _check_topics(settings: Settings) -> None:
+    counts = await ensure_topics(settings, all_roles(settings))
+    for role in ("events", "changelog"):
+        if counts[role] != settings.partitions:
+            raise changed_setting("partitions", counts[role], settings.partitions)
+    for topic in (await existing_topics(settings, ["changelog", "models", "control"])).values():
+        if topic.configuration.get("cleanup.policy", "compact") != "compact":
+            raise DisaError(
+                f"{topic.name} would lose what must be kept: set cleanup.policy=compact on it"
+            )
+
+
+def _tune_interpreter() -> None:
+    """A batch makes many short-lived objects and no cycles, and two threads share the work."""
+    gc.freeze()
+    gc.set_threshold(200_000, 20, 20)
+    sys.setswitchinterval(0.001)

@@ -1,0 +1,151 @@
+"""The belief agent's work for one partition.
+
+The order is the guarantee. To start: fence the earlier owner, then catch up with the changelog.
+For each batch: compute; commit outputs and changed rows in one transaction; write the table.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections import deque
+from collections.abc import Callable
+from copy import copy
+from pathlib import Path
+
+from streams.core.partition import BatchResult, Partition
+from streams.core.repartition.bundles import source_of
+from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.state.store import META
+from streams.kafka.writer import RecordBatch, Writer
+from streams.messages.status import PartitionStatus
+from streams.models.live import LiveState
+from streams.wall_clock import now_ms
+from streams.worker.group import FetchedRecords
+from streams.worker.rocksdb import RocksDBStore
+
+log = logging.getLogger(__name__)
+
+INBOX_BYTES = 1024 * 1024
+
+
+class StreamTask:
+    def __init__(
+        self,
+        number: int,
+        live: LiveState,
+        data_dir: Path,
+        partition_counts: dict[str, int],
+        committed: Callable[[BatchResult], None],
+    ) -> None:
+        self.number = number
+        self.partition: Partition | None = None
+        """None until recovered."""
+        self.done: int | None = None
+        """The events topic's offset up to which everything is committed."""
+        self.busy_since_ms: int | None = None
+        self._live = live
+        self._settings = live.settings
+        self._path = data_dir / f"beliefs-{number}"
+        self._partition_counts = partition_counts
+        self._committed = committed
+        self._inbox: deque[tuple[int, bytes | None]] = deque()
+        self._woken = asyncio.Event()
+        self._closing = False
+        self._applied = 0
+        self._store: RocksDBStore | None = None
+        self._status = PartitionStatus(number)
+
+    def wants(self) -> bool:
+        if self.partition is None:
+            return False
+        return sum([len(value or b"") for _, value in self._inbox]) < INBOX_BYTES
+
+    def take(self, run: FetchedRecords) -> None:
+        self._inbox.extend([(message.offset, message.value) for message in run.messages])
+        self._woken.set()
+
+    def close(self) -> None:
+        """Asks `run` to return after the batch in hand."""
+        self._closing = True
+        self._woken.set()
+
+    async def run(self) -> None:
+        settings = self._settings
+        async with Writer(settings, f"{settings.group_id}-beliefs-{self.number}") as writer:
+            self._store = store = RocksDBStore(self._path)
+            try:
+                await store.recover(settings, self.number)
+                self.partition = Partition(settings, store, secrets.token_hex(8))
+                self._note_progress(self.partition)
+                log.info("recovered partition %d", self.number)
+                await self._work(self.partition, store, writer)
+            finally:
+                self._store = None
+                store.close()
+
+    async def _work(self, partition: Partition, store: RocksDBStore, writer: Writer) -> None:
+        live, revision = self._live, -1
+        while not self._closing:
+            if not self._inbox and not partition.engine.unfinished:
+                self._woken.clear()
+                await self._woken.wait()
+                continue
+            if revision != live.revision:
+                revision = live.revision
+                partition.engine.serve(live.settings, live.model)
+            self.busy_since_ms = now_ms()
+            self._warn_of_loss(partition)
+            batch = partition.process(self._inbox)
+            if batch.changes:
+                offset = await self._commit(batch, writer)
+                store.write(batch.changes, (partition.state.lineage, offset))
+                self.done = batch.offset
+                self._committed(batch)
+            self._note_progress(partition)
+            self.busy_since_ms = None
+            gather = batch.changes and not self._inbox and not partition.engine.unfinished
+            await asyncio.sleep(self._settings.batch_ms / 1000 if gather else 0)
+
+    async def _commit(self, batch: BatchResult, writer: Writer) -> int:
+        async with writer.transaction():
+            return await writer.write(self._record_batches(batch))
+
+    def _record_batches(self, batch: BatchResult) -> list[RecordBatch]:
+        """The checkpoint row comes last, so the offset that `write` returns is its own."""
+        topic, counts = self._settings.topic, self._partition_counts
+        batch.changes[META] = batch.changes.pop(META)
+        outputs: list[RecordBatch] = [
+            (topic(role), self.number % counts[role], records)
+            for role, records in batch.records.items()
+        ]
+        return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
+
+    def _warn_of_loss(self, partition: Partition) -> None:
+        if self._inbox and self._inbox[0][0] > partition.state.offset:
+            log.error(
+                "partition %d: offsets %d to %d of the events topic were deleted unread",
+                self.number,
+                partition.state.offset,
+                self._inbox[0][0] - 1,
+            )
+
+    def _note_progress(self, partition: Partition) -> None:
+        """Called between batches, so that the status never shows what is not committed."""
+        watermark = partition.engine.watermark
+        self._applied = partition.state.offset
+        status = self._status
+        status.recovered, status.totals = True, partition.state.totals
+        status.watermark = None if watermark in (NO_WATERMARK, END_OF_TIME) else watermark
+        status.drained = watermark == END_OF_TIME and not partition.engine.unfinished
+
+    def status(self, end_offsets: EndOffsets | None) -> PartitionStatus:
+        status = self._status
+        if self.partition is not None and self._store is not None:
+            clock = self.partition.state.clock
+            status.lag = None if end_offsets is None else max(0, end_offsets.end - self._applied)
+            status.state_bytes = self._store.size_bytes()
+            if (holder := clock.holder()) is not None:
+                status.held_by = source_of(self._settings, holder, 0)[:2]
+                status.held_by_heard_ms = clock.sources[holder].wall_ms or None
+        return copy(status)

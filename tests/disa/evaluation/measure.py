@@ -1,0 +1,101 @@
+"""The figures of docs/evaluation.md: python -m tests.disa.evaluation.measure accuracy|gate|drift."""
+
+import sys
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from disa.evaluation.estimates import Evaluator
+from disa.evaluation.gate import judge
+from disa.evaluation.hmm import EvaluationHMM
+from disa.learn import LearnConfig, learn_round, train_policy
+from disa.study.play import log_trajectories
+from disa.study.world import REFERENCE
+from disa.training.heldout import split
+from tests.disa.evaluation.worlds import (
+    CONFIG,
+    REVERSED,
+    blend_rounds,
+    learned,
+    transition_gap,
+    true_reward,
+)
+
+SEEDS = range(100, 110)
+
+
+def accuracy():
+    for requests in (True, False):
+        config = LearnConfig(requests=requests)
+        policies = {"δ = 0.1": 0.1, "δ = 1": 1, "δ = 10": 10, "learned": learned(requests)}
+        found = defaultdict(list)
+        for seed in SEEDS:
+            data = log_trajectories(REFERENCE, 50_000, seed, requests=requests, holdout=0.1)
+            observer = EvaluationHMM.fit(data, config)
+            for per_price in (True, False) if requests else (True,):
+                evaluator = Evaluator(data, config, per_price=per_price, observer=observer)
+                for name, policy in policies.items():
+                    found[per_price, name].append(evaluator.fitted_q(policy).reward)
+        truths = {
+            n: true_reward(REFERENCE, p, 150_000, requests=requests) for n, p in policies.items()
+        }
+        _print_accuracy(requests, found, truths)
+
+
+def _print_accuracy(requests, found, truths):
+    for (per_price, name), rewards in found.items():
+        # Behaviour per unit of price is the same at every price, so money is a multiple.
+        truth = truths[name] * (1 if per_price else np.mean(REFERENCE.prices) / 100)
+        errors = np.array([each.value / truth - 1 for each in rewards])
+        print(
+            f"{requests=} {per_price=} {name}: true {truth:.1f}, mean error {errors.mean():+.1%}, "
+            f"worst {np.abs(errors).max():.1%}, within a tenth {(np.abs(errors) < 0.1).sum()}, "
+            f"covered {sum(each.low < truth < each.high for each in rewards)}"
+        )
+    for per_price in {unit for unit, _ in found}:
+        values = [[r.value for r in found[per_price, n]] for n in sorted(truths, key=truths.get)]
+        print(f"{per_price=}: ranked in {(np.diff(values, axis=0) > 0).all(axis=0).sum()} logs")
+
+
+def gate():
+    for requests in (True, False):
+        config, good = LearnConfig(requests=requests), learned(requests)
+        data = log_trajectories(REFERENCE, 5000, 0, requests=requests)
+        trained = train_policy(good, replace(data, reward=-data.reward), config, 0)
+        bad, manual = replace(good, policy=trained.policy), replace(good, policy=None)
+        for episodes, seeds in ((5000, SEEDS), (50_000, SEEDS[:3])):
+            verdicts, began_s = Counter(), time.process_time()
+            for seed in seeds:
+                log = log_trajectories(REFERENCE, episodes, seed, requests=requests, holdout=0.5)
+                parts = split(log)
+                verdicts["good", judge(good, manual, *parts, config)["verdict"]] += 1
+                began_s = time.process_time()
+                verdicts["corrupted", judge(bad, good, *parts, config)["verdict"]] += 1
+            print(
+                f"{requests=} {episodes}: {dict(verdicts)}, {time.process_time() - began_s:.2f} s"
+            )
+
+
+def drift():
+    before = learned()
+    data = log_trajectories(REVERSED, 20_000, 0, policy=before)
+    target = learn_round(before, data, replace(CONFIG, policy_steps=0), 0).fitted
+    print(f"the old policy earns {true_reward(REVERSED, before, 40_000):.1f}")
+    model, done = before, 0
+    for rounds in (1, 70, 230):
+        model = blend_rounds(model, REVERSED, range(done + 1, rounds), 500)
+        model, done = learn_round(model, data, CONFIG, rounds).model, rounds
+        left = transition_gap(model.estimator, target) / transition_gap(before.estimator, target)
+        print(f"round {rounds}: {left:.0%} of the gap is left, {_outcome(model)}")
+    print(f"refit: {_outcome(learn_round(before, data, CONFIG, 0, refit=True).model)}")
+
+
+def _outcome(model):
+    verdict = model.info["round"]["gate"]["verdict"]
+    return f"gate {verdict}, earns {true_reward(REVERSED, model, 40_000):.1f}"
+
+
+if __name__ == "__main__":
+    {"accuracy": accuracy, "gate": gate, "drift": drift}[sys.argv[1]]()
