@@ -87,7 +87,7 @@ def test_the_idleness_of_a_reader_that_died_does_not_outlive_it():
 
 
 @pytest.mark.parametrize(
-    "look",
+    "end_offsets",
     [
         lambda now: EndOffsets(1, 1, now),
         lambda now: EndOffsets(0, 1, now),
