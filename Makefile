@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # The tests start many processes, which would each compile every dependency again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test lint browser faults bench
+.PHONY: install demo test test-fast lint browser faults bench
 
 install: $(INSTALLED)
 
@@ -14,7 +14,10 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	@[ "$$(id -u)" != 0 ] || $(MAKE) --no-print-directory browser || true
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not broker and not slow' $(ARGS)
 
 faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults $(ARGS)

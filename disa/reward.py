@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from disa.arrays import Floats
 
-Money = TypeVar("Money", float, Floats)
+Amount = TypeVar("Amount", float, Floats)
 
 
 def markup(delta: Any, boost_markup: float) -> Any:
@@ -13,8 +13,8 @@ def markup(delta: Any, boost_markup: float) -> Any:
 
 
 def shaped_reward(
-    revenue_weight: float, boost_markup: float, delta: Money, revenue: Money, cost: Money
-) -> Money:
+    revenue_weight: float, boost_markup: float, delta: Amount, revenue: Amount, cost: Amount
+) -> Amount:
     """λ revenue - cost, with the cost marked up by β under a boost."""
-    reward: Money = revenue_weight * revenue - markup(delta, boost_markup) * cost
+    reward: Amount = revenue_weight * revenue - markup(delta, boost_markup) * cost
     return reward

@@ -1,7 +1,10 @@
-"""Text, times and tables for a terminal."""
+"""Text, times, tables and progress bars for a terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 _LAST_MS = 253_402_300_799_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -50,3 +53,9 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def progress_bars() -> Progress:
+    """On standard error."""
+    parts = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*parts, console=Console(stderr=True))

@@ -105,8 +105,7 @@ class _Factors:
 
 
 def _log_ratio(shown: Floats, withheld: Floats) -> Floats:
-    ratio: Floats = np.log(np.maximum(shown, _LEAST_CHANCE) / np.maximum(withheld, _LEAST_CHANCE))
-    return ratio
+    return np.log(np.maximum(shown, _LEAST_CHANCE) / np.maximum(withheld, _LEAST_CHANCE))
 
 
 def _shares(log_factors: Floats, purchase: Ints, count: int) -> tuple[Floats, Floats]:

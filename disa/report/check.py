@@ -109,8 +109,7 @@ def _pooled(table: Floats, model: Floats, counted: Bools) -> Floats:
     Against the table it shows a small gain on less data than the model alone would need.
     """
     mixtures = [np.logaddexp(table + np.log1p(-w), model + np.log(w)) for w in _MODEL_WEIGHTS]
-    best: Floats = max([table, *mixtures], key=lambda scores: float(scores[counted].sum()))
-    return best
+    return max([table, *mixtures], key=lambda scores: float(scores[counted].sum()))
 
 
 def _table_scores(model: Model, data: Trajectories, counted: Bools) -> dict[str, Floats]:

@@ -31,7 +31,6 @@ def delta_colours(deltas: tuple[float, ...]) -> list[str]:
     for delta in deltas:
         side = sorted((d for d in deltas if (d - 1) * (delta - 1) > 0), reverse=delta < 1)
         shade = 0.15 + 0.35 * (side.index(delta) + 1) / len(side) if side else 0.25
-        colours.append(
-            to_hex(colormaps["Reds" if delta > 1 else "Purples" if side else "Greys"](shade))
-        )
+        hue = "Reds" if delta > 1 else "Purples" if side else "Greys"
+        colours.append(to_hex(colormaps[hue](shade)))
     return colours

@@ -47,30 +47,26 @@ def examine(
         log = read_log(records, spool, users)
         if absent := sorted(set(users) - set(log.chosen.keys[:, 0])):
             raise ReportError(f"the data holds no trajectory of the user {absent[0]!r}")
-        return _examine(model, log)
-
-
-def _examine(model: Model, log: Log) -> Findings:
-    data = log.sample.data
-    check, profile = check_states(model, data), profile_states(model, data)
-    states = name_states(profile, real=check.verdict == "found")
-    chances = buying_chances(profile, data, real=check.verdict != "none")
-    stages, projection = find_stages(model.beliefs(data), data, states)
-    return Findings(
-        model=model,
-        totals=log.totals,
-        sampled=len(data),
-        warnings=_warnings(model, log),
-        check=check,
-        profile=profile,
-        states=states,
-        stages=stages,
-        projection=projection,
-        policy_map=map_policy(model, data, states, profile.share),
-        chances=chances,
-        paths=follow(model, chances, log.chosen if len(log.chosen.data) else examples(log.sample)),
-        credits=total_credits(model, chances, log.buyers(), states, log.totals.revenue > 0),
-    )
+        data = log.sample.data
+        check, profile = check_states(model, data), profile_states(model, data)
+        states = name_states(profile, real=check.verdict == "found")
+        chances = buying_chances(profile, data, real=check.verdict != "none")
+        stages, projection = find_stages(model.beliefs(data), data, states)
+        return Findings(
+            model=model,
+            totals=log.totals,
+            sampled=len(data),
+            warnings=_warnings(model, log),
+            check=check,
+            profile=profile,
+            states=states,
+            stages=stages,
+            projection=projection,
+            policy_map=map_policy(model, data, states, profile.share),
+            chances=chances,
+            paths=follow(model, chances, log.chosen if users else examples(log.sample)),
+            credits=total_credits(model, chances, log.buyers(), states, log.totals.revenue > 0),
+        )
 
 
 def _warnings(model: Model, log: Log) -> list[str]:

@@ -1,6 +1,6 @@
 """Reads trajectory records once, in bounded memory: totals, a sample, and the buyers on disk."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -9,7 +9,7 @@ import orjson
 from numpy.typing import NDArray
 
 from disa.arrays import Bools, Ints, first_rows
-from disa.records import TrajectoryRecord
+from disa.records import TrajectoryRecord, sift
 from disa.steps import Trajectories
 
 SAMPLE_STEPS = 200_000
@@ -140,28 +140,18 @@ def _blocks(records: Iterable[TrajectoryRecord]) -> Iterator[list[TrajectoryReco
 
 
 def _keyed(block: list[TrajectoryRecord], read_before: int) -> Keyed:
-    try:
-        data = _columns(block)
-    except ValueError:
-        raise ReportError(_first_fault(block, read_before)) from None
+    data, faults = sift(block, _columns)
+    if faults:
+        raise ReportError(f"trajectory {read_before + min(faults) + 1}: {faults[min(faults)]}")
     keys = [[_name(record.get(field)) for field in ("user_id", "category_id")] for record in block]
     return Keyed(data, np.array(keys, object).reshape(-1, 2))
 
 
-def _columns(block: list[TrajectoryRecord]) -> Trajectories:
+def _columns(block: Sequence[TrajectoryRecord]) -> Trajectories:
     data = Trajectories.from_records(block)
     if np.abs([data.revenue, data.cost, data.reward]).max(initial=0) > _MAX_MONEY:
         raise ValueError(f"an amount of money is over {_MAX_MONEY:g}")
     return data
-
-
-def _first_fault(block: list[TrajectoryRecord], read_before: int) -> str:
-    for number, record in enumerate(block, start=read_before + 1):
-        try:
-            _columns([record])
-        except ValueError as error:
-            return f"trajectory {number}: {str(error).removeprefix('trajectory 1: ')}"
-    return f"a trajectory after number {read_before} cannot be read"
 
 
 def _name(value: object) -> str:

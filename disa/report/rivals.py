@@ -45,8 +45,7 @@ def joined(first: Ints, second: Ints) -> Ints:
 
 
 def _count(cell: Ints, counted: Bools) -> Floats:
-    counts: Floats = np.bincount(cell, counted).astype(np.float64)[cell]
-    return counts
+    return np.bincount(cell, counted).astype(np.float64)[cell]
 
 
 def _best_strength(alike: Floats, seen: Floats, prior: Floats) -> float:

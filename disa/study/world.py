@@ -7,8 +7,8 @@ import numpy as np
 from disa.arrays import Bools, Floats, Ints
 from disa.reward import shaped_reward
 
-Row = tuple[float, ...]
-Table = tuple[Row, ...]
+Vector = tuple[float, ...]
+Matrix = tuple[Vector, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,18 +20,18 @@ class World:
     and a purchase earns the price and ends the episode.
     """
 
-    start: Row = (0.73, 0.24, 0.03)
-    next_unshown: Table = ((0.96, 0.04, 0.0), (0.05, 0.75, 0.20), (0.05, 0.05, 0.90))
-    next_shown: Table = ((0.70, 0.25, 0.05), (0.25, 0.70, 0.05), (0.05, 0.05, 0.90))
+    start: Vector = (0.73, 0.24, 0.03)
+    next_unshown: Matrix = ((0.96, 0.04, 0.0), (0.05, 0.75, 0.20), (0.05, 0.05, 0.90))
+    next_shown: Matrix = ((0.70, 0.25, 0.05), (0.25, 0.70, 0.05), (0.05, 0.05, 0.90))
     scenarios: tuple[str, ...] = ("home", "feed")
-    scenario_chance: Table = ((0.85, 0.15), (0.25, 0.75), (0.60, 0.40))
+    scenario_chance: Matrix = ((0.85, 0.15), (0.25, 0.75), (0.60, 0.40))
     gap_bounds_ms: tuple[int, ...] = (1_000, 60_000, 900_000, 5_400_000)
-    gap_chance: Table = ((0.10, 0.25, 0.65), (0.65, 0.25, 0.10), (0.25, 0.55, 0.20))
-    click_chance: Table = ((0.04, 0.05), (0.20, 0.25), (0.35, 0.40))  # by scenario, if shown
-    purchase_chance: Row = (0.005, 0.02, 0.30)  # if clicked
-    prices: Row = (10.0, 10.0, 100.0, 100.0, 1000.0, 1000.0)
-    bids: Row = (0.2, 1.0, 2.0, 10.0, 20.0, 100.0)
-    rival_mean: Row = (0.2, 0.5)
+    gap_chance: Matrix = ((0.10, 0.25, 0.65), (0.65, 0.25, 0.10), (0.25, 0.55, 0.20))
+    click_chance: Matrix = ((0.04, 0.05), (0.20, 0.25), (0.35, 0.40))  # by scenario, if shown
+    purchase_chance: Vector = (0.005, 0.02, 0.30)  # if clicked
+    prices: Vector = (10.0, 10.0, 100.0, 100.0, 1000.0, 1000.0)
+    bids: Vector = (0.2, 1.0, 2.0, 10.0, 20.0, 100.0)
+    rival_mean: Vector = (0.2, 0.5)
     rival_deviation: float = 1.0
     continue_chance: float = 0.9
     max_steps: int = 500
@@ -41,6 +41,10 @@ class World:
     def episodes(self, count: int, rng: np.random.Generator) -> "Episodes":
         """Start `count` episodes, each with its first request waiting."""
         return Episodes(self, count, rng)
+
+    def draw_gaps_ms(self, state: Ints, rng: np.random.Generator) -> Ints:
+        gap, bounds = draw(np.array(self.gap_chance)[state], rng), np.array(self.gap_bounds_ms)
+        return rng.integers(bounds[gap], bounds[gap + 1])
 
     def reward(self, delta: Floats, revenue: Floats, cost: Floats) -> Floats:
         """λ revenue - cost, with the cost marked up by β under a boost."""
@@ -114,11 +118,7 @@ class Episodes:
 
     def _requests(self, episode: Ints, category: Ints, state: Ints) -> Requests:
         world = self.world
-        gap, bounds = (
-            draw(np.array(world.gap_chance)[state], self._rng),
-            np.array(world.gap_bounds_ms),
-        )
-        gap_ms = self._rng.integers(bounds[gap], bounds[gap + 1])
+        gap_ms = world.draw_gaps_ms(state, self._rng)
         return Requests(
             episode=episode,
             scenario=draw(np.array(world.scenario_chance)[state], self._rng),

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from streams.broker.errors import BrokerError
+from streams.errors import BrokerError
+from streams.terminal import progress_bars
 
 KAFKA_VERSION = "4.1.1"
 _ARTIFACTS = (
@@ -50,7 +50,7 @@ def _fetch_once(folder: Path) -> None:
         shutil.rmtree(staging, ignore_errors=True)
         (staging / "jars").mkdir(parents=True)
         try:
-            for jar in _download(staging / "maven", console):
+            for jar in _download(staging / "maven"):
                 _require_intact(jar)
                 jar.rename(staging / "jars" / jar.name)
             (staging / "jars").replace(folder)
@@ -58,7 +58,7 @@ def _fetch_once(folder: Path) -> None:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _download(repository: Path, console: Console) -> list[Path]:
+def _download(repository: Path) -> list[Path]:
     from jgo.maven import Dependency, MavenContext
 
     mirror = os.environ.get(_MIRROR_VARIABLE)
@@ -72,8 +72,7 @@ def _download(repository: Path, console: Console) -> list[Path]:
         Dependency(maven.project(group, name).at_version(version).artifact())
         for group, name, version in _ARTIFACTS
     ]
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console) as progress:
+    with progress_bars() as progress:
         task = progress.add_task("Resolving dependencies", total=None)
         direct, transitive = maven.resolver.resolve(wanted)
         progress.update(task, description="Downloading jars")

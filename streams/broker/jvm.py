@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from streams.broker.errors import BrokerError
+from streams.errors import BrokerError
 
 _OLDEST_JAVA = 17
 _ADVICE = (

@@ -11,11 +11,11 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from streams.broker.errors import BrokerError
 from streams.broker.jars import kafka_classpath
 from streams.broker.jvm import Jvm, find_java
 from streams.broker.ports import LOOPBACK, free_port, require_free
 from streams.broker.properties import DATA_FOLDER, server_properties
+from streams.errors import BrokerError
 
 _START_TIMEOUT_S = 180
 _STOP_TIMEOUT_S = 30

@@ -2,7 +2,7 @@
 
 import socket
 
-from streams.broker.errors import BrokerError
+from streams.errors import BrokerError
 
 LOOPBACK = "127.0.0.1"
 

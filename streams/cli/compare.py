@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streams.cli.options import Broker, Config
-from streams.cli.progress import progress_bars
 from streams.errors import DisaError
-from streams.settings import Settings, load
+from streams.settings import load
+from streams.terminal import progress_bars
 
 if TYPE_CHECKING:
-    from disa.config import LearnConfig
     from disa.study.compare.plan import Study
     from disa.study.compare.store import ResultStore
 
@@ -63,7 +62,8 @@ def compare(
     names = _environments(envs, data)
     swept = () if sweeps == "none" else _chosen("--sweeps", sweeps or names[0], names)
     settings = load(config, broker=broker)
-    learning = _learning(settings)
+    if len(settings.deltas) < 2:
+        raise DisaError("deltas holds only δ = 1, which leaves the methods nothing to choose")
     for option, amount in (("--price", price), ("--bid", bid)):
         if not (math.isfinite(amount) and amount > 0):
             raise DisaError(f"{option} must be a finite amount above 0, not {amount:g}")
@@ -73,11 +73,12 @@ def compare(
     from disa.study.compare.store import ResultStore, StudyError, claim
     from disa.study.envs.catalogue import BUILT_IN
     from streams.export.sources import read_trajectories
+    from streams.models.files import learn_config
 
     sizes = {"episodes": episodes, "updates": updates, "test_episodes": test_episodes}
     budget = replace(FULL if full else QUICK, **{k: v for k, v in sizes.items() if v is not None})
     log = None if data is None else read_trajectories(data, settings)
-    known, judged = dict(BUILT_IN), None
+    learning, known, judged = learn_config(settings), dict(BUILT_IN), None
     try:
         studied = {name: getattr(learning, name) for name in _STUDIED_SETTINGS}
         claim(out, "study.json", asdict(budget) | studied)
@@ -100,14 +101,12 @@ def compare(
 
 def _run(study: "Study", store: "ResultStore", jobs: int, judged: Any, out: Path) -> None:
     from disa.study.compare.runner import missing, run
+    from disa.study.compare.write_up import write_up
 
     with progress_bars() as bars:
         task = bars.add_task("Training and scoring", total=missing(study, store))
         for _ in run(study, store, jobs):
             bars.advance(task)
-
-    from disa.study.compare.write_up import write_up
-
     for line in write_up(study, store, judged, out):
         typer.echo(line)
 
@@ -129,11 +128,3 @@ def _chosen(option: str, text: str, known: tuple[str, ...]) -> tuple[str, ...]:
         if name not in known:
             raise DisaError(f"{option} names {name!r}, which is not one of {', '.join(known)}")
     return names
-
-
-def _learning(settings: Settings) -> "LearnConfig":
-    from streams.models.files import learn_config
-
-    if len(settings.deltas) < 2:
-        raise DisaError("deltas holds only δ = 1, which leaves the methods nothing to choose")
-    return learn_config(settings)

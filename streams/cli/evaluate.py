@@ -1,5 +1,6 @@
 """`disa evaluate`."""
 
+import asyncio
 import json
 import math
 from dataclasses import replace
@@ -7,14 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.table import Table
 
-from streams.cli.options import Broker, Config, Data
+from streams.cli.options import AsJson, Broker, Config, Data
 from streams.errors import DisaError
 from streams.settings import Settings, load
 
 if TYPE_CHECKING:
     from disa.model import Model
-    from disa.steps import Trajectories
 
 Evaluation = dict[str, Any]
 
@@ -43,12 +45,14 @@ def evaluate(
     per_price: Annotated[
         bool, typer.Option("--per-price", help="Count money per 100 of each item's price.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
     """Estimate from logged trajectories what a model's policy would earn."""
     from disa.evaluation import report
+    from disa.training.heldout import split
+    from streams.export.sources import read_trajectories
     from streams.models.files import learn_config, read_model, settings_for
 
     settings, candidate = load(config, broker=broker), read_model(model)
@@ -61,7 +65,9 @@ def evaluate(
     if broker and not live:
         deployed = settings if config else settings_for(candidate, settings, adopt_requests=True)
         incumbent = _live_model(deployed)
-    log = _read_log(data, settings, held_out=held_out)
+    log = read_trajectories(data, settings)
+    if held_out and not len(log := split(log)[1]):
+        raise DisaError(f"none of the trajectories in {data} is held out")
     shape = replace(
         learn_config(settings),
         requests=not log.shown.all() or settings.requests,
@@ -78,22 +84,8 @@ def evaluate(
         _show(found)
 
 
-def _read_log(source: str, settings: Settings, *, held_out: bool) -> "Trajectories":
-    from disa.training.heldout import split
-    from streams.export.sources import read_trajectories
-
-    log = read_trajectories(source, settings)
-    if held_out:
-        log = split(log)[1]
-        if not len(log):
-            raise DisaError(f"none of the trajectories in {source} is held out")
-    return log
-
-
 def _live_model(settings: Settings) -> "Model | None":
     """The model as workers serve it: a policy over other deltas than the settings' is not."""
-    import asyncio
-
     from streams.models.live import open_live
 
     async def read() -> "Model | None":
@@ -118,9 +110,6 @@ def _show(found: Evaluation) -> None:
 
 
 def _show_method(found: Evaluation, method: str) -> None:
-    from rich.console import Console
-    from rich.table import Table
-
     table = Table("Policy", box=None, pad_edge=False)
     weighted = method == "importance_sampling"
     for heading in (*_COLUMNS.values(), *["Effective"] * weighted):

@@ -4,36 +4,24 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from streams.cli.options import Broker, Config
 from streams.errors import DisaError
+from streams.export.manifest import Filters, Format, Manifest
+from streams.messages.inputs import SECONDS_BELOW
 from streams.settings import load
-
-if TYPE_CHECKING:
-    from streams.export.manifest import Filters, Manifest
 
 _EVERY_S = 30.0
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class FormatName(StrEnum):
-    PARQUET = "parquet"
-    JSONL = "jsonl"
-    D3RLPY = "d3rlpy"
-    MINARI = "minari"
-
-
-class ArmName(StrEnum):
+class ArmOption(StrEnum):  # Typer takes no list of a Literal
     TREATMENT = "treatment"
     HOLDOUT = "holdout"
     WAITING = "waiting"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(export)
 
 
 def export(
@@ -41,7 +29,7 @@ def export(
         str, typer.Argument(help="kafka, a replay's folder, JSON Lines, or another export.")
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    format: FormatName = FormatName.PARQUET,
+    format: Format = "parquet",
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Compute beliefs under this model, not the source's."),
@@ -52,7 +40,7 @@ def export(
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Trajectories that start before this.")
     ] = None,
-    arm: Annotated[list[ArmName] | None, typer.Option(help="Only this arm; repeat it.")] = None,
+    arm: Annotated[list[ArmOption] | None, typer.Option(help="Only this arm; repeat it.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Export until stopped.")] = False,
     every: Annotated[
         float | None,
@@ -68,22 +56,15 @@ def export(
     settings = load(config, broker=broker)
     if every is not None and not (follow and 0 < every <= 86_400):
         raise DisaError("--every goes with --follow, and takes seconds above 0, up to a day")
-    job = Job(
-        source,
-        out,
-        format.value,
-        _filters(since, until, arm or []),
-        None if model is None else read_model(model),
-        (every or _EVERY_S) if follow else None,
-    )
+    filters = _filters(since, until, arm or [])
+    fixed = None if model is None else read_model(model)
+    job = Job(source, out, format, filters, fixed, (every or _EVERY_S) if follow else None)
     manifest = run(job, settings, _show_commit if follow else lambda _: None)
     for line in _summary(manifest, out):
         typer.echo(line)
 
 
-def _filters(since: str | None, until: str | None, arms: list[ArmName]) -> "Filters":
-    from streams.export.manifest import Filters
-
+def _filters(since: str | None, until: str | None, arms: list[ArmOption]) -> Filters:
     since_ms, until_ms = _time_ms(since, "--since"), _time_ms(until, "--until")
     if since_ms is not None and until_ms is not None and since_ms >= until_ms:
         raise DisaError("--since must be before --until")
@@ -92,8 +73,6 @@ def _filters(since: str | None, until: str | None, arms: list[ArmName]) -> "Filt
 
 def _time_ms(text: str | None, option: str) -> int | None:
     """As an event's `ts`; also a date or a time without a zone, in UTC."""
-    from streams.messages.inputs import SECONDS_BELOW
-
     if text is None:
         return None
     try:
@@ -108,11 +87,11 @@ def _time_ms(text: str | None, option: str) -> int | None:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
-def _show_commit(manifest: "Manifest") -> None:
+def _show_commit(manifest: Manifest) -> None:
     typer.echo(f"Committed: {manifest.counts.trajectories:,} trajectories in all.", err=True)
 
 
-def _summary(manifest: "Manifest", out: Path) -> Iterator[str]:
+def _summary(manifest: Manifest, out: Path) -> Iterator[str]:
     counts, requests = manifest.counts, manifest.settings.requests
     yield (
         f"{out} holds {counts.trajectories:,} trajectories as {manifest.format}: "

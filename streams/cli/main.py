@@ -28,15 +28,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
-app.command()(broker.broker)
-app.command()(services.worker)
-app.command()(services.learner)
-app.command()(replay.replay)
-app.command()(replay.send)
-app.command()(train.train)
-for group in (export, evaluate, compare, report, ops, rollout):
-    group.register(app)
+_COMMANDS = (
+    *(demo.demo, broker.broker, services.worker, services.learner, replay.replay, replay.send),
+    *(train.train, export.export, ops.tail, ops.status, ops.resend, ops.lift, ops.monitor),
+    *(ops.dashboard, rollout.mode, rollout.topics, rollout.acls),
+)
+for command in _COMMANDS:
+    app.command()(command)
+for module in (evaluate, compare, report):
+    module.register(app)
+app.add_typer(rollout.models, name="models")
 
 
 def main() -> None:

@@ -1,36 +1,27 @@
 """`disa tail`, `status`, `resend`, `lift`, `monitor` and `dashboard`."""
 
+import asyncio
 import os
 import sys
-from enum import StrEnum
-from typing import Annotated, NoReturn
+from typing import Annotated, Literal, NoReturn, get_args
 
 import typer
+from msgspec import json, structs, to_builtins
 
-from streams.cli.options import Broker, Config
-from streams.cli.services import HttpPortOption, LogFormatOption
+from streams.cli.options import AsJson, Broker, Config, HttpPortOption, LogFormatOption
 from streams.errors import DisaError
+from streams.ops.records.since import since_ms
+from streams.process.service import run_service, start_logging
 from streams.settings import Settings, load
+from streams.terminal import printable
 from streams.wall_clock import now_ms
 
 MONITOR_PORT = 9464
 DASHBOARD_PORT = 8050
 _FAULTS_SHOWN = 20
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Output = Literal["rewards", "actions", "trajectories", "dead-letters"]
 _SINCE = typer.Option(metavar="WHEN", help="An age (10m, 2h, 7d), a time with its zone, or all.")
-
-
-class Output(StrEnum):
-    REWARDS = "rewards"
-    ACTIONS = "actions"
-    TRAJECTORIES = "trajectories"
-    DEAD_LETTERS = "dead-letters"
-
-
-def register(app: typer.Typer) -> None:
-    for command in (tail, status, resend, lift, monitor, dashboard):
-        app.command()(command)
 
 
 def tail(
@@ -44,17 +35,14 @@ def tail(
     config: Config = None,
 ) -> None:
     """Watch a topic, or one user across all topics. In a pipe it prints JSON Lines."""
-    import asyncio
-
     from streams.ops.records.entries import Filter
-    from streams.ops.records.since import since_ms
     from streams.ops.records.tail import Tail
 
     if topic is None and user is None:
-        raise DisaError(f"name a topic ({', '.join(Output)}), or give --user")
+        raise DisaError(f"name a topic ({', '.join(get_args(Output))}), or give --user")
     start_ms = since_ms(since or ("0s" if follow else "all"), now_ms())
     wanted = Filter(user, category, scenario)
-    reading = Tail(load(config, broker=broker), topic and topic.value, wanted)
+    reading = Tail(load(config, broker=broker), topic, wanted)
     try:
         asyncio.run(reading.run(start_ms, follow=follow))
     except BrokenPipeError:  # as after `| head`; the flush at exit must not fail again
@@ -63,10 +51,6 @@ def tail(
 
 def status(as_json: AsJson = False, broker: Broker = None, config: Config = None) -> None:
     """Show lag, watermarks, models and dead letters. Exits with 1 when unhealthy."""
-    import asyncio
-
-    from msgspec import json, structs
-
     from streams.ops.health.findings import findings
     from streams.ops.health.status import is_healthy, read_report, report_lines
 
@@ -93,11 +77,8 @@ def resend(
     config: Config = None,
 ) -> None:
     """Send mended dead letters back to their input topics."""
-    import asyncio
-
     from streams.ops.health.status import read_report
     from streams.ops.records.resend import check_letters, send
-    from streams.terminal import printable
 
     settings = load(config, broker=broker)
     mended, faults = check_letters(letters, settings, asyncio.run(read_report(settings)))
@@ -118,16 +99,10 @@ def lift(
     config: Config = None,
 ) -> None:
     """Compare revenue, cost and ROI per user between treatment and the holdout."""
-    import asyncio
-
-    from msgspec import json, to_builtins
-
     from streams.ops.monitor.lift import lift_lines, read_lift
-    from streams.ops.records.since import since_ms
 
-    result, start_ms = asyncio.run(
-        read_lift(load(config, broker=broker), since_ms(since, now_ms()))
-    )
+    settings = load(config, broker=broker)
+    result, start_ms = asyncio.run(read_lift(settings, since_ms(since, now_ms())))
     if as_json:
         print(json.encode({"since": start_ms} | to_builtins(result)).decode())
     else:
@@ -161,7 +136,6 @@ def _run_monitor(settings: Settings, *, page: bool) -> NoReturn:
     from streams.ops.monitor.dashboard import page_routes
     from streams.ops.monitor.service import Monitor
     from streams.ops.telemetry.endpoints import serve
-    from streams.process.service import run_service, start_logging
 
     async def run() -> None:
         watcher = Monitor(settings)

@@ -24,3 +24,11 @@ Data = Annotated[
         "--data", metavar="SOURCE", help="Trajectories: a file, a replay, an export, or `kafka`."
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+HttpPortOption = Annotated[
+    int | None,
+    typer.Option("--http-port", metavar="PORT", help="Serve /metrics, /healthz and /readyz."),
+]
+LogFormatOption = Annotated[
+    str | None, typer.Option("--log-format", metavar="text|json", help="How to write the log.")
+]

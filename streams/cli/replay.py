@@ -1,30 +1,53 @@
 """`disa replay` and `disa send`: the commands that read logs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Callable, Iterator
+from inspect import Parameter, signature
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from streams.cli import log_options as log
 from streams.cli.options import Broker, Config, FixedModel
-from streams.cli.progress import progress_bars
 from streams.cli.train import describe_round
 from streams.errors import DisaError
-from streams.settings import Settings, load
+from streams.settings import load
+from streams.terminal import progress_bars
 from streams.wall_clock import now_ms
 
-if TYPE_CHECKING:
-    from streams.logs import SortedLog
-
 Files = Annotated[list[Path], typer.Argument(help="JSON Lines, CSV, TSV or Parquet; gzip too.")]
-_FORMAT_OPTIONS = ("columns", "kinds", "timezone", "format", "decimal", "date_format", "encoding")
 _REFUSALS_SHOWN = 20
+# The arguments of `LogFormat.from_options`, each with its metavar and help.
+_LOG_OPTIONS = {
+    "columns": (
+        "FIELD=COLUMN,...",
+        "Where a table keeps each field, by header name or position from 1: user_id=1,ts=time.",
+    ),
+    "kinds": (
+        "WORD=KIND,...",
+        "The log's words for the kinds: pv=impression,buy=purchase. Other rows are skipped.",
+    ),
+    "timezone": ("NAME", "The zone of times that have none (UTC if not given)."),
+    "format": ("NAME", "disa-paper, for the layout of the DISA paper's own log."),
+    "decimal": ("MARK", "point or comma, where a file's numbers leave it open."),
+    "date_format": ("FORM", "day-first, month-first, epoch, spreadsheet or a strptime pattern."),
+    "encoding": ("NAME", "The encoding of text files (UTF-8 if not given)."),
+}
 
 
+def _with_log_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the `_LOG_OPTIONS` in place of the command's `**log_options`."""
+    *parameters, _ = signature(command).parameters.values()
+    for name, (metavar, text) in _LOG_OPTIONS.items():
+        option = typer.Option(None, metavar=metavar, help=text, rich_help_panel="Reading logs")
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=str))
+    vars(command)["__signature__"] = signature(command).replace(parameters=parameters)
+    return command
+
+
+@_with_log_options
 def replay(
-    context: typer.Context,
     files: Files,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     model: FixedModel = None,
@@ -34,15 +57,10 @@ def replay(
         typer.Option(metavar="HOST:PORT", help="Run through this Kafka and a real worker."),
     ] = None,
     config: Config = None,
-    columns: log.Columns = None,
-    kinds: log.Kinds = None,
-    timezone: log.Timezone = None,
-    format: log.FormatOption = None,
-    decimal: log.Decimal = None,
-    date_format: log.DateFormat = None,
-    encoding: log.Encoding = None,
+    **log_options: str | None,
 ) -> None:
     """Sort logs by time and run them to the end."""
+    from streams.logs import LogFormat, SortedLog
     from streams.models.files import read_model, settings_for
     from streams.replay.in_process import replay_in_process
     from streams.replay.results import Results, refuse_overwriting
@@ -53,7 +71,11 @@ def replay(
     if fixed is not None:
         settings = settings_for(fixed, settings)
     refuse_overwriting(out, files)
-    with _sorted_log(context, files, settings) as events, progress_bars() as bars:
+    log_format = LogFormat.from_options(**log_options)
+    with (
+        SortedLog(files, log_format, settings.requests, now_ms()) as events,
+        progress_bars() as bars,
+    ):
         learning = learn and fixed is None
         with Results(out, settings, events, fixed, learn=learning, keep=model) as results:
             if len(events):
@@ -66,8 +88,8 @@ def replay(
         raise DisaError(_nothing_usable(summary, out))
 
 
+@_with_log_options
 def send(
-    context: typer.Context,
     files: Files,
     rate: Annotated[
         float | None, typer.Option(min=0.001, help="Events a second (at full speed if not given).")
@@ -77,25 +99,22 @@ def send(
     ] = None,
     broker: Broker = None,
     config: Config = None,
-    columns: log.Columns = None,
-    kinds: log.Kinds = None,
-    timezone: log.Timezone = None,
-    format: log.FormatOption = None,
-    decimal: log.Decimal = None,
-    date_format: log.DateFormat = None,
-    encoding: log.Encoding = None,
+    **log_options: str | None,
 ) -> None:
     """Publish logs to the input topics, in order of time."""
-    import asyncio
-
+    from streams.logs import LogFormat, SortedLog
     from streams.replay.sending import Pace, send_log
 
     settings = load(config, broker=broker)
     if rate is not None and speed is not None:
         raise DisaError("give --rate or --speed, not both")
-    with _sorted_log(context, files, settings) as events, progress_bars() as bars:
+    log_format = LogFormat.from_options(**log_options)
+    with (
+        SortedLog(files, log_format, settings.requests, now_ms()) as events,
+        progress_bars() as bars,
+    ):
         asyncio.run(send_log(events, settings, Pace(rate, speed), bars))
-        for _, refusal in zip(range(_REFUSALS_SHOWN), events.refusals(), strict=False):
+        for refusal in islice(events.refusals(), _REFUSALS_SHOWN):
             typer.echo("{2}, line {3}: {0}: {1!r}".format(*refusal), err=True)
         skipped = sum(events.skipped.values())
         typer.echo(
@@ -104,17 +123,6 @@ def send(
         )
         if not len(events):
             raise DisaError("no row could be used")
-
-
-@contextmanager
-def _sorted_log(
-    context: typer.Context, files: list[Path], settings: Settings
-) -> Iterator["SortedLog"]:
-    from streams.logs import LogFormat, SortedLog
-
-    log_format = LogFormat.from_options(**{name: context.params[name] for name in _FORMAT_OPTIONS})
-    with SortedLog(files, log_format, settings.requests, now_ms()) as events:
-        yield events
 
 
 def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from streams.cli.options import Broker, Config, Data
 from streams.errors import DisaError
@@ -33,8 +34,6 @@ def report(
     broker: Broker = None,
 ) -> None:
     """Write one HTML page that explains a model's states, its policy and the credit for sales."""
-    from rich.console import Console
-
     from streams.export.sources import trajectory_records
     from streams.models.files import read_model
 

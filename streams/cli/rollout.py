@@ -1,5 +1,6 @@
 """`disa mode`, `disa models`, `disa topics` and `disa acls`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from streams.cli.options import Broker, Config
 from streams.errors import DisaError
 from streams.settings import Mode, load
+from streams.terminal import printable
 
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept with the change.")]
 Pin = Annotated[bool, typer.Option("--pin", help="Also stop the learner from replacing it.")]
@@ -20,23 +22,12 @@ models = typer.Typer(
 )
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(mode)
-    app.add_typer(models, name="models")
-    app.command()(topics)
-    app.command()(acls)
-
-
 def _print(lines: Iterable[str]) -> None:
-    from streams.terminal import printable
-
     for line in lines:
         typer.echo(printable(line))
 
 
 def _run(lines: AsyncIterator[str]) -> None:
-    import asyncio
-
     async def tell() -> None:
         async for line in lines:
             _print([line])

@@ -7,21 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from streams.cli.options import Broker, Config, DataDir, FixedModel
+from streams.cli.options import Broker, Config, DataDir, FixedModel, HttpPortOption, LogFormatOption
+from streams.process.service import run_service, start_logging
 from streams.settings import Settings, load
 
 if TYPE_CHECKING:
     from streams.learner.service import Learner
     from streams.ops.telemetry.metrics import Role
     from streams.worker.service import Worker
-
-HttpPortOption = Annotated[
-    int | None,
-    typer.Option("--http-port", metavar="PORT", help="Serve /metrics, /healthz and /readyz."),
-]
-LogFormatOption = Annotated[
-    str | None, typer.Option("--log-format", metavar="text|json", help="How to write the log.")
-]
 
 
 def worker(
@@ -36,7 +29,6 @@ def worker(
     """Turn events into actions, rewards and trajectories. Start more workers to scale out."""
     _stop_at_once()
     from streams.models.files import read_model, settings_for
-    from streams.process.service import run_service, start_logging
     from streams.worker.service import Worker
 
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
@@ -57,7 +49,6 @@ def learner(
     """Learn from the trajectory topic, and publish models. Run one."""
     _stop_at_once()
     from streams.learner.service import Learner
-    from streams.process.service import run_service, start_logging
 
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
     start_logging(settings)

@@ -85,10 +85,8 @@ class Exporter:
         model = self.model or beliefless_model(data, self._settings)
         rows = transitions(model, data, self._settings.deltas, reported=manifest.actions_reported)
         if self._write_episodes is None:
-            number = manifest.counts.trajectories
-            table = step_table(
-                batch, rows, self.model, requests=model.requests, first_number=number
-            )
+            first = manifest.counts.trajectories
+            table = step_table(batch, rows, self.model, requests=model.requests, first_number=first)
             stage_part(self._folder, manifest, table, data)
         else:
             episodes = episodes_of(rows)

@@ -77,7 +77,11 @@ def claim(path: Path) -> Iterator[Folder]:
         path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DisaError(f"cannot use {path} as the export's folder: {error}") from None
-    with _locked(path):
+    with _opened(path) as descriptor:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DisaError(f"another export is writing to {path}") from None
         if not is_export(path) and any(each.name != _STAGING for each in path.iterdir()):
             raise DisaError(f"{path} holds other files: give --out a new or empty folder")
         folder = Folder(path)
@@ -92,22 +96,16 @@ def claim(path: Path) -> Iterator[Folder]:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def _opened(path: Path) -> Iterator[int]:
+    """A file descriptor, which `open` does not give for a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise DisaError(f"another export is writing to {path}") from None
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 
 
 def _sync(*paths: Path) -> None:
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
+        with _opened(path) as descriptor:
             os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -14,7 +14,7 @@ from streams.errors import DisaError
 from streams.export.batch import in_batches
 from streams.export.episodes import require_extra
 from streams.export.exporter import Exporter
-from streams.export.folder import Folder, claim
+from streams.export.folder import claim
 from streams.export.manifest import (
     MODEL,
     TABLE_FORMATS,
@@ -27,6 +27,7 @@ from streams.export.manifest import (
     read_manifest,
 )
 from streams.export.sources import is_topic, trajectory_records
+from streams.export.topic import export_topic, newest_model
 from streams.models.files import read_model, settings_for
 from streams.settings import Settings
 
@@ -52,32 +53,24 @@ def run(job: Job, settings: Settings, committed: Callable[[Manifest], None]) -> 
     with claim(job.out) as folder:
         found = folder.manifest()
         start = _resumed(job, settings, found) if found else _begun(job, settings)
-        return _export(job, folder, *start, committed)
-
-
-def _export(
-    job: Job,
-    folder: Folder,
-    manifest: Manifest,
-    settings: Settings,
-    model: Model | None,
-    committed: Callable[[Manifest], None],
-) -> Manifest:
-    with Exporter(folder, manifest, settings, model) as exporter:
-        if is_topic(job.source, settings):
-            from streams.export.topic import export_topic
-
-            asyncio.run(export_topic(exporter, settings, job.every_s, committed))
-            return manifest
-        for number, record in enumerate(trajectory_records(job.source, settings), start=1):
-            exporter.add(record, f"record {number} of {job.source}")
-        exporter.flush()
-        if not manifest.counts.trajectories:
-            left_out = manifest.counts.filtered_out
-            which = f"that pass the filters ({left_out:,} do not)" if left_out else "at all"
-            raise DisaError(f"nothing was exported: {job.source} holds no trajectories {which}")
-        exporter.commit()
+        manifest, settings, model = start
+        with Exporter(folder, manifest, settings, model) as exporter:
+            if is_topic(job.source, settings):
+                asyncio.run(export_topic(exporter, settings, job.every_s, committed))
+            else:
+                _export_files(exporter, job.source, settings)
     return manifest
+
+
+def _export_files(exporter: Exporter, source: str, settings: Settings) -> None:
+    for number, record in enumerate(trajectory_records(source, settings), start=1):
+        exporter.add(record, f"record {number} of {source}")
+    exporter.flush()
+    if not exporter.manifest.counts.trajectories:
+        left_out = exporter.manifest.counts.filtered_out
+        which = f"that pass the filters ({left_out:,} do not)" if left_out else "at all"
+        raise DisaError(f"nothing was exported: {source} holds no trajectories {which}")
+    exporter.commit()
 
 
 def _check(job: Job, settings: Settings) -> None:
@@ -147,8 +140,6 @@ def _filled_in(settings: Settings, manifest: Manifest) -> Settings:
 
 def _own_model(source: str, settings: Settings) -> Model | None:
     if is_topic(source, settings):
-        from streams.export.topic import newest_model
-
         return asyncio.run(newest_model(settings))
     path = Path(source) / (MODEL if is_export(Path(source)) else "model.json")
     return read_model(path) if path.is_file() else None

@@ -7,7 +7,6 @@ import zlib
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import orjson
 
@@ -15,10 +14,9 @@ from disa.records import TrajectoryRecord, sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.export.manifest import is_export
+from streams.kafka.reader import Message, Reader
+from streams.kafka.topics import ensure_topics
 from streams.settings import Settings
-
-if TYPE_CHECKING:
-    from streams.kafka.reader import Message
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +71,7 @@ def parse_record(text: bytes | None, place: str) -> TrajectoryRecord:
     return record
 
 
-def message_place(message: "Message") -> str:
+def message_place(message: Message) -> str:
     return f"{message.topic} partition {message.partition} offset {message.offset}"
 
 
@@ -99,17 +97,14 @@ def _topic_records(settings: Settings) -> Iterator[TrajectoryRecord]:
 
 
 async def _topic_batches(settings: Settings) -> AsyncGenerator[list[TrajectoryRecord], None]:
-    from streams.kafka.reader import Reader
-    from streams.kafka.topics import ensure_topics
-
     async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
         ends = await reader.ends()
         async for messages in reader.read_to(ends):
             yield _readable([m for m in messages if m.offset < ends[m.topic, m.partition]])
 
 
-def _readable(messages: list["Message"]) -> list[TrajectoryRecord]:
-    def read(some: Sequence["Message"]) -> list[TrajectoryRecord]:
+def _readable(messages: list[Message]) -> list[TrajectoryRecord]:
+    def read(some: Sequence[Message]) -> list[TrajectoryRecord]:
         records = [orjson.loads(message.value or b"null") for message in some]
         Trajectories.from_records(records)
         return records

@@ -56,13 +56,9 @@ def export_records(path: Path) -> Iterator[TrajectoryRecord]:
         for record in records_of(heapq.merge(*rows, key=itemgetter("trajectory"))):
             found += 1
             yield record
-    if found != manifest.counts.trajectories:
-        log.warning(
-            "%s holds %d trajectories, but its manifest counts %d: files were removed or added",
-            path,
-            found,
-            manifest.counts.trajectories,
-        )
+    if found != (counted := manifest.counts.trajectories):
+        text = "%s holds %d trajectories, but its manifest counts %d: files were removed or added"
+        log.warning(text, path, found, counted)
 
 
 def _committed(folder: Folder, manifest: Manifest) -> dict[int, dict[str, Path | None]]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from disa.model import Model
 from streams.errors import DisaError
@@ -45,25 +46,18 @@ async def export_topic(
         await run.commit()
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        reader: Reader,
-        exporter: Exporter,
-        settings: Settings,
-        committed: Callable[[Manifest], None],
-    ) -> None:
-        self._reader = reader
-        self._exporter = exporter
-        self._settings = settings
-        self._committed = committed
-        self._topic = settings.topic("trajectories")
-        self._saved: Offsets = {}
-        self._saved_parts: int | None = None
+    _reader: Reader
+    _exporter: Exporter
+    _settings: Settings
+    _committed: Callable[[Manifest], None]
+    _saved: Offsets = field(default_factory=dict)
+    _saved_parts: int | None = None
 
     async def resume(self) -> None:
-        offsets = self._exporter.manifest.offsets or {}
-        saved = {(self._topic, partition): offset for partition, offset in offsets.items()}
+        topic, offsets = self._settings.topic("trajectories"), self._exporter.manifest.offsets or {}
+        saved = {(topic, partition): offset for partition, offset in offsets.items()}
         self._saved = await self._reader.beginnings() | saved
         await self._require_unbroken()
         self._reader.seek(self._saved)
@@ -122,6 +116,6 @@ class _Run:
             else:
                 continue
             raise DisaError(
-                f"the export's offset {offset} in {self._topic} partition {partition[1]} {cause}. "
+                f"the export's offset {offset} in {partition[0]} partition {partition[1]} {cause}. "
                 "What was exported is kept; go on with a new --out"
             )

@@ -60,13 +60,14 @@ def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
 
 
 @asynccontextmanager
-async def _admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = AIOKafkaAdminClient(**client_options(settings))
-    await connect(settings, admin.start(), admin.close)
-    try:
-        yield admin
-    finally:
-        await admin.close()
+async def _admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
+    with explained(doing):
+        admin = AIOKafkaAdminClient(**client_options(settings))
+        await connect(settings, admin.start(), admin.close)
+        try:
+            yield admin
+        finally:
+            await admin.close()
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
@@ -83,14 +84,16 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
     names = {role: settings.topic(role) for role in roles}
     if len(set(names.values())) < len(names):
         raise DisaError(f"two topic settings have the same name: {sorted(names.values())}")
-    with explained("setting up the topics"):
-        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+    async with (
+        _admin(settings, "setting up the topics") as admin,
+        asyncio.timeout(settings.stall_s),
+    ):
+        counts = await _partition_counts(admin)
+        if missing := [role for role, name in names.items() if name not in counts]:
+            await _create(admin, settings, missing)
+        while not counts.keys() >= set(names.values()):
+            await asyncio.sleep(0.05)
             counts = await _partition_counts(admin)
-            if missing := [role for role, name in names.items() if name not in counts]:
-                await _create(admin, settings, missing)
-            while not counts.keys() >= set(names.values()):
-                await asyncio.sleep(0.05)
-                counts = await _partition_counts(admin)
     if "models" in names and counts[names["models"]] != 1:
         raise DisaError(f"the topic {names['models']} must have one partition")
     return {role: counts[name] for role, name in names.items()}
@@ -114,23 +117,24 @@ async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[st
 
 async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str, Topic]:
     """By role, those that this user can see. One whose configuration is hidden has none."""
-    with explained("describing the topics"):
-        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
-            counts = await _partition_counts(admin)
-            names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
-            asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
-            found = {
-                name: {entry[0]: entry[1] for entry in entries}
-                for response in await admin.describe_configs(asked)
-                for *_, name, entries in response.resources
-            }
+    async with (
+        _admin(settings, "describing the topics") as admin,
+        asyncio.timeout(settings.stall_s),
+    ):
+        counts = await _partition_counts(admin)
+        names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
+        asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
+        found = {
+            name: {entry[0]: entry[1] for entry in entries}
+            for response in await admin.describe_configs(asked)
+            for *_, name, entries in response.resources
+        }
     return {role: Topic(name, counts[name], found[name]) for role, name in names.items()}
 
 
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
-    with explained("deleting topics"):
-        async with _admin(settings) as admin:
-            await admin.delete_topics([settings.topic(role) for role in roles])
+    async with _admin(settings, "deleting topics") as admin:
+        await admin.delete_topics([settings.topic(role) for role in roles])
 
 
 async def partition_counts(

@@ -44,19 +44,13 @@ class Writer:
             retry_backoff_ms=50,
         )
 
-    async def start(self) -> None:
-        await connect(self._settings, self._producer.start(), self.stop)
-
-    async def stop(self) -> None:
-        # With the broker gone, aiokafka would wait for ever for what is unsent.
-        await asyncio.wait([asyncio.ensure_future(self._producer.stop())], timeout=3)
-
     async def __aenter__(self) -> Self:
-        await self.start()
+        await connect(self._settings, self._producer.start(), self.__aexit__)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.stop()
+        # With the broker gone, aiokafka would wait for ever for what is unsent.
+        await asyncio.wait([asyncio.ensure_future(self._producer.stop())], timeout=3)
 
     async def write(self, record_batches: Iterable[RecordBatch]) -> int:
         """Returns the offset of the last record, or -1 if there was none.

@@ -13,6 +13,7 @@ from streams.learner.buffer import ReplayBuffer
 from streams.logs import SortedLog
 from streams.messages.outputs import OUTPUTS, file_dead_letter
 from streams.models.files import write_model
+from streams.ops.health.cluster import under
 from streams.settings import Settings
 
 
@@ -81,11 +82,7 @@ class Results:
         """Writes the summary, in which events = accepted + duplicates + dead_letters + skipped."""
         self.learn(at_end=True)
         log, counts = self._log, self.counts
-        refused = {
-            name.removeprefix("refused:"): count
-            for name, count in sorted(counts.items())
-            if name.startswith("refused:")
-        }
+        refused = under(counts, "refused")
         first = next(log.refusals(), None)
         summary = {
             "v": 1,

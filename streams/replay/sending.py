@@ -8,7 +8,7 @@ from itertools import count, islice
 from rich.progress import Progress
 
 from streams.kafka.topics import ensure_topics, input_roles
-from streams.kafka.writer import RecordBatch, Writer
+from streams.kafka.writer import Writer
 from streams.logs import SortedLog
 from streams.messages.inputs import TOPIC_ROLES
 from streams.messages.outputs import file_dead_letter
@@ -48,10 +48,7 @@ async def send_log(
             for kind, raw in chunk:
                 role = TOPIC_ROLES[kind]
                 routed.setdefault((role, next(turns[role]) % counts[role]), []).append((None, raw))
-            record_batches: list[RecordBatch] = [
-                (settings.topic(r), p, v) for (r, p), v in routed.items()
-            ]
-            await writer.write(record_batches)
+            await writer.write([(settings.topic(r), p, v) for (r, p), v in routed.items()])
             bars.advance(bar, len(chunk))
 
 

@@ -13,6 +13,8 @@ from streams.rollout.provisioning import kafka_command
 from streams.settings import Settings
 from streams.terminal import columns
 
+_OWNING = ("Create", "Delete", "Read", "Write")
+
 
 class Acl(NamedTuple):
     operation: str
@@ -54,10 +56,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             Acl("Write", "transactional-id", (f"{group}-operator",)),
         ],
         "replay": [
-            *(
-                Acl(op, "topic", replays, "prefixed")
-                for op in ("Create", "Delete", "Read", "Write")
-            ),
+            *(Acl(operation, "topic", replays, "prefixed") for operation in _OWNING),
             Acl("Read", "group", replays, "prefixed"),
             Acl("Write", "transactional-id", replays, "prefixed"),
         ],

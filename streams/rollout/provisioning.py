@@ -4,14 +4,7 @@ import shlex
 from collections.abc import AsyncIterator, Iterator
 
 from streams.errors import DisaError
-from streams.kafka.topics import (
-    Topic,
-    all_roles,
-    ensure_topics,
-    existing_topics,
-    input_roles,
-    wanted_topic,
-)
+from streams.kafka import topics
 from streams.settings import Settings
 from streams.terminal import columns
 
@@ -23,8 +16,8 @@ _AT_LEAST = ("max.message.bytes", "retention.ms", "delete.retention.ms")
 def topic_commands(settings: Settings) -> Iterator[str]:
     """Lines of shell for Kafka's own tool."""
     replicas = settings.replication_factor or _USUAL_REPLICAS
-    for role in all_roles(settings):
-        name, partitions, configuration = wanted_topic(settings, role, replicas)
+    for role in topics.all_roles(settings):
+        name, partitions, configuration = topics.wanted_topic(settings, role, replicas)
         words = ["--create", "--if-not-exists", f"--topic={name}", f"--partitions={partitions}"]
         words += [f"--replication-factor={replicas}"]
         words += [f"--config={key}={value}" for key, value in configuration.items()]
@@ -37,10 +30,10 @@ def kafka_command(tool: str, settings: Settings, words: list[str]) -> str:
 
 
 async def check_topics(settings: Settings, *, create: bool) -> AsyncIterator[str]:
-    roles = all_roles(settings)
+    roles = topics.all_roles(settings)
     if create:
-        await ensure_topics(settings, roles)
-    found = await existing_topics(settings, roles)
+        await topics.ensure_topics(settings, roles)
+    found = await topics.existing_topics(settings, roles)
     faults = {role: "; ".join(topic_faults(settings, role, found.get(role))) for role in roles}
     rows = [
         [settings.topic(role), str(found[role].partitions) if role in found else "-", fault or "ok"]
@@ -55,14 +48,14 @@ async def check_topics(settings: Settings, *, create: bool) -> AsyncIterator[str
         )
 
 
-def topic_faults(settings: Settings, role: str, found: Topic | None) -> Iterator[str]:
+def topic_faults(settings: Settings, role: str, found: topics.Topic | None) -> Iterator[str]:
     """Only what could lose data or stop a worker. Segment sizes and the like may differ."""
     if found is None:
         yield "missing or hidden"
         return
-    if role in input_roles(settings):
+    if role in topics.input_roles(settings):
         return
-    wanted = wanted_topic(settings, role, 1)
+    wanted = topics.wanted_topic(settings, role, 1)
     if role in _EXACT_PARTITIONS and found.partitions != wanted.partitions:
         yield f"needs partitions = {wanted.partitions}"
     if not found.configuration:

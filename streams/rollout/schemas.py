@@ -79,14 +79,10 @@ def _limit_event(schema: Schema) -> None:
     """The parser's own checks, as far as a schema can say them. It counts bytes, not characters."""
     text = {"type": "string", "maxLength": inputs.MAX_TEXT_BYTES}
     ts = [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _ISO_WITH_ZONE}]
-    limits = {
-        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in inputs.IDS},
-        **{
-            name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]}
-            for name in inputs.OPTIONAL_IDS
-        },
-        "ts": {"anyOf": ts},
-    }
+    required = [text | {"minLength": 1}, {"type": "integer"}]
+    optional = [text, {"type": "integer"}, {"type": "null"}]
+    forms = dict.fromkeys(inputs.IDS, required) | dict.fromkeys(inputs.OPTIONAL_IDS, optional)
+    limits = {name: {"anyOf": each} for name, each in (forms | {"ts": ts}).items()}
     for fields in (part["properties"] for part in (schema, *schema.get("$defs", {}).values())):
         fields.update({name: limit for name, limit in limits.items() if name in fields})
         if "candidates" in fields:

@@ -1,18 +1,16 @@
 """Models in words. `info` may come from an outside file, so nothing in it is taken on trust."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
+from disa.model import Model
+from streams.models.history import Published
 from streams.terminal import columns, utc
 
-if TYPE_CHECKING:
-    from disa.model import Model
-    from streams.models.history import Published
 
-
-def summary(each: "Published", live_version: int | None, *, pinned: bool) -> dict[str, Any]:
+def summary(each: Published, live_version: int | None, *, pinned: bool) -> dict[str, Any]:
     info = each.model.info if each.model else {}
     report = _part(info, "round")
     version = each.model.version if each.model else None
@@ -45,7 +43,7 @@ def table(summaries: list[dict[str, Any]]) -> Iterator[str]:
     return columns(rows)
 
 
-def details(model: "Model") -> Iterator[str]:
+def details(model: Model) -> Iterator[str]:
     report = _part(model.info, "round")
     facts = {
         "version": model.version,

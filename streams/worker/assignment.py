@@ -1,7 +1,7 @@
 """A worker's hold on its partitions, from one rebalance to the next."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from streams.core.partition import BatchResult
@@ -27,13 +27,13 @@ class Assignment:
         fail: Callable[[BaseException], None],
     ) -> None:
         self.ingest: Ingest | None = None
-        self.stream_tasks: dict[int, StreamTask] = {}
+        self.tasks: dict[int, StreamTask] = {}
         self._group = group
         self._live = live
         self._assigned = assigned
         self._fail = fail
         self._events = live.settings.topic("events")
-        self._tasks: dict[asyncio.Task[None], StreamTask | Ingest | None] = {}
+        self._running: dict[asyncio.Future[None], StreamTask | Ingest | None] = {}
         self._offsets: Offsets = {}
         self._since_ms = now_ms()
         self._closed = False
@@ -46,62 +46,51 @@ class Assignment:
             counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
             if self._closed:
                 return
-            self.ingest = Ingest(
-                settings,
-                self._assigned,
-                counts,
-                self._group.end_offsets,
-                self._floor,
-                bounded=bounded,
-            )
-            self._watch(asyncio.create_task(self.ingest.run()), self.ingest)
-            for number in sorted(p for topic, p in self._assigned if topic == self._events):
-                stream_task = self.stream_tasks[number] = StreamTask(
-                    number, self._live, data_dir, counts, committed
-                )
-                self._watch(asyncio.create_task(stream_task.run()), stream_task)
+            assigned, ends = self._assigned, self._group.end_offsets
+            self.ingest = Ingest(settings, assigned, counts, ends, self._floor, bounded=bounded)
+            self._start(self.ingest.run(), self.ingest)
+            for number in sorted(p for topic, p in assigned if topic == self._events):
+                task = StreamTask(number, self._live, data_dir, counts, committed)
+                self.tasks[number] = task
+                self._start(task.run(), task)
 
-        self._watch(asyncio.create_task(start()), None)
+        self._start(start(), None)
 
-    def _watch(self, task: asyncio.Task[None], part: StreamTask | Ingest | None) -> None:
-        def finished(_: object) -> None:
-            if not task.cancelled() and (error := task.exception()) is not None:
+    def _start(self, work: Awaitable[None], part: StreamTask | Ingest | None) -> None:
+        def finished(job: asyncio.Future[None]) -> None:
+            if not job.cancelled() and (error := job.exception()) is not None:
                 self._fail(error)
 
-        task.add_done_callback(finished)
-        self._tasks[task] = part
+        job = asyncio.ensure_future(work)
+        job.add_done_callback(finished)
+        self._running[job] = part
 
     async def close(self) -> None:
         """Finishes the batches in hand, abandons recoveries, and commits the offsets."""
         self._closed = True  # cancelling is not enough: aiokafka may swallow it
-        for task, part in self._tasks.items():
+        for job, part in self._running.items():
             if part is not None:
                 part.close()
             if part is None or (isinstance(part, StreamTask) and part.partition is None):
-                task.cancel()
-        await asyncio.wait(self._tasks)
+                job.cancel()
+        await asyncio.wait(self._running)
         await self.commit_offsets()
 
     @property
     def recovered(self) -> bool:
-        stream_tasks = self.stream_tasks.values()
-        return self.ingest is not None and all(
-            stream_task.partition is not None for stream_task in stream_tasks
-        )
+        return self.ingest is not None and all(task.partition for task in self.tasks.values())
 
     def wants(self, topic: str, partition: int) -> bool:
         if self.ingest is None or (topic, partition) not in self._assigned:
             return False
         if topic == self._events:
-            return self.stream_tasks[partition].wants()
+            return self.tasks[partition].wants()
         return self.ingest.wants(topic, partition)
 
     def _floor(self, own_sources: set[int]) -> int:
         """How far other workers are with their backlogs. A dead one counts until its takeover."""
         patience_ms = to_ms(self._live.settings.session_timeout_s) + _TAKEOVER_MS
-        clocks = [
-            o.partition.state.clock for o in self.stream_tasks.values() if o.partition is not None
-        ]
+        clocks = [task.partition.state.clock for task in self.tasks.values() if task.partition]
         if not clocks:
             return END_OF_TIME
         return max(clocks, key=lambda clock: clock.wall_ms).backlog_floor(own_sources, patience_ms)
@@ -111,20 +100,14 @@ class Assignment:
         ends = [self._group.end_offsets(*partition) for partition in self._assigned]
         answered = max([end_offsets.wall_ms for end_offsets in ends if end_offsets], default=0)
         heard = max(self._since_ms, min(answered, self._group.delivered_ms))
-        moved = [
-            stream_task.busy_since_ms
-            for stream_task in self.stream_tasks.values()
-            if stream_task.busy_since_ms
-        ]
+        moved = [task.busy_since_ms for task in self.tasks.values() if task.busy_since_ms]
         moved += [self.ingest.progress_ms] if self.ingest else []
         fetching = any(self.wants(*partition) for partition in self._assigned)
         return min([heard if fetching else now_ms(), *moved])
 
     async def commit_offsets(self) -> None:
         done = dict(self.ingest.done) if self.ingest else {}
-        done |= {
-            (self._events, n): o.done for n, o in self.stream_tasks.items() if o.done is not None
-        }
+        done |= {(self._events, n): t.done for n, t in self.tasks.items() if t.done is not None}
         if done != self._offsets:
             self._offsets = done
             await self._group.commit_offsets(done)

@@ -12,17 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
+import rocksdict
 from msgspec import Struct, msgpack
-from rocksdict import (
-    BlockBasedOptions,
-    Cache,
-    DBCompressionType,
-    Options,
-    Rdict,
-    ReadOptions,
-    WriteBatch,
-    WriteOptions,
-)
 
 from streams.core.partition import read_checkpoint
 from streams.core.state.store import META, TIMER, Changes
@@ -46,19 +37,19 @@ class _Position(Struct):
 
 
 @cache
-def _shared_cache() -> Cache:
-    return Cache(96 * _MIB)
+def _shared_cache() -> rocksdict.Cache:
+    return rocksdict.Cache(96 * _MIB)
 
 
-def _options() -> Options:
-    blocks = BlockBasedOptions()
+def _options() -> rocksdict.Options:
+    blocks = rocksdict.BlockBasedOptions()
     blocks.set_block_cache(_shared_cache())
     blocks.set_bloom_filter(10, False)
-    options = Options(raw_mode=True)
+    options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(True)
     options.set_block_based_table_factory(blocks)
     options.set_write_buffer_size(16 * _MIB)
-    options.set_compression_type(DBCompressionType.lz4())
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_keep_log_file_num(2)
     return options
 
@@ -66,7 +57,7 @@ def _options() -> Options:
 class RocksDBStore:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._unlogged = WriteOptions()
+        self._unlogged = rocksdict.WriteOptions()
         self._unlogged.disable_wal = True  # type: ignore[assignment,method-assign]
         self._db = self._open()
 
@@ -80,9 +71,9 @@ class RocksDBStore:
                 "it: it is rebuilt from the changelog"
             ) from error
 
-    def _open(self) -> Rdict:
+    def _open(self) -> rocksdict.Rdict:
         with self._explained():
-            return Rdict(str(self._path), _options())
+            return rocksdict.Rdict(str(self._path), _options())
 
     def close(self) -> None:
         with self._explained():
@@ -92,7 +83,7 @@ class RocksDBStore:
         return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
 
     def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        rows = self._db.items(from_key=start, read_opt=ReadOptions())
+        rows = self._db.items(from_key=start, read_opt=rocksdict.ReadOptions())
         for key, value in cast("Iterator[tuple[bytes, bytes]]", rows):
             if not key.startswith(TIMER):
                 return
@@ -100,7 +91,7 @@ class RocksDBStore:
 
     def write(self, changes: Changes, reached: tuple[str, int] | None = None) -> None:
         """`reached` is the changelog's lineage, and its offset that these changes end at."""
-        batch = WriteBatch(raw_mode=True)
+        batch = rocksdict.WriteBatch(raw_mode=True)
         put, delete = batch.put, batch.delete
         for key, value in changes.items():
             if value is None:

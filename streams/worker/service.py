@@ -108,7 +108,7 @@ class Worker:
 
     def _believe(self, run: FetchedRecords) -> None:
         if self._assignment is not None:
-            self._assignment.stream_tasks[run.partition].take(run)
+            self._assignment.tasks[run.partition].take(run)
 
     def wants(self, topic: str, partition: int) -> bool:
         return self._assignment is not None and self._assignment.wants(topic, partition)
@@ -170,7 +170,7 @@ class Worker:
         state: Any = "stopped" if self._leaving else "joining"
         if assignment is not None:
             state = "running" if assignment.recovered else "recovering"
-        stream_tasks = assignment.stream_tasks.values() if assignment else []
+        tasks = assignment.tasks.values() if assignment else []
         return WorkerStatus(
             1,
             name=process_name(),
@@ -182,10 +182,7 @@ class Worker:
             mode=live.settings.mode,
             ramp=live.settings.ramp,
             inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
-            partitions=[
-                stream_task.status(self._group.end_offsets(events, stream_task.number))
-                for stream_task in stream_tasks
-            ],
+            partitions=[t.status(self._group.end_offsets(events, t.number)) for t in tasks],
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
         )

@@ -122,13 +122,10 @@ class StreamTask:
         return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
 
     def _warn_of_loss(self, partition: Partition) -> None:
-        if self._inbox and self._inbox[0][0] > partition.state.offset:
-            log.error(
-                "partition %d: offsets %d to %d of the events topic were deleted unread",
-                self.number,
-                partition.state.offset,
-                self._inbox[0][0] - 1,
-            )
+        first = partition.state.offset
+        if self._inbox and (last := self._inbox[0][0] - 1) >= first:
+            text = "partition %d: offsets %d to %d of the events topic were deleted unread"
+            log.error(text, self.number, first, last)
 
     def _note_progress(self, partition: Partition) -> None:
         """Called between batches, so that the status never shows what is not committed."""

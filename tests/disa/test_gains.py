@@ -1,6 +1,7 @@
 """Policies learned from logs, played through their plans. Run with -s to see the scores."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from disa.model import Model
 from disa.study.play import log_trajectories, score
 from disa.study.world import COSTLY, REFERENCE
 
+pytestmark = pytest.mark.slow
+
 EPISODES = 50_000
+STANDARD_ERROR = 0.8  # of a score on the reference world
 MANUAL, OPTIMAL = 40.8, 87.2  # the reference world under δ = 1, and under its true model
 OTHER_WORLDS = {
     "no prices, only costs": (replace(REFERENCE, prices=(0, 0), bids=(300, 5000)), (0.1, 1, 10)),
@@ -49,11 +53,14 @@ def learned_score(world, config, episodes, seed, holdout=0.0):
     return score(world, model, EPISODES, 100 + seed).reward
 
 
+@cache
+def constant_score(world, delta, requests):
+    return score(world, delta, EPISODES, 100, requests=requests).reward
+
+
 def best_constant(world, config):
-    return max(
-        score(world, delta, EPISODES, 100, requests=config.requests).reward
-        for delta in (min(config.deltas), 1, max(config.deltas))
-    )
+    deltas = min(config.deltas), 1, max(config.deltas)
+    return max(constant_score(world, delta, config.requests) for delta in deltas)
 
 
 def share_of_optimal_gain(scores):
@@ -66,27 +73,29 @@ def test_funnel_earns_nine_tenths_of_the_optimal_gain():
     assert share_of_optimal_gain(scores) >= 0.9
 
 
-def test_a_small_log_that_is_half_holdout_already_gains():
+def test_a_small_log_that_is_half_holdout_beats_the_best_constant():
     config = LearnConfig(requests=True)
     scores = [learned_score(REFERENCE, config, 5000, seed, holdout=0.5) for seed in range(3)]
-    print(f"small log: {np.round(scores, 1)}, {share_of_optimal_gain(scores):.0%}")
-    assert share_of_optimal_gain(min(scores)) >= 0.4
+    best, share = best_constant(REFERENCE, config), share_of_optimal_gain(scores)
+    print(f"small log: {np.round(scores, 1)}, {share:.0%}, best constant {best:.1f}")
+    assert min(scores) > best + 2 * STANDARD_ERROR
 
 
 @pytest.mark.parametrize("world", [REFERENCE, COSTLY], ids=["reference", "costly"])
 def test_without_requests_the_best_constant_is_nearly_matched(world):
     config = LearnConfig(requests=False)
     found, best = learned_score(world, config, 50_000, 0), best_constant(world, config)
-    manual = score(world, 1, EPISODES, 100, requests=False).reward
+    manual = constant_score(world, 1, config.requests)
     print(f"no requests: {found:.1f}, best constant {best:.1f}, δ = 1 {manual:.1f}")
     # The best constant's gain is at most the optimal gain, so this is within ten points of that.
     assert found >= best - 0.1 * (best - manual)
 
 
-def test_the_paper_recipe_learns():
-    found = learned_score(REFERENCE, LearnConfig(recipe="paper", requests=True), 20_000, 0)
-    print(f"paper: {found:.1f}, {share_of_optimal_gain(found):.0%}")
-    assert share_of_optimal_gain(found) >= 0.4
+def test_the_paper_recipe_matches_the_best_constant():
+    config = LearnConfig(recipe="paper", requests=True)
+    found, best = learned_score(REFERENCE, config, 20_000, 0), best_constant(REFERENCE, config)
+    print(f"paper: {found:.1f}, {share_of_optimal_gain(found):.0%}, best constant {best:.1f}")
+    assert found >= best - 2 * STANDARD_ERROR
 
 
 @pytest.mark.parametrize("name", OTHER_WORLDS)

@@ -1,10 +1,8 @@
-from streams.broker import LocalBroker
 from tests.faults.harness import FAULTS, run
 
 
-def test_every_kind_of_fault_leaves_the_sorted_logs_results(tmp_path):
-    with LocalBroker(tmp_path / "kafka") as own_broker:
-        result = run(own_broker, tmp_path, FAULTS, seed=0)
+def test_every_kind_of_fault_leaves_the_sorted_logs_results(own_broker, tmp_path):
+    result = run(own_broker, tmp_path, FAULTS, seed=0)
     assert result["wrong"] == []
     assert result["trajectories"] > 500
 

@@ -114,10 +114,8 @@ def collect(
         vars(step) | paid | {"episode": episode}
         for episode, step, paid in _play(env, agent, count, config, rng, exploration)
     ]
-    names = [name for name, value in rounds[0].items() if isinstance(value, np.ndarray)]
-    columns = collate(
-        [{name: each[name] for name in names if name != "lengths"} for each in rounds]
-    )
+    names = [n for n, v in rounds[0].items() if isinstance(v, np.ndarray) and n != "lengths"]
+    columns = collate([{name: each[name] for name in names} for each in rounds])
     episode = columns.pop("episode")
     unknown = np.full(len(episode), np.nan)
     return Trajectories(

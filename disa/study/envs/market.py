@@ -125,8 +125,7 @@ class Auctions:
         market, world, rng, asked = self._market, self._market.shoppers, self._rng, self._open
         furthest = self._state.max(axis=1)
         self._scenario = draw(np.array(world.scenario_chance)[furthest], rng)
-        gap, bounds = draw(np.array(world.gap_chance)[furthest], rng), np.array(world.gap_bounds_ms)
-        gap_ms = rng.integers(bounds[gap], bounds[gap + 1]) * (self._rounds > 0)
+        gap_ms = world.draw_gaps_ms(furthest, rng) * (self._rounds > 0)
         self.candidate_counts = rng.integers(*market.candidates, size=len(asked), endpoint=True)
         shape = (market.candidates_per_followed, *asked.shape)
         ad = rng.integers(market.ads_per_category, size=shape)

@@ -69,9 +69,8 @@ class Cluster:
         for partition in worker.partitions:
             history = self.history.setdefault(partition.partition, deque())
             if partition.recovered:
-                if history and partition.totals.get("in", 0) < history[-1].status.totals.get(
-                    "in", 0
-                ):
+                before = history[-1].status.totals if history else {}
+                if partition.totals.get("in", 0) < before.get("in", 0):
                     history.clear()  # the deployment was started afresh
                 history.append(Seen(worker.ts, partition))
                 while history[0].ts < worker.ts - HISTORY_MS:

@@ -29,10 +29,9 @@ def findings(report: Report) -> list[Finding]:
 def _spend(report: Report) -> Iterator[Finding]:
     spend = report.spend
     if report.tripped is not None:
+        dropped = f"The mode was dropped to shadow by the {report.tripped}."
         advice = "Set the mode again with `disa mode` when you have looked."
-        yield Finding(
-            "problem", f"The mode was dropped to shadow by the {report.tripped}. {advice}"
-        )
+        yield Finding("problem", f"{dropped} {advice}")
     if spend is not None and spend.alert:
         limit = spend.ceiling_ratio if spend.over_ceiling else spend.alert_ratio
         yield Finding("problem", f"Spend alert: {spend.sentence()}. The limit is {limit:g}.")
@@ -75,9 +74,8 @@ def _partitions(report: Report) -> Iterator[Finding]:
             alike[finding].append(str(row.partition))
     for finding, numbers in alike.items():
         named = ", ".join(numbers[:_NAMED]) + ", …" * (len(numbers) > _NAMED)
-        yield Finding(
-            finding.level, f"Partition{'s' * (len(numbers) > 1)} {named}: {finding.text}."
-        )
+        noun = "Partitions" if len(numbers) > 1 else "Partition"
+        yield Finding(finding.level, f"{noun} {named}: {finding.text}.")
 
 
 def _helpers(report: Report) -> Iterator[Finding]:

@@ -18,6 +18,7 @@ from streams.ops.health.mode import Rollout
 from streams.ops.telemetry.probes import patience_s, stalled
 from streams.settings import Settings, to_ms
 
+InputFlow = Literal["flowing", "quiet", "backlog", "blocked"]
 PartitionFlow = Literal["flowing", "quiet", "held", "stuck", "recovering", "unowned"]
 
 
@@ -48,7 +49,7 @@ class PartitionRow(Struct):
 class InputRow(Struct):
     topic: str
     partition: int
-    state: Literal["flowing", "quiet", "backlog", "blocked"]
+    state: InputFlow
     lag: int | None
     progress: int | None
     silent_s: float
@@ -112,21 +113,13 @@ def _processes(cluster: Cluster, settings: Settings, now_ms: int) -> list[Proces
 
 
 def _input(source: InputStatus) -> InputRow:
-    row = InputRow(
-        source.topic,
-        source.partition,
-        "flowing",
-        source.lag,
-        source.progress,
-        source.silent_ms / 1000,
-    )
+    state: InputFlow = "blocked" if source.silent_ms > SILENT_MS else "flowing"
     if source.flow == "backlog":
-        row.state = "backlog"
+        state = "backlog"
     elif not source.lag and (source.flow != "current" or source.silent_ms > SILENT_MS):
-        row.state = "quiet"
-    elif source.silent_ms > SILENT_MS:
-        row.state = "blocked"
-    return row
+        state = "quiet"
+    silent_s = source.silent_ms / 1000
+    return InputRow(source.topic, source.partition, state, source.lag, source.progress, silent_s)
 
 
 def _partitions(cluster: Cluster, settings: Settings, now_ms: int) -> list[PartitionRow]:
@@ -138,12 +131,8 @@ def _partitions(cluster: Cluster, settings: Settings, now_ms: int) -> list[Parti
         name, status = owners.get(number, (None, PartitionStatus(number)))
         row = PartitionRow(number, "recovering" if name else "unowned", name)
         if status.recovered:
-            row.lag, row.watermark, row.state_bytes = (
-                status.lag,
-                status.watermark,
-                status.state_bytes,
-            )
-            row.keys = status.totals.get("keys", 0)
+            row.lag, row.watermark = status.lag, status.watermark
+            row.keys, row.state_bytes = status.totals.get("keys", 0), status.state_bytes
             row.held_by = "{}[{}]".format(*status.held_by) if status.held_by else None
             holder = inputs.get(status.held_by) if status.held_by else None
             row.state, row.cause = _flow(cluster.history[number], holder, patience_ms)

@@ -1,7 +1,7 @@
 """`disa status`: reads the last minutes of the status topic, and words the report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isinf
 
 from streams.kafka.reader import Reader
@@ -14,6 +14,8 @@ from streams.ops.health.report import Report, make_report
 from streams.settings import Settings
 from streams.terminal import moment, printable, span, table
 from streams.wall_clock import now_ms
+
+_Section = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
 
 
 async def read_report(settings: Settings) -> Report:
@@ -38,13 +40,10 @@ def is_healthy(found: list[Finding]) -> bool:
 
 def report_lines(report: Report, found: list[Finding]) -> Iterator[str]:
     """The verdict comes last, where a long report cannot scroll it away."""
-    for rows, section in (
-        (report.processes, _processes),
-        (report.inputs, _inputs),
-        (report.partitions, _partitions),
-    ):
+    for section in (_processes, _inputs, _partitions):
+        headings, rows = section(report)
         if rows:
-            yield from section(report)
+            yield from table(headings, rows)
             yield ""
     yield from _summary(report)
     yield ""
@@ -53,39 +52,30 @@ def report_lines(report: Report, found: list[Finding]) -> Iterator[str]:
     yield "Healthy." if is_healthy(found) else "Unhealthy."
 
 
-def _processes(report: Report) -> Iterator[str]:
+def _processes(report: Report) -> _Section:
     rows = [
         (p.role, p.name, p.state, p.model, p.mode, f"{span(p.heard_s)} ago")
         for p in report.processes
     ]
-    return table(("Process", "Name", "State", "Model", "Mode", "Heard"), rows)
+    return ("Process", "Name", "State", "Model", "Mode", "Heard"), rows
 
 
-def _inputs(report: Report) -> Iterator[str]:
+def _inputs(report: Report) -> _Section:
     rows = [
         (f"{i.topic}[{i.partition}]", i.state, i.lag, moment(i.progress), f"{span(i.silent_s)} ago")
         for i in report.inputs
     ]
-    return table(("Input", "State", "Lag", "Event time (UTC)", "Last record"), rows)
+    return ("Input", "State", "Lag", "Event time (UTC)", "Last record"), rows
 
 
-def _partitions(report: Report) -> Iterator[str]:
+def _partitions(report: Report) -> _Section:
     rows = []
     for p in report.partitions:
         behind = None if p.watermark is None else span((report.ts - p.watermark) / 1000)
         progress = (p.lag, moment(p.watermark), behind, p.held_by)
         rows.append((p.partition, p.state, *progress, p.keys, p.worker))
-    headings = (
-        "Partition",
-        "State",
-        "Lag",
-        "Watermark (UTC)",
-        "Behind",
-        "Held by",
-        "Keys",
-        "Worker",
-    )
-    return table(headings, rows)
+    of_progress = ("Lag", "Watermark (UTC)", "Behind", "Held by")
+    return ("Partition", "State", *of_progress, "Keys", "Worker"), rows
 
 
 def _summary(report: Report) -> Iterator[str]:

@@ -11,7 +11,7 @@ from msgspec import MsgspecError, json
 
 from streams.terminal import moment, printable
 
-Fields = dict[str, Any]
+RecordFields = dict[str, Any]
 
 _NAMED = re.compile(r'"(user_id|category_id|scenario)"\s*:\s*"?([^",}]*)')
 _EVENT_FIELDS = ("scenario", "impression_id", "request_id", "delta", "bid", "cost", "price")
@@ -21,12 +21,12 @@ class TailEntry(NamedTuple):
     role: str
     written_ms: int
     value: bytes
-    fields: Fields
+    fields: RecordFields
 
 
-def as_object(value: bytes | None) -> Fields | None:
+def as_object(value: bytes | None) -> RecordFields | None:
     with suppress(MsgspecError, UnicodeError, RecursionError):
-        return json.decode(value or b"", type=Fields)
+        return json.decode(value or b"", type=RecordFields)
     return None
 
 
@@ -53,11 +53,11 @@ class Filter:
         )
 
 
-def _objects(value: object) -> list[Fields]:
+def _objects(value: object) -> list[RecordFields]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _refused_event(letter: Fields) -> Fields:
+def _refused_event(letter: RecordFields) -> RecordFields:
     with suppress(ValueError, TypeError):
         if event := as_object(b64decode(letter.get("bytes") or "")):
             return event
@@ -90,9 +90,7 @@ def _action(entry: TailEntry, scenario: str | None) -> str:
     if "shadow_delta" in m:
         words.append(f"shadow δ={m['shadow_delta']:g}")
     if m["belief"] is not None:
-        words.append(
-            "belief " + " ".join(f"{p:.2f}" for p in m["belief"]) + f"  model {m['model']}"
-        )
+        words += ["belief " + " ".join(f"{p:.2f}" for p in m["belief"]), f"model {m['model']}"]
     return "  ".join([*words, m["arm"]])
 
 
@@ -122,7 +120,7 @@ def _event(entry: TailEntry, _: str | None) -> str:
     return "  ".join([f"{entry.role[:-1]:<11} {_key(m)}", *given])
 
 
-def _key(fields: Fields) -> str:
+def _key(fields: RecordFields) -> str:
     return f"{fields['user_id']} / {fields['category_id']}"
 
 

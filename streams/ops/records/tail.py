@@ -101,7 +101,7 @@ class Tail:
             if fields is None or message.value is None:
                 # A broken input comes back as a dead letter.
                 self._printer.totals.unreadable += role in OUTPUTS and message.value is not None
-            elif self._wanted.passes(
-                entry := TailEntry(role, message.timestamp, message.value, fields)
-            ):
+                continue
+            entry = TailEntry(role, message.timestamp, message.value, fields)
+            if self._wanted.passes(entry):
                 yield entry

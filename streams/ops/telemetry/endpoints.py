@@ -3,20 +3,18 @@
 import logging
 from collections.abc import Callable, Iterable
 
-from streams.messages.status import LearnerStatus, WorkerStatus
+from streams.messages.status import WorkerStatus
 from streams.ops.telemetry.http import Response, Routes, Server, verdict
 from streams.ops.telemetry.metrics import CONTENT_TYPE, Role, Sample, exposition
-from streams.ops.telemetry.probes import stalled, unready
+from streams.ops.telemetry.probes import LatestStatus, stalled, unready
 from streams.ops.telemetry.samples import learner_samples, worker_samples
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
-_Latest = WorkerStatus | LearnerStatus | None
 
-
-def service_routes(role: Role, status: Callable[[], _Latest], settings: Settings) -> Routes:
+def service_routes(role: Role, status: Callable[[], LatestStatus], settings: Settings) -> Routes:
     return {
         "/metrics": lambda: Response(exposition(role, _samples(status())), CONTENT_TYPE),
         "/healthz": lambda: verdict(stalled(status(), settings, now_ms())),
@@ -30,7 +28,7 @@ def serve(routes: Routes, settings: Settings, default_port: int = 0) -> None:
     log.info("serving %s", Server(settings.http_host, port, routes).url)
 
 
-def _samples(status: _Latest) -> Iterable[Sample]:
+def _samples(status: LatestStatus) -> Iterable[Sample]:
     if isinstance(status, WorkerStatus):
         return worker_samples(status, now_ms())
     return learner_samples(status) if status else ()

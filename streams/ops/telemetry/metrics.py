@@ -103,12 +103,11 @@ def metric_names() -> set[str]:
     return {name for spec in specs for name in spec.series} | set(_PROCESS)
 
 
-class _Families:
-    def __init__(self, families: list[Metric]) -> None:
-        self._families = families
+class _Families(NamedTuple):
+    families: list[Metric]
 
     def collect(self) -> Iterator[Metric]:
-        return (family for family in self._families if family.samples)
+        return (family for family in self.families if family.samples)
 
 
 def exposition(role: Role, samples: Iterable[Sample]) -> bytes:

@@ -6,6 +6,7 @@ A process that is still starting is healthy, because every step of a start has i
 from streams.messages.status import STATUS_EVERY_S, LearnerStatus, WorkerStatus
 from streams.settings import Settings
 
+LatestStatus = WorkerStatus | LearnerStatus | None
 _JOIN_S = 30
 
 
@@ -14,9 +15,7 @@ def patience_s(settings: Settings) -> float:
     return max(settings.stall_s / 2, 2 * STATUS_EVERY_S)
 
 
-def stalled(
-    status: WorkerStatus | LearnerStatus | None, settings: Settings, now_ms: int
-) -> str | None:
+def stalled(status: LatestStatus, settings: Settings, now_ms: int) -> str | None:
     if status is None:
         return None
     moved_ms = status.progress_ms if isinstance(status, WorkerStatus) else status.ts
@@ -27,9 +26,7 @@ def stalled(
     return None
 
 
-def unready(
-    status: WorkerStatus | LearnerStatus | None, settings: Settings, now_ms: int
-) -> str | None:
+def unready(status: LatestStatus, settings: Settings, now_ms: int) -> str | None:
     if status is None:
         return "starting"
     if status.state in ("joining", "recovering", "stopped"):

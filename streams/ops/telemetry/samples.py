@@ -35,9 +35,8 @@ def worker_samples(status: WorkerStatus, now_ms: int) -> Iterator[Sample]:
         yield "disa_input_lag_records", place, source.lag
         yield "disa_input_silent_seconds", place, source.silent_ms / 1000
         yield "disa_input_idle", place, source.flow == "idle"
-    for edge, count in zip(
-        [*LATENCY_BUCKETS_S, "+Inf"], accumulate(status.latency_counts), strict=True
-    ):
+    edges = [*LATENCY_BUCKETS_S, "+Inf"]
+    for edge, count in zip(edges, accumulate(status.latency_counts), strict=True):
         yield "disa_latency_seconds_bucket", (edge,), count
     yield "disa_latency_seconds_count", (), sum(status.latency_counts)
     yield "disa_latency_seconds_sum", (), status.latency_sum_s
@@ -58,11 +57,8 @@ def _totals(number: int, totals: dict[str, int]) -> Iterator[Sample]:
         yield "disa_events_refused_total", (number, reason), totals.get(f"refused:{reason}", 0)
     for kind in ("click", "purchase"):
         for attributed, outcome in (("true", "attributed"), ("false", "unattributed")):
-            yield (
-                "disa_rewards_total",
-                (number, kind, attributed),
-                totals.get(f"{outcome}:{kind}", 0),
-            )
+            count = totals.get(f"{outcome}:{kind}", 0)
+            yield "disa_rewards_total", (number, kind, attributed), count
     for action in ("first", "fresh", "stale", "unreported"):
         yield "disa_steps_served_total", (number, action), totals.get(f"served:{action}", 0)
     for total, count in totals.items():

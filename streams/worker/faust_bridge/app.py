@@ -105,8 +105,7 @@ class BatchApp(faust.App):
 
     async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None:
         if offsets:
-            consumer = cast(RunConsumer, self.consumer)
-            await consumer.commit_offsets({TP(*tp): offset for tp, offset in offsets.items()})
+            await cast(RunConsumer, self.consumer).commit_offsets(offsets)
 
     async def leave_group(self) -> None:
         """Lets the other workers take over at once. Faust's own shutdown takes seconds."""

@@ -82,12 +82,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
         assignment = subscription and subscription.assignment
         return assignment.state_value(tp) if assignment and assignment.active else None
 
-    async def commit_quietly(self, offsets: Mapping[TP, int]) -> None:
+    async def commit_quietly(self, offsets: Mapping[tuple[str, int], int]) -> None:
         """A commit only saves reading again, so one that fails is no harm."""
+        positions = {TopicPartition(*tp): offset for tp, offset in offsets.items()}
         try:
-            await self._ensure_consumer().commit(
-                {TopicPartition(*t): o for t, o in offsets.items()}
-            )
+            await self._ensure_consumer().commit(positions)
         except (KafkaError, IllegalStateError) as error:
             log.info("offsets were not committed: %s", error)
 
@@ -133,7 +132,7 @@ class RunConsumer(driver.Consumer):
     def verify_event_path(self, now: float, tp: TP) -> None:
         """Faust's check for stuck streams reads its own acks; the worker has its own watchdog."""
 
-    async def commit_offsets(self, offsets: Mapping[TP, int]) -> None:
+    async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None:
         await self._on_thread(self._thread.commit_quietly(offsets))
 
     async def leave_group(self) -> None:

@@ -1,4 +1,7 @@
-"""The figures of docs/evaluation.md: python -m tests.disa.evaluation.measure accuracy|gate|drift."""
+"""The figures of docs/evaluation.md.
+
+python -m tests.disa.evaluation.measure accuracy|gate|drift
+"""
 
 import sys
 import time

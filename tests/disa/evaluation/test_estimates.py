@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from disa.evaluation.choices import chosen_deltas
 from disa.evaluation.decisions import read_decisions
 from disa.evaluation.estimates import Evaluator
+from disa.evaluation.fitted_q import fit_q
 from disa.evaluation.importance import importance_sampling, weigh
 from disa.evaluation.intervals import GROUPS, Interval, counts, totals
 from disa.evaluation.report import evaluate
@@ -98,6 +99,20 @@ def test_choices_are_those_that_were_served(recipe, requests):
     decisions = read_decisions(served, config, per_price=False)
     assert_array_equal(chosen_deltas(model, served, decisions.step), decisions.delta)
     assert evaluate(model, model, data, config)["gain"]["live"]["value"] == 0
+
+
+@pytest.mark.parametrize("count", [3, 29, 64])
+def test_fitted_q_values_a_policy_that_chooses_many_deltas(count):
+    """Each δ pays its own size, and the policy is the logged one, so its value is the log's."""
+    deltas = np.random.default_rng(0).integers(1, count + 1, (4000, 4)).tolist()
+    data = Trajectories.from_records(
+        {"id": n, "steps": [{"ts": at, "delta": d, "revenue": d} for at, d in enumerate(row)]}
+        for n, row in enumerate(deltas)
+    )
+    decisions = read_decisions(data, CONFIG, per_price=False)
+    fitted = fit_q(decisions, np.ones((len(decisions), 1)), decisions.delta)
+    assert fitted.settles
+    assert fitted.onward()[0] == pytest.approx(decisions.money.sum(axis=0), rel=1e-4)
 
 
 def test_weights_multiply_along_a_trajectory_and_leave_the_holdout_aside():

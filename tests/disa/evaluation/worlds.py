@@ -1,20 +1,20 @@
 """Worlds, logs and yardsticks that the evaluation's tests and measurements share."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from disa.learn import LearnConfig, learn_round
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
+from tests.support.shared import shared_model
 
 CONFIG = LearnConfig(requests=True)
 # Ads now do to shoppers what their absence did, and the other way round.
 REVERSED = replace(REFERENCE, next_shown=REFERENCE.next_unshown, next_unshown=REFERENCE.next_shown)
 
 
-@cache
+@shared_model
 def learned(requests=True):
     """A model from the reference world, trained on no log that a test evaluates on."""
     data = log_trajectories(REFERENCE, 10_000, 1000, requests=requests)

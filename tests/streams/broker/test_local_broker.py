@@ -81,6 +81,7 @@ def test_it_listens_on_loopback_only(broker):
     assert hosts == ["127.0.0.1", "127.0.0.1"]
 
 
+@pytest.mark.broker
 def test_data_survives_every_way_of_ending_and_no_process_does(tmp_path):
     folder = tmp_path / "it's, a földer"
     with LocalBroker(folder) as kafka:
@@ -119,12 +120,14 @@ def test_a_taken_port_is_named(tmp_path):
             LocalBroker(tmp_path, port).start()
 
 
+@pytest.mark.broker
 def test_an_unwritable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(BrokerError, match=r"Cannot write to .*file/kafka"):
         LocalBroker(tmp_path / "file" / "kafka").start()
 
 
+@pytest.mark.broker
 def test_a_failure_to_start_gives_the_cause_from_the_log(tmp_path):
     with pytest.raises(BrokerError, match=r"many for configuration num\.io\.threads"):
         LocalBroker(tmp_path, properties={"num.io.threads": "many"}).start()

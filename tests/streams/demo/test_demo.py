@@ -13,6 +13,8 @@ from tests.support.commands import read_lines, write_lines
 from tests.support.deployment import ROOT
 from tests.support.logs import impression
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -51,6 +53,7 @@ def test_replay(installed, tmp_path):
     assert len(read_lines(tmp_path / "trajectories.jsonl")) == 1
 
 
+@pytest.mark.broker
 def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed):
     printed, scratch = installed("demo", "--shoppers", 16_000, "--seconds", 400)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]

@@ -152,6 +152,15 @@ def test_outside_weights_are_published(settings, out, tmp_path):
     assert policy.greedy(*seen).tolist() == [1] * 3  # the log holds no other δ than 1
 
 
+def test_the_newest_model_is_the_newest_that_workers_take(settings, model_file):
+    other_recipe = read_model(model_file("paper"))
+    refused = [replace(other_recipe, version=2).dumps(), replace(MODEL, version=3).dumps()[:-50]]
+    publish(settings, [replace(MODEL, version=1).dumps(), *refused], "models")
+    assert asyncio.run(newest_model(settings)).version == 1
+    publish(settings, [replace(MODEL, version=4).dumps()], "models")
+    assert asyncio.run(newest_model(settings)).version == 4
+
+
 def test_a_gap_in_the_topic_is_never_passed_over(settings, out):
     publish(settings, trajectories(range(4)))
     manifest = export(settings, out)

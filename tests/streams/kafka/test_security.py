@@ -19,6 +19,8 @@ from streams.wall_clock import now_ms
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, disa, validator, write_config
 from tests.streams.rollout.secure_broker import SecureBroker
 
+pytestmark = pytest.mark.broker
+
 ROLES = list(acls_by_role(Settings()))
 MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 

@@ -24,9 +24,9 @@ DISA = [sys.executable, "-m", "streams"]
 
 
 @pytest.fixture(scope="module")
-def site(broker, tmp_path_factory):
+def site(own_broker, tmp_path_factory):
     settings = {"holdout": 0.5, "spend_ceiling_ratio": 2, "stall_s": 24, "sasl_password": SECRET}
-    with Deployment(broker.address, tmp_path_factory.mktemp("ops"), **settings) as site:
+    with Deployment(own_broker.address, tmp_path_factory.mktemp("ops"), **settings) as site:
         site.worker = site.start("worker", "worker", "--http-port", 0, "--log-format", "json")
         site.url = ready(site, site.worker)
         yield site
@@ -174,13 +174,13 @@ def test_looking_at_the_wrong_place_is_an_error_and_creates_nothing(broker, tmp_
         assert not any(name.startswith(empty.settings.topic_prefix) for name in topics)
 
 
-def test_healthz_fails_while_kafka_is_frozen_and_the_log_is_json(site, broker):
-    os.kill(broker.pid, signal.SIGSTOP)
+def test_healthz_fails_while_kafka_is_frozen_and_the_log_is_json(site, own_broker):
+    os.kill(own_broker.pid, signal.SIGSTOP)
     try:
         site.until(lambda: get(site.url + "/healthz")[0] == 503)
         assert get(site.url + "/readyz")[0] == 503
     finally:
-        os.kill(broker.pid, signal.SIGCONT)
+        os.kill(own_broker.pid, signal.SIGCONT)
     site.until(lambda: get(site.url + "/healthz")[0] == 200)
     entries = [json.loads(line) for line in site.worker.output().splitlines()]
     assert "running, with model None" in [entry["message"] for entry in entries]

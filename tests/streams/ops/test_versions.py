@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+import pytest
+
+from streams.models.files import read_model
+from streams.ops.monitor.versions import Versions
+from streams.settings import Settings
+from tests.support.paths import FIXTURES
+
+MODEL = read_model(FIXTURES / "model-v1.json")
+
+
+def listed(versions):
+    return [each.version for each in versions.recent]
+
+
+@pytest.mark.parametrize("made_under", [{"requests": False}, {"recipe": "paper"}])
+def test_a_model_that_workers_refuse_is_skipped(model_file, made_under):
+    versions = Versions(Settings(requests=True))
+    assert versions.take(replace(MODEL, version=1).dumps())
+    assert versions.take(replace(read_model(model_file(**made_under)), version=2).dumps())
+    assert not versions.take(replace(MODEL, version=3).dumps()[:-50])
+    assert listed(versions) == [1]
+    assert versions.responses == MODEL.estimator.emission["response"].tolist()
+    versions.take(replace(MODEL, version=4).dumps())
+    assert listed(versions) == [1, 4]
+
+
+def test_a_monitor_without_the_deployments_settings_still_lists_its_models():
+    versions = Versions(Settings(requests=False))
+    for version in (1, 2):
+        versions.take(replace(MODEL, version=version).dumps())
+    assert listed(versions) == [1, 2]
