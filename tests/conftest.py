@@ -8,8 +8,6 @@ import pytest
 # would only spin.
 for _library in ("OPENBLAS", "OMP", "MKL"):
     os.environ.setdefault(f"{_library}_NUM_THREADS", "1")
-# Verifying Kafka's bytecode is much of a broker's start.
-os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:-BytecodeVerificationRemote")
 
 LONGEST_FIRST = (
     "test_demo.py",

@@ -103,11 +103,12 @@ def metric_names() -> set[str]:
     return {name for spec in specs for name in spec.series} | set(_PROCESS)
 
 
-class _Families(NamedTuple):
-    families: list[Metric]
+class _Families:
+    def __init__(self, families: list[Metric]) -> None:
+        self._families = families
 
     def collect(self) -> Iterator[Metric]:
-        return (family for family in self.families if family.samples)
+        return (family for family in self._families if family.samples)
 
 
 def exposition(role: Role, samples: Iterable[Sample]) -> bytes:
