@@ -7,7 +7,7 @@ from streams.worker.task import StreamTask
 
 
 async def commit_in_two_parts(self, batch, writer):
-    *outputs, rows = self._parcels(batch)
+    *outputs, rows = self._record_batches(batch)
     async with writer.transaction():
         await writer.write(outputs)
     await asyncio.sleep(0.5)
