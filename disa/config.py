@@ -1,10 +1,13 @@
 """The settings of a learning round."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any, Self
 
 from disa.model_file import MAX_DELTAS, MAX_GAP_EDGES, MAX_STATES
+from disa.plans import MAX_PLAN_DELTAS
+from disa.policy.frontier import Objective
 from disa.recipes.features import RECIPES
 
 SHAPING = ("recipe", "states", "requests", "gap_edges_ms")
@@ -15,10 +18,10 @@ SHAPING = ("recipe", "states", "requests", "gap_edges_ms")
 class LearnConfig:
     """`revenue_weight` is λ, `boost_markup` β, `discount` γ, `vectors` n and `power` z.
 
-    Training reads the rewards in the records. λ, β and `window_ms` say how those were made, and
-    are noted in the model. `discount` defaults to the recipe's own. `max_em_steps` and
-    `max_policy_rows` bound a round's time and memory. With `gate`, a new policy goes live only
-    if held-out trajectories speak for it.
+    A round makes its rewards from the records' money under λ and β, unless `spend_target` or
+    `min_roas` sets another objective. `exploration` is what that objective has to allow for.
+    `discount` defaults to the recipe's own. `max_em_steps` and `max_policy_rows` bound a round's
+    time and memory. With `gate`, a new policy goes live only if held-out trajectories speak for it.
     """
 
     recipe: str = "funnel"
@@ -39,6 +42,17 @@ class LearnConfig:
     max_em_steps: int = 200_000
     max_policy_rows: int = 1_000_000
     gate: bool = True
+    spend_target: float | None = None
+    min_roas: float | None = None
+    exploration: float = 0.2
+    default_plan: bool = False
+
+    @classmethod
+    def for_recipe(cls, recipe: str, **others: Any) -> Self:
+        """With the recipe's own number of states and gap edges."""
+        others.setdefault("states", RECIPES[recipe].states)
+        others.setdefault("gap_edges_ms", RECIPES[recipe].gap_edges_ms)
+        return cls(recipe=recipe, **others)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "deltas", tuple(map(float, self.deltas)))
@@ -47,6 +61,9 @@ class LearnConfig:
             if not holds:
                 raise ValueError(f"{name} must be {rule}, not {getattr(self, name)!r}")
 
+    def as_funnel(self) -> Self:
+        return replace(self, recipe="funnel", spend_target=None, min_roas=None, default_plan=False)
+
     @property
     def gamma(self) -> float:
         """The discount in force."""
@@ -54,16 +71,33 @@ class LearnConfig:
             return self.discount
         return RECIPES[self.recipe].discount
 
+    @property
+    def objective(self) -> Objective | None:
+        return Objective.of(
+            self.spend_target, self.min_roas, self.revenue_weight, self.boost_markup
+        )
+
     def _rules(self) -> dict[str, tuple[bool, str]]:
         deltas, edges = self.deltas, self.gap_edges_ms
+        censored = self.recipe == "censored"
+        aims = censored or (self.recipe == "funnel" and self.requests)
+        aimed = "above 0, and used with the censored recipe or with funnel and requests"
+        most_deltas = MAX_PLAN_DELTAS if censored else MAX_DELTAS
         return {
             "recipe": (self.recipe in RECIPES, " or ".join(RECIPES)),
+            "requests": (not (censored and self.requests), "false under the censored recipe"),
+            "spend_target": (self.spend_target is None or (aims and self.spend_target > 0), aimed),
+            "min_roas": (self.min_roas is None or (aims and self.min_roas > 0), aimed),
+            "default_plan": (
+                censored or not self.default_plan,
+                "false but for the censored recipe",
+            ),
             "states": (1 <= self.states <= MAX_STATES, f"from 1 to {MAX_STATES}"),
             "blend": (0 <= self.blend <= 1, "from 0 to 1"),
             "deltas": (
-                0 < len(set(deltas)) == len(deltas) <= MAX_DELTAS
+                0 < len(set(deltas)) == len(deltas) <= most_deltas
                 and all(0 <= delta < math.inf for delta in deltas),
-                f"1 to {MAX_DELTAS} different numbers, finite and not negative",
+                f"1 to {most_deltas} different numbers, finite and not negative",
             ),
             "gap_edges_ms": (
                 len(edges) <= MAX_GAP_EDGES and all(a < b for a, b in pairwise((-1, *edges))),

@@ -1,42 +1,36 @@
-"""One learning round: fit and blend the estimator, check it, then train and gate the policy."""
+"""One learning round: check the data, fit and blend θ, then train and gate the policy."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from disa.config import SHAPING, LearnConfig
-from disa.estimator.blend import aligned, blend
-from disa.estimator.em import BaumWelch
-from disa.estimator.fitting import best_restart, converge
+from disa.arrays import Floats
+from disa.config import LearnConfig
 from disa.estimator.parameters import Estimator
 from disa.evaluation.gate import judge
+from disa.improvement import train_policy
 from disa.model import Model, ModelError
 from disa.steps import Trajectories
-from disa.training.heldout import compare_likelihoods, sample, split
-from disa.training.policy import Trained, carried_over, train_policy
-from disa.training.vocabulary import choose_features, widened
+from disa.training.cleaning import cleaned
+from disa.training.drift import drift, measure_traffic, usual_traffic
+from disa.training.episodes import build_episodes, by_key
+from disa.training.estimator import Fit, check_fits, fit_afresh, fit_estimator, ready_for
+from disa.training.heldout import Scorer, is_loss, split
+from disa.training.plan_set import sees_no_losses
+from disa.training.policy import Trained
 
 __all__ = ["Fit", "LearnConfig", "Round", "Trained", "fit_estimator", "learn_round", "train_policy"]
 
-_RESTART_STEPS = 40_000
-_COLD_ITERATIONS = 150
-_WARM_ITERATIONS = 15
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The next model, still with the live policy, and the aligned θ' before the blend."""
-
-    model: Model
-    fitted: Estimator
+CHALLENGE_EVERY = 12
+"""Rounds from one fresh fit to the next."""
 
 
 @dataclass(frozen=True)
 class Round:
     """`model` is None unless `report["outcome"]` is "fitted" or "blended".
 
-    The other outcomes are "skipped" and "dropped"; `report["reason"]` is a sentence.
+    The other outcomes are "skipped", "held" and "dropped"; `report["reason"]` is a sentence.
     """
 
     model: Model | None
@@ -45,14 +39,20 @@ class Round:
 
 
 def learn_round(
-    live: Model | None, data: Trajectories, config: LearnConfig, seed: int, *, refit: bool = False
+    live: Model | None,
+    data: Trajectories,
+    config: LearnConfig,
+    seed: int,
+    *,
+    refit: bool = False,
+    challenge: bool = False,
 ) -> Round:
     """The model that follows `live`, learned from `data` less its held-out tenth.
 
-    A `refit` starts from nothing, but its policy must still get past the live one.
+    A `refit` starts from nothing, but its policy must still get past the live one. On a
+    `challenge`, and every `CHALLENGE_EVERY` rounds, a fresh fit competes with the blended one.
     """
-    _check_fits(live, config)
-    parent = None if refit else live
+    check_fits(live, config)
     report: dict[str, Any] = {
         "trajectories": len(data),
         "steps": len(data.ts_ms),
@@ -62,60 +62,137 @@ def learn_round(
     }
     if not len(data):
         return Round(None, None, report | _outcome("skipped", "There are no trajectories."))
-    training, held_out = split(data)
-    fit = fit_estimator(parent, training, config, seed)
-    if not all(np.isfinite(table).all() for table in fit.model.estimator.tables):
-        return Round(None, fit.fitted, report | _outcome("dropped", "The fit is not finite."))
-    scores = compare_likelihoods(fit.model, parent, training, held_out, config.max_em_steps)
-    report |= {"held_out": len(held_out), "log_likelihood": scores.per_step}
-    if scores.worse:
-        reason = "The fit is worse than the live model on held-out trajectories."
-        return Round(None, fit.fitted, report | _outcome("dropped", reason))
-    trained = train_policy(fit.model, training, config, seed)
-    report["policy_trained"] = trained.policy is not None
-    if trained.policy and config.gate:
-        rival = live if refit and live else fit.model
-        new = replace(fit.model, policy=trained.policy)
-        report["gate"] = judge(new, rival, training, held_out, config)
-        trained = _gated(trained, report["gate"])
-        if not trained.policy and rival.policy and not fit.model.policy:
-            # The live policy cannot read the beliefs of an estimator that was fitted anew.
-            reason = f"The refit's policy did not pass the gate. {report['gate']['reason']}"
-            return Round(
-                None,
-                fit.fitted,
-                report | {"policy": trained.sentence} | _outcome("dropped", reason),
-            )
-    return _finished(fit, trained, parent, config, report)
+    data, counts = cleaned(data, config)
+    usual = usual_traffic(live.info.get("traffic")) if live and not refit else {}
+    if live and not refit and (change := drift(usual, data)):
+        reason = (
+            f"The trajectories have changed beyond belief: {change}. The live model stays. "
+            "If the change is real, fit from nothing with `disa models refit`."
+        )
+        return Round(None, None, report | _outcome("held", reason))
+    training, held_out = split(by_key(data) if config.recipe == "censored" else data)
+    learning = _Learning(live, training, held_out, config, seed, measure_traffic(data, usual))
+    if live is None or refit:
+        return learning.afresh(report | counts)
+    return learning.blended(live, report | counts, challenge)
 
 
-def fit_estimator(live: Model | None, data: Trajectories, config: LearnConfig, seed: int) -> Fit:
-    """A cold fit adopted whole, or EM from the live θ blended into it (Algorithm 1)."""
-    _check_fits(live, config)
-    if not len(data):
-        raise ValueError("there are no trajectories to fit")
-    rng = np.random.default_rng(seed)
-    data = sample(data, config.max_em_steps, rng)
-    features = choose_features(live.features if live else None, data, config)
-    chains = features.chains(data)
-    if live is None:
-        few = features.chains(sample(data, _RESTART_STEPS, rng))
-        start = best_restart(few, features.inputs, features.emission_shapes(config.states), rng)
-        fitted, _ = converge(BaumWelch(chains), start, _COLD_ITERATIONS)
-        model = Model(version=1, features=features, requests=config.requests, estimator=fitted)
-        return Fit(model, fitted)
-    start = widened(live.estimator, features, chains)
-    fitted, _ = converge(BaumWelch(chains), start, _WARM_ITERATIONS)
-    if all(np.isfinite(table).all() for table in fitted.tables):
-        fitted = aligned(fitted, live.estimator)
-    model = Model(
-        version=live.version + 1,
-        features=features,
-        requests=live.requests,
-        estimator=blend(live.estimator, fitted, config.blend),
-        policy=carried_over(live, features),
-    )
-    return Fit(model, fitted)
+def last_challenge(model: Model) -> tuple[int, int]:
+    """How many rounds ago a fresh fit was last tried, and on how many steps."""
+    match model.info.get("challenged"):
+        case {"rounds_ago": int(rounds), "steps": int(steps)}:
+            return rounds, steps
+    return 0, 0
+
+
+@dataclass(frozen=True)
+class _Learning:
+    live: Model | None
+    training: Trajectories
+    held_out: Trajectories
+    config: LearnConfig
+    seed: int
+    traffic: dict[str, float]
+
+    def afresh(self, report: dict[str, Any]) -> Round:
+        fit = fit_estimator(None, self.training, self.config, self.seed)
+        if not _is_finite(fit):
+            return _dropped(fit, report, "The fit is not finite.")
+        report = report | {"held_out": len(self.held_out)}
+        if scorer := self._scorer(fit.model):
+            report["log_likelihood"] = scorer.per_step(scorer.scores(fit.fitted), None)
+        report |= _outcome("fitted", "The first fit is adopted whole.")
+        return self._with_policy(fit, self.live or fit.model, report, (0, report["steps"]))
+
+    def blended(self, live: Model, report: dict[str, Any], challenge: bool) -> Round:
+        live = ready_for(live, self.training, self.config)
+        fit = fit_estimator(live, self.training, self.config, self.seed)
+        if not _is_finite(fit):
+            return _dropped(fit, report, "The fit is not finite.")
+        report = report | {"held_out": len(self.held_out)}
+        rounds_ago, steps = last_challenge(live)
+        challenged = rounds_ago + 1, steps
+        if sees_no_losses(live):
+            challenge |= build_episodes(live.features, self.training).followed
+        if scorer := self._scorer(live):
+            scores, before = scorer.scores(fit.model.estimator), scorer.scores(live.estimator)
+            report["log_likelihood"] = scorer.per_step(scores, before)
+            if challenge or challenged[0] >= CHALLENGE_EVERY:
+                challenged = 0, report["steps"]
+                if won := self._challenge(fit.model, scorer, scores, before, report):
+                    return won
+            if is_loss(scores - before):
+                reason = "The fit is worse than the live model on held-out trajectories."
+                return _dropped(fit, report, reason)
+        reason = f"The fit is blended in with weight {self.config.blend:g}."
+        return self._with_policy(fit, fit.model, report | _outcome("blended", reason), challenged)
+
+    def _scorer(self, base: Model) -> Scorer | None:
+        if not len(self.held_out):
+            return None
+        return Scorer(base, self.training, self.held_out, self.config.max_em_steps)
+
+    def _challenge(
+        self, blended: Model, scorer: Scorer, scores: Floats, before: Floats, report: dict[str, Any]
+    ) -> Round | None:
+        """The round of a fresh fit that wins. One that loses leaves a note in `report`."""
+        fit = fit_afresh(blended.features, self.training, self.config, self.seed)
+        fit = replace(fit, model=replace(fit.model, version=blended.version))
+        report["challenge"] = "A fresh fit was not clearly better on held-out trajectories."
+        if not _is_finite(fit):
+            return None
+        if not scorer.is_clearly_better(fresh := scorer.scores(fit.fitted), scores):
+            return None
+        reason = "A fresh fit is clearly better on held-out trajectories, and is adopted whole."
+        won = report | _outcome("fitted", reason) | {"challenge": reason}
+        won["log_likelihood"] = scorer.per_step(fresh, before)
+        result = self._with_policy(fit, blended, won, (0, report["steps"]))
+        if result.model and (result.model.policy or not blended.policy):
+            return result
+        report["challenge"] = f"A fresh fit was better, but lost. {result.report['policy']}"
+        return None
+
+    def _with_policy(
+        self, fit: Fit, rival: Model, report: dict[str, Any], challenged: tuple[int, int]
+    ) -> Round:
+        """The round with its model, provided that a worker would accept that."""
+        config, rival = self.config, _under_objective(rival, self.config)
+        trained = train_policy(fit.model, self.training, config, self.seed)
+        report = report | {"policy_trained": trained.policy is not None}
+        if trained.policy and config.gate:
+            new = replace(fit.model, policy=trained.policy)
+            report["gate"] = judge(new, rival, self.training, self.held_out, config)
+            trained = _gated(trained, report["gate"])
+            if not trained.policy and rival.policy and not fit.model.policy:
+                # The live policy cannot read the beliefs of an estimator that was fitted anew.
+                reason = f"The refit's policy did not pass the gate. {report['gate']['reason']}"
+                return _dropped(fit, report | {"policy": trained.sentence}, reason)
+        kept = rival.policy if fit.model.policy and not trained.policy else None
+        noted = ("window_ms", "revenue_weight", "boost_markup", "gamma")
+        info = {
+            "round": report
+            | {"policy": trained.sentence + " The live policy is kept." * bool(kept)},
+            "settings": {name: getattr(config, name) for name in noted},
+            "traffic": self.traffic,
+            "challenged": dict(zip(("rounds_ago", "steps"), challenged, strict=True)),
+        }
+        model = replace(fit.model, policy=trained.policy or kept, info=info)
+        try:
+            Model.loads(model.dumps())
+        except ModelError as error:
+            return _dropped(fit, report, f"Not servable: {error}.")
+        return Round(model, fit.fitted, info["round"])
+
+
+def _under_objective(model: Model, config: LearnConfig) -> Model:
+    """The model as it is served under these settings. A Q network cannot go back to the reward."""
+    policy = model.policy
+    if policy is None or policy.frontier is None:
+        return model
+    if config.objective is None and model.recipe != "censored":
+        return model
+    frontier = replace(policy.frontier, objective=config.objective)
+    return replace(model, policy=replace(policy, frontier=frontier))
 
 
 def _gated(trained: Trained, gate: dict[str, Any]) -> Trained:
@@ -124,38 +201,13 @@ def _gated(trained: Trained, gate: dict[str, Any]) -> Trained:
     return Trained(None, f"{trained.sentence} The gate held it back. {gate['reason']}")
 
 
-def _finished(
-    fit: Fit, trained: Trained, live: Model | None, config: LearnConfig, report: dict[str, Any]
-) -> Round:
-    """The round with its model, provided that a worker would accept that."""
-    if live is None:
-        outcome = _outcome("fitted", "The first fit is adopted whole.")
-    else:
-        outcome = _outcome("blended", f"The fit is blended in with weight {config.blend:g}.")
-    kept = " The live policy is kept." if fit.model.policy and not trained.policy else ""
-    policy = {"policy": trained.sentence + kept}
-    noted = ("window_ms", "revenue_weight", "boost_markup", "gamma")
-    info = {
-        "round": report | outcome | policy,
-        "settings": {name: getattr(config, name) for name in noted},
-    }
-    model = replace(fit.model, policy=trained.policy or fit.model.policy, info=info)
-    try:
-        Model.loads(model.dumps())
-    except ModelError as error:
-        return Round(None, fit.fitted, report | _outcome("dropped", f"Not servable: {error}."))
-    return Round(model, fit.fitted, info["round"])
+def _is_finite(fit: Fit) -> bool:
+    return all(np.isfinite(table).all() for table in fit.model.estimator.tables)
+
+
+def _dropped(fit: Fit, report: dict[str, Any], reason: str) -> Round:
+    return Round(None, fit.fitted, report | _outcome("dropped", reason))
 
 
 def _outcome(outcome: str, reason: str) -> dict[str, Any]:
     return {"outcome": outcome, "reason": reason}
-
-
-def _check_fits(live: Model | None, config: LearnConfig) -> None:
-    for name in SHAPING if live else ():
-        has, wanted = getattr(live, name), getattr(config, name)
-        if has != wanted:
-            raise ValueError(
-                f"the live model has {name} = {has!r} but the settings say {wanted!r}: "
-                "change the settings back, or fit a new model from nothing"
-            )

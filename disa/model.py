@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 
 from disa import model_file
 from disa.arrays import Floats
-from disa.estimator.filter import condition, log_likelihood, relative, run_filter
+from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import Estimator
 from disa.model_file import ModelError
+from disa.policy.frontier import Frontier
+from disa.policy.plan_set import PlanSet
 from disa.policy.planner import Planner
 from disa.policy.spova import Policy
 from disa.recipes.features import Features
@@ -43,7 +45,7 @@ class Model:
     features: Features
     requests: bool
     estimator: Estimator
-    policy: Policy | None = None
+    policy: Policy | PlanSet | None = None
     info: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -61,6 +63,18 @@ class Model:
     @property
     def gap_edges_ms(self) -> tuple[int, ...]:
         return self.features.gap_edges_ms
+
+    @property
+    def frontier(self) -> Frontier | None:
+        return self.policy.frontier if self.policy else None
+
+    @property
+    def responses(self) -> Floats | None:
+        """[state, response]: what follows an impression, if the recipe models that."""
+        emission = self.estimator.emission
+        if "win" not in emission:
+            return emission.get("response")
+        return np.einsum("is,sir->ir", emission["scenario"], emission["response"])  # type: ignore[no-any-return]
 
     @classmethod
     def loads(cls, data: bytes) -> "Model":
@@ -84,22 +98,43 @@ class Model:
             raise ValueError("every trajectory needs at least one step")
         return self.tracker.advance(steps, carry, steps.lengths.cumsum() - 1)
 
-    def decide(self, carry: Floats) -> Decision:
-        """Beliefs (Eq. 1) and greedy actions (Eq. 7) for carries [n, C]."""
-        plan, single = self._planner.plan(carry) if self._planner else (None, None)
-        return Decision(carry[:, : self.states].copy(), plan, single)
+    def decide(self, carry: Floats, multipliers: Floats | None = None) -> Decision:
+        """Beliefs (Eq. 1) and greedy actions (Eq. 7) for carries [n, C].
+
+        `multipliers` [n] need a policy with a frontier. Without them, it aims at its own objective.
+        """
+        belief, policy = carry[:, : self.states].copy(), self.policy
+        if multipliers is None:
+            multipliers = self.multipliers(np.full(len(carry), 0.5))
+        if isinstance(policy, PlanSet):
+            weights = policy.weights(self.tracker.money(carry), multipliers)
+            best, single = policy.choose(self.tracker.ahead(carry).T, weights)
+            return Decision(belief, policy.plans[best], single)
+        if self._planner is None:
+            return Decision(belief, None, None)
+        if multipliers is not None:
+            carry = carry.copy()
+            self.tracker.money(carry)[:, 0] *= multipliers
+        return Decision(belief, *self._planner.plan(carry))
+
+    def multipliers(self, draws: Floats, exploration: float = 0.0) -> Floats | None:
+        """For users who drew these numbers from 0 to 1; None if the objective is the reward."""
+        frontier = self.frontier
+        if frontier is None or frontier.objective is None:
+            return None
+        return frontier.split(frontier.aim(frontier.objective, exploration).multiplier, draws)
 
     def beliefs(self, steps: Steps) -> Floats:
         """Each step's belief [N, state] given its request, before its response."""
         chains = self.features.chains(steps)
         request = {name: values for name, values in chains.symbols.items() if name != "response"}
-        likelihood = relative(self.estimator.log_evidence(chains.inputs, request))
-        predicted = run_filter(self.estimator, chains).predicted
+        likelihood = relative(self.tracker.filter.log_evidence(chains.inputs, request))
+        predicted = self.tracker.filter.run(steps, chains).predicted
         return np.ascontiguousarray(condition(predicted, likelihood).T)
 
     def log_likelihood(self, steps: Steps) -> Floats:
         """log P(O | A; θ) of Eq. 4 for each trajectory."""
-        return log_likelihood(self.estimator, self.features.chains(steps))
+        return self.tracker.filter.log_likelihood(steps, self.features.chains(steps))
 
     @cached_property
     def checksum(self) -> int:
@@ -113,4 +148,5 @@ class Model:
 
     @cached_property
     def _planner(self) -> Planner | None:
-        return Planner(self.tracker, self.policy, self.requests) if self.policy else None
+        policy = self.policy
+        return Planner(self.tracker, policy, self.requests) if isinstance(policy, Policy) else None

@@ -1,4 +1,7 @@
-"""Format 1 of a model's JSON. Whatever `decode` accepts can be served with finite results."""
+"""A model's JSON. Whatever `decode` accepts can be served with finite results.
+
+Format 2 adds the `censored` recipe and the frontier. A model with neither is written as format 1.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -11,11 +14,14 @@ from msgspec import Meta
 
 from disa.arrays import Floats
 from disa.estimator.parameters import Estimator
+from disa.plans import MAX_PLAN_DELTAS, Plan
+from disa.policy.frontier import Frontier, Objective
+from disa.policy.plan_set import PlanSet
 from disa.policy.planner import context_width
 from disa.policy.spova import Policy
 from disa.recipes.features import ANY_SCENARIO, MAX_SCENARIOS, Features
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 900_000  # leaves room under a Kafka record's default limit
 MAX_STATES = 64
 MAX_DELTAS = 255
@@ -26,6 +32,9 @@ _MAX_DEPTH = 32
 _Weight = Annotated[float, Meta(ge=-1e5, le=1e5)]
 _Row = Annotated[list[_Weight], Meta(min_length=1, max_length=8192)]
 _Deltas = Annotated[tuple[Annotated[float, Meta(ge=0)], ...], Meta(max_length=MAX_DELTAS)]
+_Factor = Annotated[float, Meta(ge=1e-12, le=1e12)]
+_Amount = Annotated[float, Meta(ge=0, le=1e12)]
+_Count = Annotated[float, Meta(ge=0, le=1e7)]
 _Milliseconds = Annotated[int, Meta(ge=0, le=2**53)]
 
 
@@ -39,6 +48,34 @@ class _Estimator(msgspec.Struct):
     emission: dict[str, list[Any]]
 
 
+class _Objective(msgspec.Struct):
+    spend_target: _Factor | None = None
+    min_roas: _Factor | None = None
+    least_multiplier: Annotated[float, Meta(ge=0)] = 0.0
+
+
+class _Frontier(msgspec.Struct):
+    multipliers: Annotated[list[_Factor], Meta(min_length=1, max_length=64)]
+    exploration: Annotated[list[Annotated[float, Meta(ge=0, le=1)]], Meta(min_length=1)]
+    spend: list[list[_Factor]]
+    revenue: list[list[_Factor]]
+    roas: _Factor
+    objective: _Objective | None = None
+
+
+class _PlanSet(msgspec.Struct):
+    deltas: Annotated[tuple[Annotated[float, Meta(ge=0)], ...], Meta(max_length=MAX_PLAN_DELTAS)]
+    allowed: tuple[bool, ...]
+    plans: Annotated[list[str], Meta(min_length=1)]
+    values: list[list[list[_Count]]]
+    constants: list[list[list[_Count]]]
+    scales: tuple[_Amount, _Amount, _Amount]
+    revenue_weight: _Amount
+    boost_markup: _Amount
+    default: tuple[Annotated[int, Meta(ge=0)], ...] | None = None
+    frontier: _Frontier | None = None
+
+
 class _Policy(msgspec.Struct):
     deltas: _Deltas
     allowed: tuple[bool, ...]
@@ -49,16 +86,19 @@ class _Policy(msgspec.Struct):
     reward_unit: Annotated[float, Meta(gt=0, le=1e200)] = 1.0
     ratio_unit: Annotated[float, Meta(ge=1e-12)] = 1.0
     ratio_max: Annotated[float, Meta(ge=0)] = 0.0
+    frontier: _Frontier | None = None
 
 
 class _Model(msgspec.Struct):
     version: Annotated[int, Meta(ge=0, le=2**63 - 1)]
-    recipe: Literal["funnel", "paper"]
+    recipe: Literal["funnel", "paper", "censored"]
     requests: bool
     scenarios: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_SCENARIOS)]
     gap_edges_ms: Annotated[tuple[_Milliseconds, ...], Meta(max_length=MAX_GAP_EDGES)]
     estimator: _Estimator
     policy: _Policy | None = None
+    plan_set: _PlanSet | None = None
+    window_ms: _Milliseconds = 0
     input_deltas: _Deltas = ()
     ad_features: bool = False
     bin_edges: dict[str, list[float]] = {}
@@ -67,20 +107,26 @@ class _Model(msgspec.Struct):
 
 def encode(fields: dict[str, Any]) -> bytes:
     """The JSON of a model with these fields, as `decode` returns them."""
+    features, policy = fields["features"], fields["policy"]
     document = {
-        "v": FORMAT,
+        "v": FORMAT if features.window_ms or (policy and policy.frontier) else 1,
         "version": fields["version"],
         "requests": fields["requests"],
-        **_fields(fields["features"]),
+        **_fields(features),
         "estimator": _fields(fields["estimator"]),
-        "policy": fields["policy"] and _fields(fields["policy"]),
+        "policy": _fields(policy) if isinstance(policy, Policy) else None,
         "info": fields["info"],
     }
+    if isinstance(policy, PlanSet):
+        layout = features.layout._replace(deltas=policy.deltas)
+        plans = [Plan(layout, plan.tobytes()).text() for plan in policy.plans]
+        document["plan_set"] = _fields(policy) | {"plans": plans}
     return orjson.dumps(document, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _fields(part: Features | Estimator | Policy) -> dict[str, Any]:
-    return {name: getattr(part, name) for name in part.__dataclass_fields__}
+def _fields(part: Features | Estimator | Policy | PlanSet) -> dict[str, Any]:
+    values = {name: getattr(part, name) for name in part.__dataclass_fields__}
+    return {k: v for k, v in values.items() if k not in ("window_ms", "frontier") or v}
 
 
 def decode(data: bytes) -> dict[str, Any]:
@@ -92,12 +138,14 @@ def decode(data: bytes) -> dict[str, Any]:
     features = _features(raw)
     estimator = _estimator(raw.estimator, features)
     context = context_width(features, raw.requests)
+    policy = raw.policy and _policy(raw.policy, estimator.states, context)
+    _require(raw.recipe != "censored" or not raw.requests, "the censored recipe has no requests")
     return {
         "version": raw.version,
         "features": features,
         "requests": raw.requests,
         "estimator": estimator,
-        "policy": raw.policy and _policy(raw.policy, estimator.states, context),
+        "policy": _plan_set(raw.plan_set, features, estimator.states) if raw.plan_set else policy,
         "info": raw.info,
     }
 
@@ -118,9 +166,9 @@ def _parse(data: bytes) -> dict[str, Any]:
         raise ModelError("the model is not a JSON object")
     _require(_is_shallow(document), f"the model is nested more than {_MAX_DEPTH} deep")
     found = document.get("v")
-    if type(found) is not int or found < FORMAT:
-        raise ModelError(f'the model lacks its format, "v": {FORMAT}')
-    _require(found == FORMAT, f"the model's format v={found} is newer than v={FORMAT}: upgrade")
+    if type(found) is not int or found < 1:
+        raise ModelError('the model lacks its format, such as "v": 1')
+    _require(found <= FORMAT, f"the model's format v={found} is newer than v={FORMAT}: upgrade")
     return document
 
 
@@ -144,9 +192,8 @@ def _features(raw: _Model) -> Features:
     for name, values in raw.bin_edges.items():
         _require_rising(values, f"bin_edges[{name!r}]")
     edges = {name: np.array(values, np.float64) for name, values in raw.bin_edges.items()}
-    features = Features(
-        raw.recipe, raw.scenarios, raw.gap_edges_ms, raw.input_deltas, raw.ad_features, edges
-    )
+    words = raw.scenarios, raw.gap_edges_ms, raw.input_deltas, raw.ad_features, edges
+    features = Features(raw.recipe, *words, raw.window_ms)
     _require(not (fault := features.rules.fault(features)), fault)
     odd = sorted(set(edges) ^ set(features.binned_names))
     _require(not odd, f"bin_edges does not fit the recipe at {odd[:3]}")
@@ -182,10 +229,51 @@ def _distribution(values: list[Any], shape: tuple[int, ...], name: str) -> Float
     return table
 
 
-def _policy(raw: _Policy, states: int, context: int) -> Policy:
+def _check_deltas(raw: _Policy | _PlanSet) -> None:
     _require(len(set(raw.deltas)) == len(raw.deltas), "policy.deltas holds a value twice")
     _require(len(raw.allowed) == len(raw.deltas), "policy.allowed needs one entry for each δ")
     _require(any(raw.allowed), "policy.allowed allows no δ")
+
+
+def _frontier(raw: _Frontier | None) -> Frontier | None:
+    if raw is None:
+        return None
+    _require_rising(raw.multipliers, "frontier.multipliers")
+    _require_rising(raw.exploration, "frontier.exploration")
+    shape = len(raw.exploration), len(raw.multipliers)
+    return Frontier(
+        np.array(raw.multipliers),
+        np.array(raw.exploration),
+        _array(raw.spend, shape, "frontier.spend"),
+        _array(raw.revenue, shape, "frontier.revenue"),
+        raw.roas,
+        Objective(*msgspec.structs.astuple(raw.objective)) if raw.objective else None,
+    )
+
+
+def _plan_set(raw: _PlanSet, features: Features, states: int) -> PlanSet:
+    _require(features.recipe == "censored", "plan_set needs the censored recipe")
+    _check_deltas(raw)
+    layout = features.layout._replace(deltas=raw.deltas)
+    if (default := raw.default) is not None:
+        fits = len(default) == layout.shape[0] and max(default) < len(raw.deltas)
+        _require(fits, "plan_set.default needs a place in the deltas for each scenario")
+    try:
+        plans = np.array([Plan.parse(layout, text).on(layout) for text in raw.plans])
+    except ValueError as error:
+        raise ModelError(f"plan_set.plans: {error}") from None
+    arrays: dict[str, Any] = {
+        "plans": plans,
+        "values": _array(raw.values, (len(plans), states, 3), "plan_set.values"),
+        "constants": _array(raw.constants, (len(raw.deltas), states, 3), "plan_set.constants"),
+        "frontier": _frontier(raw.frontier),
+    }
+    return PlanSet(**msgspec.structs.asdict(raw) | arrays)
+
+
+def _policy(raw: _Policy, states: int, context: int) -> Policy:
+    _check_deltas(raw)
+    _require(context or not raw.frontier, "policy.frontier needs a recipe that reads the bid")
     _require(len(raw.biases) == len(raw.weights), "policy.biases needs one row for each layer")
     widths = [states + context, *map(len, raw.biases)]
     whole = widths[-1] % (len(raw.deltas) * states) == 0
@@ -196,4 +284,5 @@ def _policy(raw: _Policy, states: int, context: int) -> Policy:
     )
     biases = tuple(np.array(bias, np.float32) for bias in raw.biases)
     fields: dict[str, Any] = msgspec.structs.asdict(raw) | {"weights": weights, "biases": biases}
+    fields["frontier"] = _frontier(raw.frontier)
     return Policy(**fields)

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from disa.arrays import Bools, Floats, Ints, rows_of
-from disa.records import read_columns
+from disa.arrays import Bools, Floats, Ints, first_rows, previous, rows_of
+from disa.plans import Plan
+from disa.records import NO_PLAN, read_columns
 
 AD_COLUMNS = tuple(
     f"{quantity}_{statistic}"
     for quantity in ("price", "bid", "pctr", "pcvr")
     for statistic in ("mean", "min", "max", "deviation")
 )
-_PER_TRAJECTORY = frozenset({"lengths", "capped", "arm", "id_hash"})
+_PER_TRAJECTORY = frozenset(
+    {"lengths", "capped", "arm", "id_hash", "user_hash", "key_hash", "default_drawn"}
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +27,8 @@ class Steps:
     """The N steps of n trajectories. `lengths` has n entries and every other column has N.
 
     `scenario` indexes `scenario_names`, and `delta` is the δ that was applied to the step.
-    `ads` has the columns `AD_COLUMNS`, with NaN for what is missing.
+    `ads` has the columns `AD_COLUMNS`, with NaN for what is missing. `plan` is the place in `plans`
+    of the plan in force before the step, or `NO_PLAN`. Before a first step it is the default plan.
     """
 
     lengths: Ints
@@ -38,6 +42,8 @@ class Steps:
     bid: Floats
     price: Floats
     ads: Floats | None = None
+    plan: Ints | None = None
+    plans: tuple[Plan, ...] = ()
 
     def __len__(self) -> int:
         """The number of trajectories."""
@@ -52,7 +58,11 @@ class Steps:
             name: column[chosen if name in _PER_TRAJECTORY else rows]
             for name, column in self._columns().items()
         }
-        return type(self)(scenario_names=self.scenario_names, **columns)
+        return replace(self, **columns)
+
+    def plans_in_force(self) -> tuple[Ints, tuple[Plan, ...]]:
+        """`plan` and `plans`. Where none is known, the step's own δ stands for a whole plan."""
+        return _or_constant(self.plan, self.delta, self.plans)
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -64,7 +74,8 @@ class Trajectories(Steps):
     """Sealed trajectories: steps with their money and what is known of the actions taken.
 
     NaN stands for null. `reported` marks the steps whose record names an `action_id`.
-    `capped`, `arm` (strings) and `id_hash` (uint64) have one entry per trajectory.
+    `next_plan` is the plan in force after the step. `capped`, `arm` (strings), the hashes (uint64)
+    and `default_drawn` (was its default plan drawn evenly from the δ?) are per trajectory.
     """
 
     cost: Floats
@@ -77,6 +88,30 @@ class Trajectories(Steps):
     capped: Bools
     arm: NDArray[Any]
     id_hash: NDArray[np.uint64]
+    user_hash: NDArray[np.uint64] | None = None
+    key_hash: NDArray[np.uint64] | None = None
+    next_plan: Ints | None = None
+    default_drawn: Bools | None = None
+
+    @property
+    def users(self) -> NDArray[np.uint64]:
+        """A trajectory that names no user counts as a user, and a key, of its own."""
+        return self.id_hash if self.user_hash is None else self.user_hash
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        return self.id_hash if self.key_hash is None else self.key_hash
+
+    def plans_issued(self) -> tuple[Ints, tuple[Plan, ...]]:
+        """`next_plan` and `plans`. An action that is logged without its plan had one δ."""
+        return _or_constant(self.next_plan, np.nan_to_num(self.next_delta, nan=1.0), self.plans)
+
+    def plans_in_force(self) -> tuple[Ints, tuple[Plan, ...]]:
+        issued, plans = self.plans_issued()
+        firsts = first_rows(self.lengths)
+        default = None if self.plan is None else self.plan[firsts]
+        default, plans = _or_constant(default, np.ones(len(self)), plans)
+        return previous(issued, firsts, default), plans
 
     @classmethod
     def from_records(cls, records: Iterable[Mapping[str, Any]]) -> Self:
@@ -89,14 +124,18 @@ class Trajectories(Steps):
         if not parts:
             return cls.from_records([])
         codes: dict[str, int] = {}
-        tables = [part._columns() | {"scenario": _recode(part, codes)} for part in parts]
+        plans: dict[Plan, int] = {}
+        tables = [
+            part._columns() | {"scenario": _recode(part, codes)} | _optional_columns(part, plans)
+            for part in parts
+        ]
         if any(part.ads is not None for part in parts):
             for table in tables:
                 table.setdefault("ads", np.full((len(table["ts_ms"]), len(AD_COLUMNS)), np.nan))
         columns: dict[str, Any] = {
             name: np.concatenate([table[name] for table in tables]) for name in tables[0]
         }
-        return cls(scenario_names=tuple(codes), **columns)
+        return cls(scenario_names=tuple(codes), plans=tuple(plans), **columns)
 
 
 def _recode(part: Steps, codes: dict[str, int]) -> Ints:
@@ -104,6 +143,28 @@ def _recode(part: Steps, codes: dict[str, int]) -> Ints:
     for used in np.flatnonzero(np.bincount(part.scenario)):
         lookup[used] = codes.setdefault(part.scenario_names[used], len(codes))
     return lookup[part.scenario]
+
+
+def _optional_columns(part: Trajectories, codes: dict[Plan, int]) -> dict[str, NDArray[Any]]:
+    unknown = np.full(len(part.ts_ms), NO_PLAN)
+    before, after = (unknown if each is None else each for each in (part.plan, part.next_plan))
+    lookup = np.full(len(part.plans) + 1, NO_PLAN, np.int32)
+    for used in np.setdiff1d(np.concatenate([before, after]), [NO_PLAN]):
+        lookup[used] = codes.setdefault(part.plans[used], len(codes))
+    drawn = np.zeros(len(part), bool) if part.default_drawn is None else part.default_drawn
+    plans = {"plan": lookup[before], "next_plan": lookup[after], "default_drawn": drawn}
+    return plans | {"user_hash": part.users, "key_hash": part.keys}
+
+
+def _or_constant(
+    plan: Ints | None, delta: Floats, plans: tuple[Plan, ...]
+) -> tuple[Ints, tuple[Plan, ...]]:
+    if plan is not None and plan.min(initial=0) != NO_PLAN:
+        return plan, plans
+    filled = np.full(len(delta), NO_PLAN) if plan is None else plan.copy()
+    deltas, places = np.unique(delta[filled == NO_PLAN], return_inverse=True)
+    filled[filled == NO_PLAN] = len(plans) + places
+    return filled, (*plans, *map(Plan.constant, deltas.tolist()))
 
 
 def same_delta(applied: Any, delta: Any) -> Any:

@@ -5,14 +5,15 @@ then the recipe's running totals.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from disa.arrays import Floats, Ints
-from disa.estimator.filter import condition, relative, run_filter
+from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import Estimator
 from disa.recipes.features import Features
-from disa.recipes.recipe import Past
+from disa.recipes.recipe import Filter, Past
 from disa.steps import Steps
 
 _TS, _INPUT, _RATIO, _UNPRICED, _TOTALS = range(5)
@@ -23,6 +24,10 @@ MAX_BID_RATIO = 1e12
 class Tracker:
     features: Features
     estimator: Estimator
+
+    @cached_property
+    def filter(self) -> Filter:
+        return self.features.rules.filter(self.features, self.estimator)
 
     @property
     def width(self) -> int:
@@ -40,7 +45,7 @@ class Tracker:
         if carry is None:
             carry = np.repeat(self.start()[None], len(steps), axis=0)
         chains, after = self.features.encode(steps, self._past(carry))
-        posterior = run_filter(self.estimator, chains, carry[:, :states].T).posterior
+        posterior = self.filter.run(steps, chains, carry[:, :states].T).posterior
         result = np.empty((len(rows), self.width))
         result[:, :states] = posterior.take(rows, axis=1).T
         rest, price = result[:, states:], steps.price[rows]
@@ -53,7 +58,7 @@ class Tracker:
     def ahead(self, carry: Floats) -> Floats:
         """The belief [state, n] at the next step, before anything of its request is known."""
         past = self._past(carry)
-        belief = self.estimator.predict(carry[:, : self.estimator.states].T, past.inputs)
+        belief = self.filter.predict(carry[:, : self.estimator.states].T, past.inputs)
         if not self.features.total_names:
             return belief
         symbols = self.features.total_symbols(past.totals)

@@ -172,7 +172,7 @@ def _endings(data: Trajectories, rows: Ints, trajectories: Ints) -> tuple[Bools,
 
 def _view(model: Model, carry: Floats, request: dict[str, Ints]) -> tuple[Floats, Floats]:
     """The belief and context that Q sees after `carry`, given what is known of the request."""
-    evidence = model.estimator.log_evidence(model.tracker.inputs(carry), request)
+    evidence = model.tracker.filter.log_evidence(model.tracker.inputs(carry), request)
     belief = condition(model.tracker.ahead(carry), relative(evidence)).T
     context = np.zeros((len(carry), context_width(model.features, model.requests)), np.float32)
     if context.shape[1]:

@@ -9,6 +9,7 @@ from typing import Any
 from streams.core.engine import Arrival, Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
+from streams.messages.control import control_record
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
 from streams.messages.outputs import OUTPUTS, TopicSource
 from streams.models.files import read_model, settings_for
@@ -65,6 +66,11 @@ class Driver:
             raise ValueError(f"unknown output {output!r}: use one of {', '.join(OUTPUTS)}")
         unread, self._unread[output] = self._unread[output], []
         return [json.loads(value) for value in unread]
+
+    @property
+    def default_plan(self) -> tuple[bytes, bytes]:
+        """The control topic's record of the default plan, for `ActionCache.put_control`."""
+        return control_record("default_plan", self._engine.serving.default_plan, 0, "")
 
     @property
     def counts(self) -> Counter[str]:

@@ -5,7 +5,7 @@ import os
 import tomllib
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
@@ -14,6 +14,9 @@ from streams.errors import DisaError
 
 Mode = Literal["live", "shadow", "off"]
 PREFIX = "DISA_"
+_AIMING = (("censored", False), ("funnel", True))
+_CENSORED_STATES = 6
+_CENSORED_EDGES_S = tuple(30.0 * 2**doubling for doubling in range(9))
 
 
 def _not_boolean(value: object) -> object:
@@ -31,7 +34,7 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,120}$")]
 
 
 class Settings(BaseSettings):
-    """Every setting; docs/settings.md explains each."""
+    """Every setting; docs/settings.md explains each. `resolved` fills in the recipe's own."""
 
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, extra="forbid", frozen=True, allow_inf_nan=False
@@ -49,11 +52,14 @@ class Settings(BaseSettings):
     holdout: Share = 0.1
     salt: str = "disa"
     deltas: Annotated[tuple[Positive, ...], Field(max_length=16)] = (0.1, 1.0, 10.0)
-    gap_edges_s: Annotated[tuple[Positive, ...], Field(max_length=8)] = (60.0, 900.0)
+    gap_edges_s: Annotated[tuple[Positive, ...], Field(max_length=12)] = (60.0, 900.0)
     revenue_weight: NotNegative = 5
     boost_markup: Positive = 1.2
+    spend_target: Annotated[Positive, Field(ge=0.01)] | None = None
+    min_roas: Annotated[Positive, Field(ge=0.01)] | None = None
+    default_plan: bool = False
 
-    recipe: Literal["funnel", "paper"] = "funnel"
+    recipe: Literal["censored", "funnel", "paper"] = "funnel"
     ad_features: bool = False
     states: Annotated[Count, Field(le=16)] = 3
     blend: Share = 0.01
@@ -91,6 +97,7 @@ class Settings(BaseSettings):
     spend_alert_ratio: Positive = 1.5
     spend_ceiling_ratio: Positive | None = None
     spend_window_s: Positive = 3_600
+    spend_period_s: Positive = 900
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
@@ -114,6 +121,32 @@ class Settings(BaseSettings):
         if any(to_ms(a) >= to_ms(b) for a, b in pairwise((0, *edges))):
             raise ValueError("must rise, by a millisecond or more")
         return edges
+
+    def resolved(self, stored: str | None = None) -> Self:
+        """With the recipe in force, given the one that the live model or the state has, if any."""
+        chosen, recipe = self.model_fields_set, self.recipe
+        if "recipe" not in chosen and not self.requests:
+            recipe = "funnel" if stored in ("funnel", "paper") else "censored"
+        if recipe == "censored" and self.requests:
+            raise DisaError("the censored recipe is for logs without requests: drop one of the two")
+        if self.default_plan and recipe != "censored":
+            raise DisaError(f"default_plan needs the censored recipe, not {recipe}")
+        if (self.spend_target or self.min_roas) and (recipe, self.requests) not in _AIMING:
+            raise DisaError(
+                "spend_target and min_roas need the censored recipe, or funnel with requests, "
+                f"and this is {recipe}{'' if self.requests else ' without requests'}"
+            )
+        own: dict[str, object] = {"recipe": recipe}
+        if recipe == "censored":
+            edges = tuple(edge for edge in _CENSORED_EDGES_S if edge < self.window_s)
+            own |= {"states": _CENSORED_STATES, "gap_edges_s": edges}
+        return self.model_copy(update={name: own[name] for name in own.keys() - chosen})
+
+    def exploring(self, *, model: bool, policy: bool) -> float:
+        """Unless `exploration` is set, the censored recipe explores less as it knows more."""
+        if self.recipe != "censored" or "exploration" in self.model_fields_set:
+            return self.exploration
+        return 0.05 if policy else self.exploration if model else 1.0
 
     @property
     def window_ms(self) -> int:

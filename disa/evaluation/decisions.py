@@ -13,8 +13,9 @@ import numpy as np
 from disa.arrays import Bools, Floats, Ints, first_rows
 from disa.config import LearnConfig
 from disa.evaluation.intervals import counts, groups_of, totals
-from disa.reward import markup, shaped_reward
+from disa.reward import markup
 from disa.steps import Trajectories, same_delta
+from disa.training.cleaning import settled_reward
 from disa.transitions import decided, decision_rows, reports_actions
 
 REWARD, REVENUE, COST = range(3)
@@ -108,17 +109,6 @@ def read_decisions(data: Trajectories, config: LearnConfig, *, per_price: bool) 
         blind=not config.requests and not closing,
         untreated=int((data.arm != "treatment").sum()),
     )
-
-
-def settled_reward(data: Trajectories, config: LearnConfig) -> Floats:
-    """Each step's reward from its real money, so that a damaged `reward` cannot vouch for itself.
-
-    A log with no revenue or cost at all is taken at its word.
-    """
-    if not data.revenue.any() and not data.cost.any():
-        return data.reward
-    revenue, cost = np.minimum(data.revenue, _MOST_MONEY), np.minimum(data.cost, _MOST_MONEY)
-    return shaped_reward(config.revenue_weight, config.boost_markup, data.delta, revenue, cost)
 
 
 def _prices(data: Trajectories) -> Floats:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from disa.arrays import Floats
+from disa.arrays import Floats, Ints
 from disa.config import LearnConfig
 from disa.evaluation.choices import chosen_deltas
 from disa.evaluation.decisions import COST, REVENUE, REWARD, read_decisions
@@ -16,6 +16,7 @@ from disa.evaluation.intervals import Interval, totals
 from disa.evaluation.situations import situations
 from disa.evaluation.support import too_little, unsupported
 from disa.model import Model
+from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
 
 
@@ -64,6 +65,11 @@ class Appraisal:
     doubly_robust: Estimate | Abstention
     importance_sampling: Estimate | Abstention
     effective_sample: float | None = None
+    model_based: Estimate | Abstention | None = None
+
+    @property
+    def ranked(self) -> Estimate | Abstention:
+        return self.model_based or self.fitted_q
 
 
 class Evaluator:
@@ -114,10 +120,29 @@ class Evaluator:
             weights.effective_sample,
         )
 
+    def by_part(self, chosen: Floats, part: Ints) -> Floats | None:
+        """[part, money] under these δ, for numbered parts of the log. They sum to the mean."""
+        decisions = self.decisions
+        try:
+            fitted = None if self._too_little else fit_q(decisions, self._features, chosen)
+        except np.linalg.LinAlgError:
+            return None
+        if fitted is None or not fitted.settles:
+            return None
+        money = []
+        for members in part == np.arange(part.max() + 1)[:, None]:
+            starts = np.zeros(len(decisions))
+            starts[decisions.firsts] = members[decisions.lengths > 0]
+            money.append(decisions.opening[members].sum(axis=0) + fitted.total(starts)[0])
+        means: Floats = np.array(money) / len(part)
+        return means
+
     def _value(self, fitted: FittedQ) -> Estimate:
         return Estimate(self.decisions.per_trajectory(fitted.onward()))
 
     def _fit(self, policy: Model | float) -> FittedQ | Abstention:
+        if isinstance(policy, Model) and isinstance(policy.policy, PlanSet):
+            return Abstention("a plan changes δ between impressions, where no step records it")
         if reason := self._too_little or self._lacks_requests(policy):
             return Abstention(reason)
         chosen = chosen_deltas(policy, self._data, self.decisions.step)

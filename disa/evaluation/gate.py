@@ -1,6 +1,6 @@
 """Whether a new policy may replace the live one."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,13 @@ from disa.evaluation.decisions import COST, REVENUE, REWARD
 from disa.evaluation.estimates import Abstention, Estimate, Evaluator
 from disa.evaluation.hmm import QUICK, EvaluationHMM
 from disa.evaluation.intervals import Interval
+from disa.evaluation.model_based import ModelBased
 from disa.model import Model
+from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
 from disa.training.heldout import sample
 
+_HALVES = 4
 TOLERATED_LOSS = 0.1
 """The gain less its standard error may be this share of the live policy's turnover below zero."""
 
@@ -23,20 +26,33 @@ def judge(
 ) -> dict[str, Any]:
     """The verdict on `new`, as JSON. Only "passed" lets a policy go live.
 
-    Rewards are per trajectory and per 100 of price, so that a few dear items do not decide.
+    Rewards are per trajectory and per 100 of price, so that a few dear items do not decide. Under
+    a spend target or a floor, a unit of cost is charged at the multiplier in force.
     """
+    planned = isinstance(new.policy, PlanSet)
     served = live.policy is not None and live.policy.deltas == config.deltas
+    served &= not planned or isinstance(live.policy, PlanSet)
     rival = "the live policy" if served else "δ = 1"
-    facts = {"against": "live" if served else "δ = 1", "trajectories": len(held_out)}
+    facts: dict[str, Any] = {
+        "against": "live" if served else "δ = 1",
+        "trajectories": len(held_out),
+    }
     if not len(held_out):
         return _verdict("abstained", "No trajectories were held out.") | facts
-    held_out = sample(held_out, config.max_em_steps, np.random.default_rng(0))
-    hmm = EvaluationHMM.fit(training, config, QUICK)
-    evaluator = Evaluator(held_out, config, per_price=True, hmm=hmm)
-    ours = evaluator.fitted_q(new)
+    if new.frontier and config.objective:
+        multiplier = new.frontier.aim(config.objective, config.exploration).multiplier
+        config = replace(config, revenue_weight=1 / multiplier, boost_markup=1.0)
+        facts["multiplier"] = multiplier
+    if planned:
+        estimate = ModelBased(new, held_out, config, _HALVES, per_price=True).estimate
+    else:
+        held_out = sample(held_out, config.max_em_steps, np.random.default_rng(0))
+        hmm = EvaluationHMM.fit(training, config, QUICK)
+        estimate = Evaluator(held_out, config, per_price=True, hmm=hmm).fitted_q
+    ours = estimate(new)
     if isinstance(ours, Abstention):
         return _cannot_judge("the new policy", ours.reason) | facts
-    theirs = evaluator.fitted_q(live if served else 1.0)
+    theirs = estimate(live if served else 1.0)
     if isinstance(theirs, Abstention):
         return _cannot_judge(rival, theirs.reason) | facts
     rewards = {"new": ours.reward, "live": theirs.reward, "gain": (ours - theirs).reward}

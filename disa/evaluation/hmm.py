@@ -5,7 +5,7 @@ says too little, a live estimator may lag the world, and without requests neithe
 decides how long the user goes unseen. So evaluation fits a small `funnel` model of its own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -47,7 +47,7 @@ class EvaluationHMM:
     def fit(cls, data: Trajectories, config: LearnConfig, effort: Effort = THOROUGH) -> Self:
         rng, states = np.random.default_rng(0), max(config.states, _LEAST_STATES)
         data = sample(data, effort.steps, rng)
-        features = choose_features(None, data, replace(config, recipe="funnel"))
+        features = choose_features(None, data, config.as_funnel())
         shapes, inputs = features.emission_shapes(states), features.inputs
         if not config.requests:
             inputs = _DIRECTIONS

@@ -68,3 +68,12 @@ def effective_count(weights: Floats) -> float:
         return 0.0
     sizes = sizes / sizes.max()
     return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+
+def as_jackknife(samples: Floats) -> Floats:
+    """Replicates that give the mean of a few samples, and the interval of their own spread."""
+    from scipy.special import stdtrit  # slow to import, and only needed here
+
+    count, mean = len(samples), samples.mean(axis=0, keepdims=True)
+    scale = stdtrit(count - 1, 0.975) / _STUDENT_95 * np.sqrt(count / (count - 1) / (GROUPS - 1))
+    return np.concatenate([mean, mean + scale * (samples - mean)])

@@ -1,18 +1,21 @@
 """A model beside its rivals on one log, as JSON."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from disa.config import LearnConfig
-from disa.evaluation.decisions import settled_reward
 from disa.evaluation.estimates import Abstention, Appraisal, Estimate, Evaluator
 from disa.evaluation.intervals import Interval
+from disa.evaluation.model_based import ModelBased
 from disa.model import Model
+from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
+from disa.training.cleaning import settled_reward
 
 MODEL, LIVE, MANUAL = "model", "live", "δ = 1"
+HALVES = 8
 METHODS = ("fitted_q", "doubly_robust", "importance_sampling")
 FIGURES = ("reward", "revenue", "cost", "roi")
 
@@ -25,11 +28,17 @@ def evaluate(
     *,
     per_price: bool = False,
 ) -> dict[str, Any]:
-    """Estimates for the model, the live model and each constant δ, ranked by fitted Q."""
+    """Estimates for the model, the live model and each constant δ, ranked by fitted Q.
+
+    A model that issues plans is judged, with its rivals, by playing them against a refitted θ.
+    """
     evaluator = Evaluator(data, config, per_price=per_price)
     policies: dict[str, Model | float] = {MODEL: model, **({LIVE: live} if live else {})}
     policies |= {f"δ = {delta:g}": delta for delta in sorted({1.0, *config.deltas})}
     found = {name: evaluator.appraise(policy) for name, policy in policies.items()}
+    if planned := isinstance(model.policy, PlanSet):
+        judges = ModelBased(model, data, config, HALVES, per_price=per_price)
+        found = {n: replace(found[n], model_based=judges.estimate(policies[n])) for n in found}
     rivals = [name for name in (MANUAL, LIVE) if name in found]
     return {
         "v": 1,
@@ -39,7 +48,8 @@ def evaluate(
         "decisions": len(evaluator.decisions),
         "requests": config.requests,
         "unit": "100 of price" if per_price and data.price.any() else "money",
-        "supported": isinstance(found[MODEL].fitted_q, Estimate),
+        "method": "model_based" if planned else "fitted_q",
+        "supported": isinstance(found[MODEL].ranked, Estimate),
         "logged": _figures(evaluator.logged()),
         "policies": {name: _appraisal(each) for name, each in found.items()},
         "ranking": _ranking(found),
@@ -50,6 +60,8 @@ def evaluate(
 
 def _appraisal(appraisal: Appraisal) -> dict[str, Any]:
     methods = {method: _figures(getattr(appraisal, method)) for method in METHODS}
+    if appraisal.model_based:
+        methods["model_based"] = _figures(appraisal.model_based)
     return methods | {"effective_sample": appraisal.effective_sample}
 
 
@@ -65,18 +77,18 @@ def _plain(interval: Interval | None) -> dict[str, float] | None:
 
 def _ranking(found: dict[str, Appraisal]) -> list[str]:
     rewards = {
-        name: each.fitted_q.reward.value
+        name: ranked.reward.value
         for name, each in found.items()
-        if isinstance(each.fitted_q, Estimate) and each.fitted_q.reward
+        if isinstance(ranked := each.ranked, Estimate) and ranked.reward
     }
     return sorted(rewards, key=lambda name: -rewards[name])
 
 
 def _gain(ours: Appraisal, theirs: Appraisal) -> dict[str, float] | None:
-    """The difference in reward by fitted Q."""
-    if isinstance(ours.fitted_q, Abstention) or isinstance(theirs.fitted_q, Abstention):
+    """The difference in reward."""
+    if isinstance(ours.ranked, Abstention) or isinstance(theirs.ranked, Abstention):
         return None
-    return _plain((ours.fitted_q - theirs.fitted_q).reward)
+    return _plain((ours.ranked - theirs.ranked).reward)
 
 
 def _notes(
@@ -89,6 +101,11 @@ def _notes(
         notes.append(
             "The log holds only impressions, so keys that were never shown an ad are not in it, "
             "and estimates far from the logged policy are rough."
+        )
+    if any(len(set(plan.cells)) > 1 for plan in data.plans):
+        notes.append(
+            "The log was made under plans that change δ between impressions. Only the model-based "
+            "estimate of a censored model allows for that."
         )
     if unknown := int((~(evaluator.decisions.propensity > 0)).sum()):
         notes.append(

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from disa.arrays import Floats, Ints
+from disa.policy.frontier import Frontier
 
 LEAST_PRODUCT = 1e-6
 CHUNK_COLUMNS = 1024  # a hidden layer's activations then stay in the processor's cache
@@ -19,6 +20,7 @@ class Policy:
     the last layer's outputs are η as [action, vector, state]. `offset` is υ and `power` is z.
     Q is in multiples of `reward_unit`. A context's first column, the bid ratio, enters as
     log(1 + min(ratio, `ratio_max`) / `ratio_unit`). Only `allowed` actions are ever chosen.
+    A policy with a `frontier` was trained on revenue - μ cost, and reads μ times the bid ratio.
     """
 
     deltas: tuple[float, ...]
@@ -30,6 +32,7 @@ class Policy:
     reward_unit: float = 1.0
     ratio_unit: float = 1.0
     ratio_max: float = 0.0
+    frontier: Frontier | None = None
 
     def q_values(self, belief: Floats, context: Floats) -> Floats:
         """Q [n, action] in units of the training reward, for beliefs [n, state]."""

@@ -7,12 +7,13 @@ import numpy as np
 
 from disa.arrays import Floats, Ints, first_rows, previous
 from disa.estimator.parameters import MISSING, Chains
+from disa.recipes.censored import Censored
 from disa.recipes.funnel import Funnel
 from disa.recipes.paper import Paper
 from disa.recipes.recipe import Past, Recipe, Vocabulary
 from disa.steps import AD_COLUMNS, Steps
 
-RECIPES: dict[str, Recipe] = {"funnel": Funnel(), "paper": Paper()}
+RECIPES: dict[str, Recipe] = {"funnel": Funnel(), "paper": Paper(), "censored": Censored()}
 MAX_SCENARIOS = 32
 ANY_SCENARIO = "*"
 

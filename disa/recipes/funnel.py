@@ -6,18 +6,24 @@ import numpy as np
 
 from disa.arrays import Floats, Ints
 from disa.estimator.parameters import MISSING, Estimator
-from disa.recipes.recipe import Past, Vocabulary
+from disa.recipes.recipe import Filter, Past, Vocabulary
 from disa.steps import Steps
 
 RESPONSES = ("none", "click", "purchase")
 
 
+def responses(steps: Steps) -> Ints:
+    return np.where(steps.purchases > 0, 2, steps.clicks > 0)
+
+
 class Funnel:
     discount = 0.99
+    states = 3
+    gap_edges_ms: tuple[int, ...] = (60_000, 900_000)
     per_price = True
 
     def begin(self, wanted: Vocabulary) -> Vocabulary:
-        return replace(wanted, input_deltas=(), ad_features=False)
+        return replace(wanted, input_deltas=(), ad_features=False, window_ms=0)
 
     def fault(self, words: Vocabulary) -> str:
         return "ad_features needs the paper recipe" * words.ad_features
@@ -40,11 +46,13 @@ class Funnel:
 
     def symbols(self, words: Vocabulary, steps: Steps, before: Past) -> dict[str, Ints]:
         gap = np.searchsorted(words.gap_edges_ms, steps.ts_ms - before.ts_ms, side="right")
-        response = np.where(steps.purchases > 0, 2, steps.clicks > 0)
         return {
             "gap": np.where(before.inputs == self.inputs(words), MISSING, gap),
-            "response": np.where(steps.shown, response, MISSING),
+            "response": np.where(steps.shown, responses(steps), MISSING),
         }
+
+    def filter(self, words: Vocabulary, estimator: Estimator) -> Filter:
+        return Filter(estimator)
 
     def cell_likelihood(self, estimator: Estimator) -> Floats:
         emission = estimator.emission

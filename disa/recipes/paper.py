@@ -4,20 +4,24 @@ It observes the scenario and the quantities of `bin_edges`: totals over earlier 
 scenario, and optionally `AD_COLUMNS`. A value's bin is the number of edges below it.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from disa.arrays import Floats, Ints
 from disa.estimator.parameters import MISSING, Estimator
-from disa.recipes.recipe import Past, Vocabulary
+from disa.recipes.recipe import Filter, Past, Vocabulary
 from disa.steps import AD_COLUMNS, Steps
 
 
 class Paper:
     discount = 0.9
+    states = 3
+    gap_edges_ms: tuple[int, ...] = (60_000, 900_000)
     per_price = False
 
     def begin(self, wanted: Vocabulary) -> Vocabulary:
-        return wanted
+        return replace(wanted, window_ms=0)
 
     def fault(self, words: Vocabulary) -> str:
         return "" if words.input_deltas else "the paper recipe needs input_deltas"
@@ -46,6 +50,9 @@ class Paper:
             name: np.where(np.isnan(values), MISSING, words.bin_edges[name].searchsorted(values))
             for name, values in zip(AD_COLUMNS, steps.ads.T, strict=True)
         }
+
+    def filter(self, words: Vocabulary, estimator: Estimator) -> Filter:
+        return Filter(estimator)
 
     def cell_likelihood(self, estimator: Estimator) -> Floats:
         return estimator.emission["scenario"].transpose(1, 2, 0)[:, :, None]

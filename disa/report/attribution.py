@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from disa.arrays import Floats, Ints, first_rows
-from disa.estimator.filter import run_filter
 from disa.model import Model
 from disa.report.profile import Profile
 from disa.report.reading import purchase_steps
@@ -90,7 +89,7 @@ class _Factors:
     def __init__(self, model: Model, chances: Chances, data: Trajectories) -> None:
         before = model.beliefs(data)
         self._closing = _log_ratio(before @ chances.shown, before @ chances.withheld)
-        after = run_filter(model.estimator, model.features.chains(data)).posterior.T
+        after = model.tracker.filter.run(data, model.features.chains(data)).posterior.T
         self._moved = after @ chances.moves
         ahead = [chances.withheld]  # from a state so many steps earlier, with no ad on the way
         for _ in range(int(data.lengths.max(initial=0))):

@@ -11,6 +11,7 @@ from disa.report.check import Check, check_states
 from disa.report.credits import CreditTotals, total_credits
 from disa.report.names import State, name_states
 from disa.report.paths import Path, examples, follow
+from disa.report.plan_map import PlanMap, map_plans
 from disa.report.policy_map import PolicyMap, map_policy
 from disa.report.profile import Profile, profile_states
 from disa.report.reading import Log, ReportError, Totals, read_log
@@ -34,6 +35,7 @@ class Findings:
     stages: list[Stage]
     projection: Projection | None
     policy_map: PolicyMap | None
+    plan_map: PlanMap | None
     chances: Chances
     paths: list[Path]
     credits: CreditTotals
@@ -63,6 +65,7 @@ def examine(
             stages=stages,
             projection=projection,
             policy_map=map_policy(model, data, states, profile.share),
+            plan_map=map_plans(model, data),
             chances=chances,
             paths=follow(model, chances, log.chosen if users else examples(log.sample)),
             credits=total_credits(model, chances, log.buyers(), states, log.totals.revenue > 0),

@@ -61,6 +61,8 @@ def _stages(findings: Findings) -> dict[str, Any]:
 
 
 def _policy(findings: Findings) -> dict[str, Any]:
+    if findings.plan_map and findings.model.policy:
+        return {"delta_colours": delta_colours(findings.model.policy.deltas)}
     if (found := findings.policy_map) is None:
         return {}
     return {

@@ -54,8 +54,10 @@ class PolicyMap:
 def map_policy(
     model: Model, data: Trajectories, states: list[State], share: Floats
 ) -> PolicyMap | None:
-    """None without a policy, or where the log holds no decision."""
-    if model.policy is None or not len(rows := build_transitions(model, data, model.policy.deltas)):
+    """None without a Q network, or where the log holds no decision."""
+    if not isinstance(model.policy, Policy):
+        return None
+    if not len(rows := build_transitions(model, data, model.policy.deltas)):
         return None
     choices = np.zeros((model.states, len(model.policy.deltas)), np.int64)
     greedy = model.policy.greedy(rows.belief, rows.context)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from disa.arrays import Floats, Ints, first_rows, previous
-from disa.estimator.filter import Filtered, run_filter
+from disa.estimator.filter import Filtered
 from disa.estimator.parameters import MISSING, Chains, normalised
 from disa.model import Model
 from disa.report.check import behaviour
 from disa.steps import AD_COLUMNS, Trajectories
+from disa.training.plan_set import sees_no_losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +44,17 @@ class Profile:
 
 def profile_states(model: Model, data: Trajectories) -> Profile:
     chains, seen = model.features.chains(data), behaviour(model, data).symbols
-    filtered = run_filter(model.estimator, chains)
+    filtered = model.tracker.filter.run(data, chains)
     sizes = {"scenario": len(model.scenarios), "gap": len(model.gap_edges_ms) + 1, "response": 3}
     counts = {name: _counts(filtered.posterior, seen[name], size) for name, size in sizes.items()}
+    levels: dict[str, Floats] = {}
     if model.recipe == "funnel":
-        chances, levels = dict(model.estimator.emission), {}
+        chances = dict(model.estimator.emission)
         moves = model.estimator.transition.copy()
         sees_unshown = model.requests and was_learned(moves[0])
+    elif model.recipe == "censored":
+        chances = _without_last_places(model)
+        moves, sees_unshown = model.estimator.transition[:2].copy(), not sees_no_losses(model)
     else:
         chances = {name: _smoothed(each) for name, each in counts.items()}
         levels = _levels(model, data, chains, filtered.posterior)
@@ -59,6 +64,14 @@ def profile_states(model: Model, data: Trajectories) -> Profile:
         moves[0] = np.eye(model.states)
     evidence = {name: each.sum(axis=1) for name, each in counts.items()}
     return Profile(filtered.posterior.mean(axis=1), chances, evidence, levels, moves, sees_unshown)
+
+
+def _without_last_places(model: Model) -> dict[str, Floats]:
+    """`censored` also has all other scenarios, and gaps beyond the window."""
+    emission = model.estimator.emission
+    gap = np.add.reduceat(emission["gap"], np.arange(len(model.gap_edges_ms) + 1), axis=1)
+    response = np.einsum("is,sir->ir", emission["scenario"], emission["response"])
+    return {"scenario": normalised(emission["scenario"][:, :-1]), "gap": gap, "response": response}
 
 
 def was_learned(transition: Floats) -> bool:

@@ -73,4 +73,11 @@ def input_labels(model: Model) -> list[str]:
     """What each transition table is conditioned on."""
     if model.recipe == "funnel":
         return ["No ad was shown", "The ad was shown"]
+    if model.recipe == "censored":
+        return [
+            "No ad was shown",
+            "The ad was ignored",
+            "The ad was clicked",
+            "The item was bought",
+        ]
     return [f"δ = {delta:g}" for delta in model.features.input_deltas]

@@ -11,8 +11,9 @@ from disa.model import Model
 from disa.steps import Steps, Trajectories
 from disa.study.world import Outcomes, Requests, World
 
-_START_MS = 1_700_000_000_000
-_Columns = dict[str, NDArray[Any]]
+START_MS = 1_700_000_000_000
+_GOLDEN_RATIO = 1.618033988749895
+_Columns = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,8 @@ class _Server:
         self._single = np.full(count, constant)
         self._carry = np.tile(model.start() if model else np.empty(0), (count, 1))
         self._explored = np.full(count, np.nan)
+        evenly = np.arange(count) * _GOLDEN_RATIO % 1
+        self._multipliers = model.multipliers(evenly, epsilon.max(initial=0)) if model else None
         self._issued_ms = np.full(count, -1)
 
     def look_up(self, now: Requests, ts_ms: Ints) -> _Columns:
@@ -131,10 +134,12 @@ class _Server:
         return {"next_delta": delta, "next_propensity": propensity}
 
     def _decide(self, model: Model, episode: Ints, columns: _Columns) -> None:
-        facts = {name: columns[name] for name in Steps.__dataclass_fields__ if name in columns}
-        steps = Steps(lengths=np.ones(len(episode), int), scenario_names=self._names, **facts)
+        known = {name: columns[name] for name in Steps.__dataclass_fields__ if name in columns}
+        steps = Steps(lengths=np.ones(len(episode), int), scenario_names=self._names, **known)
         self._carry[episode] = carry = model.track(steps, self._carry[episode])
-        decision = model.decide(carry)
+        decision = model.decide(
+            carry, None if self._multipliers is None else self._multipliers[episode]
+        )
         if model.policy and decision.plan is not None and decision.single is not None:
             self._plan[episode] = np.take(model.policy.deltas, decision.plan)
             self._single[episode] = np.take(model.policy.deltas, decision.single)
@@ -151,13 +156,13 @@ def _play(
     world: World, server: _Server, count: int, requests: bool, rng: np.random.Generator
 ) -> _Columns:
     """The columns of every recorded step, by episode and then by time."""
-    episodes, clock_ms = world.episodes(count, rng), np.full(count, _START_MS)
+    episodes, clock_ms = world.episodes(count, rng), np.full(count, START_MS)
     rounds: list[_Columns] = []
     while len(episodes) or not rounds:
         now = episodes.requests
         clock_ms[now.episode] += now.gap_ms
         steps = {"ts_ms": clock_ms[now.episode]} | server.look_up(now, clock_ms[now.episode])
-        steps |= _facts(world, now, steps["delta"], episodes.apply(steps["delta"]))
+        steps |= facts(world, now, steps["delta"], episodes.apply(steps["delta"]))
         if not requests:
             steps = {name: column[steps["shown"]] for name, column in steps.items()}
         rounds.append(steps | server.issue(steps))
@@ -171,7 +176,7 @@ def collate(rounds: list[_Columns]) -> _Columns:
     return {name: column[order] for name, column in columns.items()}
 
 
-def _facts(world: World, now: Requests, delta: Floats, outcomes: Outcomes) -> _Columns:
+def facts(world: World, now: Requests, delta: Floats, outcomes: Outcomes) -> _Columns:
     cost, revenue = now.bid * outcomes.click, now.price * outcomes.purchase
     return {
         "episode": now.episode,

@@ -101,20 +101,44 @@ class Episodes:
     def __len__(self) -> int:
         return len(self.requests)
 
+    def chances(self, delta: Floats) -> tuple[Floats, Floats]:
+        """Of a click and of a purchase, were the waiting auctions held under these δ."""
+        from scipy.special import ndtr
+
+        world, now = self.world, self.requests
+        wins = ndtr(
+            (np.log(delta) - np.take(world.rival_mean, now.scenario)) / world.rival_deviation
+        )
+        click, purchase = self._responses()
+        return wins * click, wins * click * purchase
+
     def apply(self, delta: Floats) -> Outcomes:
         """Hold the waiting auctions under these δ, and move on to the next requests."""
         world, now, rng = self.world, self.requests, self._rng
         rival = rng.normal(np.take(world.rival_mean, now.scenario), world.rival_deviation)
         shown = np.broadcast_to(delta, len(now)) > np.exp(rival)
-        click = shown & self._happens(np.array(world.click_chance)[now.state, now.scenario])
-        purchase = click & self._happens(np.take(world.purchase_chance, now.state))
+        click_chance, purchase_chance = self._responses()
+        click = shown & self._happens(click_chance)
+        purchase = click & self._happens(purchase_chance)
         self.rounds_done += 1
+        return Outcomes(
+            shown=shown, click=click, purchase=purchase, done=~self._move(shown, purchase)
+        )
+
+    def _responses(self) -> tuple[Floats, Floats]:
+        world, now = self.world, self.requests
+        click = np.array(world.click_chance)[now.state, now.scenario]
+        return click, np.take(world.purchase_chance, now.state)
+
+    def _move(self, shown: Bools, purchase: Bools) -> Bools:
+        """Says who stays."""
+        world, now, rng = self.world, self.requests, self._rng
         stay_chance = world.continue_chance if self.rounds_done < world.max_steps else 0.0
         stays = ~purchase & self._happens(np.full(len(now), stay_chance))
         moves = np.array([world.next_unshown, world.next_shown])
         state = draw(moves[shown.astype(int), now.state], rng)
         self.requests = self._requests(now.episode[stays], now.category[stays], state[stays])
-        return Outcomes(shown=shown, click=click, purchase=purchase, done=~stays)
+        return stays
 
     def _requests(self, episode: Ints, category: Ints, state: Ints) -> Requests:
         world = self.world

@@ -1,7 +1,5 @@
 """Sets trajectories aside, and judges an estimator on them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from disa.arrays import Floats, first_rows
@@ -12,19 +10,13 @@ from disa.estimator.parameters import Estimator
 from disa.model import Model
 from disa.recipes.features import Features
 from disa.steps import Trajectories
+from disa.training.episodes import build_episodes
 from disa.training.vocabulary import narrowed
 
 _ONE_IN = 10
 _NOISE_ERRORS = 3.0
 _FEWEST_TO_JUDGE = 30
-
-
-@dataclass(frozen=True)
-class Likelihoods:
-    """Held-out log-likelihoods per step, and whether the new model is clearly the worse."""
-
-    per_step: dict[str, float | None]
-    worse: bool
+_LEAST_GAIN_SHARE = 0.05
 
 
 def split(data: Trajectories) -> tuple[Trajectories, Trajectories]:
@@ -43,24 +35,42 @@ def sample(data: Trajectories, max_steps: int, rng: np.random.Generator) -> Traj
     return data.take(np.sort(order[first_rows(data.lengths[order]) < max_steps]))
 
 
-def compare_likelihoods(
-    new: Model, live: Model | None, training: Trajectories, held_out: Trajectories, max_steps: int
-) -> Likelihoods:
-    """Score the new model, the live one and one with a single state, on what all of them know."""
-    per_step: dict[str, float | None] = {"new": None, "live": None, "one_state": None}
-    if not len(held_out):
-        return Likelihoods(per_step, worse=False)
-    rng = np.random.default_rng(0)
-    features = (live or new).features
-    estimators = {
-        "new": narrowed(new.estimator, live.estimator) if live else new.estimator,
-        "one_state": _one_state(features, sample(training, max_steps, rng), rng),
-        **({"live": live.estimator} if live else {}),
-    }
-    chains = features.chains(sample(held_out, max_steps, rng))
-    scores = {name: log_likelihood(each, chains) for name, each in estimators.items()}
-    per_step |= {name: float(each.sum()) / len(chains.inputs) for name, each in scores.items()}
-    return Likelihoods(per_step, live is not None and _is_loss(scores["new"] - scores["live"]))
+class Scorer:
+    """Scores estimators on the held-out trajectories, in the vocabulary that `base` knows."""
+
+    def __init__(
+        self, base: Model, training: Trajectories, held_out: Trajectories, max_steps: int
+    ) -> None:
+        self._base, self._features, rng = base, base.features, np.random.default_rng(0)
+        if base.recipe == "censored":
+            from disa.training import censored
+
+            self._episodes = build_episodes(base.features, held_out)
+            self.steps = int(self._episodes.lengths.sum())
+            episodes = build_episodes(base.features, training)
+            start = censored.cold_start(base.features, episodes, 1, rng)
+            one_state = censored.fit_censored(start, base.features, episodes, censored.BRIEF, rng)
+        else:
+            one_state = _one_state(base.features, sample(training, max_steps, rng), rng)
+            self._chains = base.features.chains(sample(held_out, max_steps, rng))
+            self.steps = len(self._chains.inputs)
+        self.one_state = self.scores(one_state)
+
+    def scores(self, estimator: Estimator) -> Floats:
+        if self._base.recipe == "censored":
+            from disa.training.censored import episode_likelihoods
+
+            return episode_likelihoods(estimator, self._features, self._episodes)
+        return log_likelihood(narrowed(estimator, self._base.estimator), self._chains)
+
+    def per_step(self, new: Floats, live: Floats | None) -> dict[str, float | None]:
+        named = {"new": new, "live": live, "one_state": self.one_state}
+        return {k: None if v is None else float(v.sum()) / self.steps for k, v in named.items()}
+
+    def is_clearly_better(self, fresh: Floats, blended: Floats) -> bool:
+        """By more than noise, and by a good part of what hidden states gain at all."""
+        worth = (fresh - blended).sum() > _LEAST_GAIN_SHARE * (fresh - self.one_state).sum()
+        return bool(worth) and is_loss(blended - fresh)
 
 
 def _one_state(features: Features, data: Trajectories, rng: np.random.Generator) -> Estimator:
@@ -70,7 +80,7 @@ def _one_state(features: Features, data: Trajectories, rng: np.random.Generator)
     return BaumWelch(chains).step(start)[0]
 
 
-def _is_loss(gains: Floats) -> bool:
+def is_loss(gains: Floats) -> bool:
     """Whether paired gains are below zero by more than noise and rounding."""
     if len(gains) < _FEWEST_TO_JUDGE:
         return False

@@ -73,12 +73,12 @@ def compare(
     from disa.study.compare.store import ResultStore, StudyError, claim
     from disa.study.envs.catalogue import BUILT_IN
     from streams.export.sources import read_trajectories
-    from streams.models.files import learn_config
+    from streams.models.files import reward_config
 
     sizes = {"episodes": episodes, "updates": updates, "test_episodes": test_episodes}
     budget = replace(FULL if full else QUICK, **{k: v for k, v in sizes.items() if v is not None})
     log = None if data is None else read_trajectories(data, settings)
-    learning, known, judged = learn_config(settings), dict(BUILT_IN), None
+    learning, known, judged = reward_config(settings), dict(BUILT_IN), None
     try:
         studied = {name: getattr(learning, name) for name in _STUDIED_SETTINGS}
         claim(out, "study.json", asdict(budget) | studied)

@@ -12,11 +12,17 @@ def demo(
     shoppers: Annotated[
         int, typer.Option(min=1_000, help="How many to measure, once there is a policy.")
     ] = 40_000,
-    seconds: Annotated[float, typer.Option(min=30, help="End sooner if it takes this long.")] = 270,
+    seconds: Annotated[
+        float | None, typer.Option(min=30, help="End sooner if it takes this long.")
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the simulated shoppers.")] = 0,
     config: Config = None,
+    requests: Annotated[
+        bool, typer.Option("--requests", help="With the requests topic, and for the most reward.")
+    ] = False,
 ) -> None:
     """Run the whole loop on a local Kafka, with a simulated ad system."""
     from streams.demo.run import run_demo
 
-    run_demo(load(config), shoppers, seconds, seed)
+    settings = load(config, requests=requests or None)
+    run_demo(settings, shoppers, seconds or (270 if settings.requests else 210), seed)

@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
+from streams.cli.frontier import plot_frontier, show_frontier
 from streams.cli.options import AsJson, Broker, Config, Data
 from streams.errors import DisaError
 from streams.settings import Settings, load
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 Evaluation = dict[str, Any]
 
 _TITLES = {
+    "model_based": "Played against the model, refitted to this log; best first",
     "fitted_q": "Fitted Q evaluation, best first",
     "doubly_robust": "Doubly robust",
     "importance_sampling": "Importance sampling",
@@ -45,15 +47,23 @@ def evaluate(
     per_price: Annotated[
         bool, typer.Option("--per-price", help="Count money per 100 of each item's price.")
     ] = False,
+    frontier: Annotated[
+        bool, typer.Option("--frontier", help="Also show the revenue at each level of spend.")
+    ] = False,
+    plot: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where --frontier draws: PNG, SVG or PDF.")
+    ] = Path("frontier.png"),
     as_json: AsJson = False,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
     """Estimate from logged trajectories what a model's policy would earn."""
     from disa.evaluation import report
+    from disa.spend_levels import spend_levels
     from disa.training.heldout import split
+    from disa.training.plan_set import UnteachableError
     from streams.export.sources import read_trajectories
-    from streams.models.files import learn_config, read_model, settings_for
+    from streams.models.files import read_model, reward_config, settings_for
 
     settings, candidate = load(config, broker=broker), read_model(model)
     if candidate.policy is None:
@@ -69,7 +79,7 @@ def evaluate(
     if held_out and not len(log := split(log)[1]):
         raise DisaError(f"none of the trajectories in {data} is held out")
     shape = replace(
-        learn_config(settings),
+        reward_config(settings),
         requests=not log.shown.all() or settings.requests,
         deltas=candidate.policy.deltas,
         gap_edges_ms=candidate.gap_edges_ms,
@@ -78,10 +88,18 @@ def evaluate(
     found = report.evaluate(candidate, incumbent, log, shape, per_price=per_price)
     if broker and incumbent is None:
         found["notes"].append("No model has been published, so the live policy is δ = 1.")
+    if frontier:
+        try:
+            found["frontier"] = spend_levels(candidate, log, shape, settings.spend_target)
+        except UnteachableError as error:
+            raise DisaError(f"cannot estimate the frontier: {error}") from None
+        plot_frontier(found["frontier"], plot)
     if as_json:
         typer.echo(json.dumps(found, ensure_ascii=False, allow_nan=False))
-    else:
-        _show(found)
+        return
+    _show(found)
+    if frontier:
+        show_frontier(found["frontier"], plot)
 
 
 def _live_model(settings: Settings) -> "Model | None":
@@ -104,7 +122,7 @@ def _show(found: Evaluation) -> None:
         f"{found['trajectories']:,} trajectories with {found['decisions']:,} decisions.\n"
         f"Figures are per trajectory{unit}, with 95% intervals."
     )
-    for method in _TITLES:
+    for method in ["model_based"] if found["method"] == "model_based" else list(_TITLES)[1:]:
         _show_method(found, method)
     typer.echo("\n" + "\n".join(_conclusions(found) + found["notes"]))
 
@@ -122,7 +140,7 @@ def _show_method(found: Evaluation, method: str) -> None:
         else:
             sample = [f"{policy['effective_sample']:,.0f}"] if weighted else []
             table.add_row(label, *(_figure(policy[method][each]) for each in _COLUMNS), *sample)
-    if method == "fitted_q":
+    if method == found["method"]:
         table.add_row("(as logged)", *(_figure(found["logged"][each]) for each in _COLUMNS))
     typer.echo(f"\n{_TITLES[method]}")
     if table.rows:
@@ -149,7 +167,7 @@ def _figure(interval: dict[str, float] | None) -> str:
 def _conclusions(found: Evaluation) -> list[str]:
     model = _label(found, "model")
     if not found["supported"]:
-        reason = found["policies"]["model"]["fitted_q"]["abstained"]
+        reason = found["policies"]["model"][found["method"]]["abstained"]
         return [f"This log cannot support an answer for {model}: {reason}."]
     sentences = []
     for name, gain in found["gain"].items():

@@ -68,8 +68,7 @@ def replay(
 
     settings = load(config, broker=broker)
     fixed = None if model is None else read_model(model)
-    if fixed is not None:
-        settings = settings_for(fixed, settings)
+    settings = settings.resolved() if fixed is None else settings_for(fixed, settings)
     refuse_overwriting(out, files)
     log_format = LogFormat.from_options(**log_options)
     with (

@@ -47,6 +47,10 @@ def train(
 def describe_round(report: dict[str, Any]) -> list[str]:
     scores = report["log_likelihood"]
     sentences = [report["reason"], report["policy"]]
+    if users := report.get("users_left_out"):
+        sentences.append(f"{users:,} users with implausibly many steps were left out.")
+    if steps := report.get("steps_capped"):
+        sentences.append(f"The money of {steps:,} outlying steps was capped for learning.")
     if scores["new"] is not None and scores["one_state"] is not None:
         sentences.append(
             f"Held-out log-likelihood per step: {scores['new']:.4f}, "

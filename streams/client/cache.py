@@ -1,4 +1,4 @@
-"""The newest action of each key. Whatever is missing, expired or invalid means δ = 1."""
+"""The newest action of each key. A key without one has the default plan, or else δ = 1."""
 
 import logging
 from bisect import bisect_right
@@ -12,6 +12,7 @@ from msgspec import Meta, MsgspecError, Raw, Struct, json
 from streams.errors import DisaError
 from streams.messages.arms import ramp_limit
 from streams.messages.control import ControlState
+from streams.messages.default_plan import DefaultPlan
 
 log = logging.getLogger(__name__)
 
@@ -102,6 +103,7 @@ class ActionCache:
     def _obey(self) -> None:
         in_force = self._defaults | self._control.overrides
         self._served_below = ramp_limit(in_force["ramp"]) if in_force["mode"] == "live" else 0
+        self._default_plan: DefaultPlan | None = self._control.get("default_plan")
 
     def expire(self, now_ms: int) -> None:
         """Frees the oldest entries, as far as they have expired."""
@@ -114,12 +116,20 @@ class ActionCache:
     ) -> Choice:
         entry = self._entries.get((str(user_id), str(category_id)))
         if entry is None or now_ms > entry.expires_at:
-            return _NOTHING
+            return self._by_default(str(user_id), str(scenario))
         edges, plan = entry.table
         row = plan.get(str(scenario)) or plan.get("*")
         if row is None or entry.ramp_bucket >= self._served_below or not self._trusted():
             return Choice(1.0, entry.id)
         return Choice(row[bisect_right(edges, now_ms - entry.ts)], entry.id)
+
+    def _by_default(self, user_id: str, scenario: str) -> Choice:
+        if (published := self._default_plan) is None:
+            return _NOTHING
+        default, ramp_bucket = published.of(user_id)
+        if default is None or ramp_bucket >= self._served_below or not self._trusted():
+            return _NOTHING
+        return Choice(default.plan.get(scenario, default.plan["*"]), default.id)
 
     def rank(
         self,

@@ -6,54 +6,65 @@ from hashlib import blake2b
 import numpy as np
 from msgspec import Raw
 
-from streams.core.arms import Arms
 from streams.core.beliefs import BeliefUpdater
 from streams.core.plans import PlanLayout
+from streams.core.serving import Serving
 from streams.core.state.keyed import ACTION, KeyState
 from streams.core.state.rows import IssuedAction
+from streams.messages.arms import RAMP_BUCKETS, Arm, Arms
 from streams.messages.outputs import Action, Record, encode, short_hash
-from streams.settings import Settings
 
 _SPAN = 2**64
 _CACHED_PLANS = 20_000
+_BUCKET_DRAWS = np.arange(RAMP_BUCKETS) * 6_181 % RAMP_BUCKETS / RAMP_BUCKETS
+"""Splits users between multipliers: a number for each bucket, even over any ramp."""
 
 
 class Decider:
-    """Built anew when the model, the mode or the ramp changes."""
+    """Built anew when the model or the control topic changes."""
 
-    def __init__(self, settings: Settings, updater: BeliefUpdater | None) -> None:
-        model = updater.model if updater else None
+    def __init__(self, serving: Serving, updater: BeliefUpdater | None) -> None:
+        settings, model, exploration = serving.settings, serving.model, serving.exploration
         self._updater = updater
         self._version = model.version if model else None
-        # A policy over other deltas would serve a δ that the settings no longer allow.
-        self._has_policy = bool(model and model.policy and model.policy.deltas == settings.deltas)
+        self._has_policy = serving.has_policy
         scenarios = model.scenarios if model and self._has_policy else ()
         edges = model.gap_edges_ms if model else settings.gap_edges_ms
-        self.layout = PlanLayout(scenarios, edges, settings.deltas, settings.exploration)
-        self._constants = [self.layout.constant(i) for i in range(len(settings.deltas))]
-        self._keep = self._constants[settings.deltas.index(1)]
+        censored = settings.recipe == "censored"
+        self.layout = PlanLayout(scenarios, edges, settings.deltas, exploration, deck=censored)
+        self._explorers, self._keep = self.layout.explorers, self.layout.neutral
+        self._multipliers = None
+        if serving.frontier and serving.aim:
+            self._multipliers = serving.frontier.split(serving.aim.multiplier, _BUCKET_DRAWS)
         self._mode = settings.mode
         self._arms = Arms(settings)
         self._window_ms = settings.window_ms
         self._salt = settings.salt.encode()
-        self._explore_below = round(settings.exploration * _SPAN)
+        self._explore_below = round(exploration * _SPAN)
         self._stamp = encode([self.layout.id, self._version, settings.mode])
         self._plans: dict[bytes, Raw] = {}
 
-    def decide(self, key_states: list[KeyState], counts: Counter[str]) -> list[Record]:
-        beliefs, choices = self._evaluate(key_states, counts)
+    def decide(self, changed: dict[KeyState, int], counts: Counter[str]) -> list[Record]:
+        """`changed` has the event time at which each key changed."""
+        places = [self._arms.place(key_state.user_id) for key_state in changed]
+        beliefs, choices = self._evaluate(list(changed), places, counts)
         return [
-            (key_state.key, encode(self._action(key_state, belief, greedy)))
-            for key_state, belief, greedy in zip(key_states, beliefs, choices, strict=True)
+            (key_state.key, encode(self._action(key_state, ts, place, belief, greedy)))
+            for (key_state, ts), place, belief, greedy in zip(
+                changed.items(), places, beliefs, choices, strict=True
+            )
         ]
 
     def _evaluate(
-        self, key_states: list[KeyState], counts: Counter[str]
+        self, key_states: list[KeyState], places: list[tuple[Arm, int]], counts: Counter[str]
     ) -> tuple[list[list[float] | None], list[bytes]]:
         count = len(key_states)
         if self._updater is None:
             return [None] * count, [self._keep] * count
-        decision = self._updater.model.decide(self._updater.follow(key_states))
+        multipliers = self._multipliers
+        if multipliers is not None:
+            multipliers = multipliers[[bucket for _, bucket in places]]
+        decision = self._updater.model.decide(self._updater.follow(key_states), multipliers)
         for state, keys in enumerate(np.bincount(decision.belief.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
         beliefs = decision.belief.tolist()
@@ -63,9 +74,16 @@ class Decider:
         flat, width = cells.astype(np.uint8).tobytes(), cells.shape[1]
         return beliefs, [flat[start : start + width] for start in range(0, len(flat), width)]
 
-    def _action(self, key_state: KeyState, belief: list[float] | None, greedy: bytes) -> Action:
+    def _action(
+        self,
+        key_state: KeyState,
+        changed_ms: int,
+        place: tuple[Arm, int],
+        belief: list[float] | None,
+        greedy: bytes,
+    ) -> Action:
         last, layout = key_state.head.steps[-1], self.layout
-        arm, ramp_bucket = self._arms.place(key_state.user_id)
+        arm, ramp_bucket = place
         # One draw for each key and last step, so that republishing repeats it.
         draw = blake2b(b"%b%b%b%d" % (self._salt, key_state.key, last.id.encode(), last.ts))
         digest = draw.digest()
@@ -73,13 +91,16 @@ class Decider:
         if arm != "treatment" or self._mode == "off":
             greedy = b""
         elif int.from_bytes(digest[:8]) < self._explore_below:
-            explored = int.from_bytes(digest[8:16]) % len(layout.deltas)
+            explored = int.from_bytes(digest[8:16]) % len(self._explorers)
         live = bool(greedy) and self._mode == "live"
         action_id = short_hash(digest + self._stamp + greedy)
         if not last.issued or last.issued[-1].id != action_id:
-            last.issued.append(IssuedAction(action_id, last.ts, layout.id, greedy, explored, live))
+            issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
+            if last.issued and layout.deck:
+                issued.after_ms = changed_ms - last.ts
+            last.issued.append(issued)
             key_state.note(ACTION, action_id)
-        chosen = greedy if explored is None else self._constants[explored]
+        chosen = greedy if explored is None else self._explorers[explored]
         served = chosen if live else self._keep
         action = Action(
             1,

@@ -4,14 +4,17 @@ import numpy as np
 
 from disa.arrays import Floats
 from disa.model import Model
+from disa.plans import Plan
 from disa.steps import Steps
+from streams.core.plans import PlanLayouts
 from streams.core.state.keyed import KeyState
 from streams.core.state.rows import Step
 
 _NO_ADS = [None] * 16
 
 
-def columns(runs: list[list[Step]]) -> Steps:
+def columns(runs: list[list[Step]], layouts: PlanLayouts | None = None) -> Steps:
+    """With `layouts`, the steps have their plans."""
     codes: dict[str, int] = {}
     code = codes.setdefault
     flat: list[float] = []
@@ -24,6 +27,12 @@ def columns(runs: list[list[Step]]) -> Steps:
     ads = None
     if any(run[-1].ads for run in runs):
         ads = np.array([step.ads or _NO_ADS for run in runs for step in run], np.float64)
+    plan = None
+    plans: tuple[Plan, ...] = ()
+    if layouts is not None:
+        stored: dict[bytes | None, int] = {}
+        plan = np.array([stored.setdefault(s.plan, len(stored)) for run in runs for s in run])
+        plans = tuple(map(layouts.read, stored))
     return Steps(
         lengths=np.array([len(run) for run in runs]),
         ts_ms=whole[0],
@@ -36,14 +45,17 @@ def columns(runs: list[list[Step]]) -> Steps:
         bid=table[6],
         price=table[7],
         ads=ads,
+        plan=plan,
+        plans=plans,
     )
 
 
 class BeliefUpdater:
     """A model, and the tag by which a key knows whether its stored carry is this model's."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, layouts: PlanLayouts) -> None:
         self.model = model
+        self._layouts = layouts if model.recipe == "censored" else None
         self.tag = model.checksum
         self._start = model.start().tobytes()
 
@@ -85,7 +97,8 @@ class BeliefUpdater:
             else:
                 runs.append(head.steps[first:end])
                 starts.append(self._start)
-        return columns(runs), np.frombuffer(bytearray().join(starts)).reshape(len(key_states), -1)
+        start = np.frombuffer(bytearray().join(starts)).reshape(len(key_states), -1)
+        return columns(runs, self._layouts), start
 
 
 def _rows(carries: Floats) -> list[bytes]:

@@ -17,11 +17,13 @@ from streams.core.outcomes import OutputBuilder, Sealed
 from streams.core.plans import PlanLayouts
 from streams.core.repartition.bundles import source_of
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.serving import Serving
 from streams.core.state.keyed import MAX_STEPS, KeyState
 from streams.core.state.rows import Feedback, Head, Step
 from streams.core.state.store import KEY_STATE, Changes, KeyValueStore
 from streams.core.state.timers import Timers
 from streams.core.steps import StepMaker, how_served
+from streams.messages.control import SpendControl
 from streams.messages.inputs import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
 from streams.messages.outputs import OUTPUTS, Record, Source, dead_letter, encode
 from streams.settings import Settings
@@ -63,15 +65,18 @@ class Engine:
         self._grace_ms = settings.grace_ms
         self._layouts = PlanLayouts(store)
         self._timers = Timers(store)
-        self._steps = StepMaker(settings, self._layouts)
         self._attribution = Attribution(settings)
         self.serve(settings, None)
 
-    def serve(self, settings: Settings, model: Model | None) -> None:
+    def serve(
+        self, settings: Settings, model: Model | None, control: SpendControl | None = None
+    ) -> None:
         """Takes up a model, and the mode and ramp of `settings`, for the batches to come."""
-        self._updater = BeliefUpdater(model) if model else None
-        self._decider = Decider(settings, self._updater)
-        self._outputs = OutputBuilder(settings, model, self._layouts)
+        self.serving = Serving(settings.resolved(model.recipe if model else None), model, control)
+        self._updater = BeliefUpdater(model, self._layouts) if model else None
+        self._decider = Decider(self.serving, self._updater)
+        self._steps = StepMaker(self.serving, self._decider.layout, self._layouts)
+        self._outputs = OutputBuilder(self.serving, self._decider.layout, self._layouts)
 
     @property
     def unfinished(self) -> bool:
@@ -95,6 +100,7 @@ class Engine:
         for key_state in key_states:
             self._seal(key_state, sealed)
         if sealed:
+            self._layouts.keep(self._decider.layout, result.changes)
             result.records["trajectories"] += self._outputs.trajectories(sealed)
             result.counts["trajectories"] += len(sealed)
             result.counts["steps"] += sum(len(trajectory.steps) for trajectory in sealed)
@@ -115,9 +121,9 @@ class Engine:
 
     def _join(
         self, arrivals: list[Arrival], key_states: dict[KeyName, KeyState], result: Result
-    ) -> list[KeyState]:
-        """Returns the keys whose open trajectory changed."""
-        changed: dict[KeyState, None] = {}
+    ) -> dict[KeyState, int]:
+        """Returns the keys whose open trajectory changed, and when that became known."""
+        changed: dict[KeyState, int] = {}
         accepted = duplicates = behind = 0
         for event, raw, origin in arrivals:
             try:
@@ -130,7 +136,7 @@ class Engine:
             behind += fresh and event.ts < self.watermark
         totals = {"accepted": accepted, "duplicate": duplicates, "behind": behind}
         result.counts.update(totals | {"in": accepted + duplicates})
-        return list(changed)
+        return changed
 
     def _source(self, origin: Source | tuple[int, int]) -> Source:
         return origin if isinstance(origin, Source) else source_of(self._settings, *origin)
@@ -139,7 +145,7 @@ class Engine:
         self,
         event: Event,
         key_states: dict[KeyName, KeyState],
-        changed: dict[KeyState, None],
+        changed: dict[KeyState, int],
         counts: Counter[str],
     ) -> bool:
         """Says whether the event is new. A request still reaches the keys that have room."""
@@ -160,7 +166,7 @@ class Engine:
             head.held += 1
             key_state.note(kind, event_id)
             if self._place(key_state, event, ads, counts):
-                changed[key_state] = None
+                changed[key_state] = max(event.ts, self.watermark)
         if full:
             detail = f"user {event.user_id!r} holds 2,000 unsealed events in category {full[0]!r}"
             raise Refusal("key_overflow", detail)
@@ -223,7 +229,7 @@ class Engine:
             wakes.append(deadline)
             self._timers.set(deadline, key_state.key)
 
-    def _decide(self, key_states: list[KeyState], result: Result) -> None:
+    def _decide(self, key_states: dict[KeyState, int], result: Result) -> None:
         if not key_states:
             return
         waiting = [key_state for key_state in key_states if key_state.head.pending]

@@ -6,16 +6,22 @@ from itertools import repeat
 from math import fsum
 from typing import Literal, NamedTuple
 
-from disa.model import Model
 from disa.reward import shaped_reward
-from streams.core.arms import Arms
 from streams.core.beliefs import columns
-from streams.core.plans import PlanLayouts
+from streams.core.plans import PlanLayout, PlanLayouts
+from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
+from streams.messages.arms import Arms
 from streams.messages.inputs import CLICK
-from streams.messages.outputs import Record, Reward, Trajectory, TrajectoryStep, encode
-from streams.settings import Settings
+from streams.messages.outputs import (
+    PlanLayoutMessage,
+    Record,
+    Reward,
+    Trajectory,
+    TrajectoryStep,
+    encode,
+)
 
 
 class Sealed(NamedTuple):
@@ -25,7 +31,9 @@ class Sealed(NamedTuple):
 
 
 class OutputBuilder:
-    def __init__(self, settings: Settings, model: Model | None, layouts: PlanLayouts) -> None:
+    def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
+        settings, model = serving.settings, serving.model
+        self._layout = layout
         self._arms = Arms(settings)
         self._revenue_weight = settings.revenue_weight
         self._boost_markup = settings.boost_markup
@@ -59,7 +67,10 @@ class OutputBuilder:
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
         if self._model is not None:
-            beliefs = iter(self._model.beliefs(columns([s.steps for s in sealed])).tolist())
+            layouts = self._layouts if self._model.recipe == "censored" else None
+            beliefs = iter(
+                self._model.beliefs(columns([s.steps for s in sealed], layouts)).tolist()
+            )
         records: list[Record] = []
         for key_state, steps, end in sealed:
             first = steps[0]
@@ -73,8 +84,23 @@ class OutputBuilder:
                 end,
                 [self._step(step, next(beliefs)) for step in steps],
             )
+            issued = steps[-1].issued
+            if (layout := self._layouts[issued[-1].layout] if issued else self._layout).deck:
+                self._add_plans(trajectory, steps, layout)
             records.append((trajectory.id.encode(), encode(trajectory)))
         return records
+
+    def _add_plans(self, trajectory: Trajectory, steps: list[Step], layout: PlanLayout) -> None:
+        """All in the layout of the last, so that a plan takes a digit for each cell."""
+        text, last = self._layouts.text, self._layouts.in_force_after(steps[-1])
+        trajectory.plan_layout = PlanLayoutMessage(*layout.layout)
+        for told, stored in zip(
+            trajectory.steps, [*[s.plan for s in steps[1:]], last], strict=True
+        ):
+            told.next_plan = text(stored, layout.id)
+        if steps[0].default_drawn is not None:
+            trajectory.default_plan = text(steps[0].plan, layout.id)
+            trajectory.default_drawn = steps[0].default_drawn
 
     def _shaped(self, step: Step, cost: float, revenue: float) -> float:
         return shaped_reward(self._revenue_weight, self._boost_markup, step.delta, revenue, cost)
@@ -94,8 +120,7 @@ class OutputBuilder:
             layout = self._layouts[issued.layout]
             next_delta, next_propensity = layout.served(issued)
             if issued.greedy and not issued.served:
-                choice = issued.greedy[0] if issued.explored is None else issued.explored
-                shadow_delta = layout.deltas[choice]
+                shadow_delta = layout.deltas[layout.chosen(issued)[0]]
         return TrajectoryStep(
             step.id,
             step.ts,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct, msgpack
 
+from disa.model import Model
 from streams.core.engine import Arrival, Engine, Result
 from streams.core.repartition.bundles import (
     Bundle,
@@ -22,6 +23,7 @@ from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, Waterm
 from streams.core.state.rows import STATE_FORMAT
 from streams.core.state.store import META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.messages.control import SpendControl
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
@@ -33,6 +35,7 @@ FIXED_SETTINGS = (
     "requests",
     *(f"topic_{role}" for role in TOPIC_ROLES.values()),
 )
+_SWITCHED = ("recipe", "states")
 BATCH_KEYS = 3_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
@@ -73,19 +76,38 @@ class BatchResult(Result):
 
 
 class Partition:
-    def __init__(self, settings: Settings, store: KeyValueStore, new_lineage: str) -> None:
-        fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+    def __init__(
+        self, settings: Settings, store: KeyValueStore, new_lineage: str, model: Model | None = None
+    ) -> None:
         (row,) = store.get_many([META])
-        fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, WatermarkTracker(), {})
+        fresh = Checkpoint(1, new_lineage, {}, 0, WatermarkTracker(), {})
         self.state = fresh if row is None else read_checkpoint(row)
+        resolved = self._resolved(settings, model)
+        recipes = {self.state.settings.get("recipe"), resolved.recipe}
+        switched = model is not None and recipes == {"funnel", "censored"}
         for name, stored in self.state.settings.items():
-            if fixed[name] != stored:
-                raise changed_setting(name, stored, fixed[name])
-        self.engine = Engine(settings, store, self.state.clock.watermark)
+            if getattr(resolved, name) != stored and not (switched and name in _SWITCHED):
+                raise changed_setting(name, stored, getattr(resolved, name))
+        self.engine = Engine(resolved, store, self.state.clock.watermark)
+        self.serve(settings, model)
         self._settings = settings
         self._topics = input_topics(settings)
         self._slice_ms = slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
+
+    def serve(
+        self, settings: Settings, model: Model | None, control: SpendControl | None = None
+    ) -> None:
+        """A model of the other recipe switches the partition to it."""
+        settings = self._resolved(settings, model)
+        self.state.settings = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+        if settings.recipe == "censored":
+            self.state.format = STATE_FORMAT
+        self.engine.serve(settings, model, control)
+
+    def _resolved(self, settings: Settings, model: Model | None) -> Settings:
+        stored = self.state.settings.get("recipe")
+        return settings.resolved(model.recipe if model else None if stored is None else str(stored))
 
     def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""

@@ -1,50 +1,88 @@
 """A plan's layout: how the choices stored with an action are read, and their propensities."""
 
 from bisect import bisect_right
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
+from itertools import pairwise
 
+import numpy as np
 from msgspec import Struct, msgpack
 
+from disa.plans import NEUTRAL, Layout, Plan, deck
 from disa.recipes.features import ANY_SCENARIO
 from disa.steps import same_delta
 from streams.core.state.rows import IssuedAction, Step
 from streams.core.state.store import PLAN_LAYOUT, Changes, KeyValueStore
 
+_ID_BYTES = 4
+_CACHED_PLANS = 20_000
 
-class PlanLayout(Struct, array_like=True, frozen=True, dict=True):
+
+class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=True):
     """Stored once for all its actions, which must stay readable when models or settings change."""
 
     scenarios: tuple[str, ...]
     gap_edges_ms: tuple[int, ...]
     deltas: tuple[float, ...]
     exploration: float
+    deck: bool = False
+    """Whether it explores with the deck, and not with one δ throughout."""
 
     @cached_property
     def id(self) -> int:
-        return int.from_bytes(blake2b(msgpack.encode(self), digest_size=4).digest())
+        return int.from_bytes(self.id_bytes)
+
+    @cached_property
+    def id_bytes(self) -> bytes:
+        return blake2b(msgpack.encode(self), digest_size=_ID_BYTES).digest()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.scenarios, self.gap_edges_ms, self.deltas)
 
     @property
     def columns(self) -> int:
         return len(self.gap_edges_ms) + 1
 
-    def constant(self, choice: int) -> bytes:
+    @cached_property
+    def neutral(self) -> bytes:
+        return self._constant(self.deltas.index(1))
+
+    @cached_property
+    def explorers(self) -> list[bytes]:
+        """The choices to explore with. A deck plan's single δ is its first cell of `*`."""
+        if self.deck:
+            return [plan[-1, :1].tobytes() + plan.tobytes() for plan in deck(self.layout)]
+        return [self._constant(choice) for choice in range(len(self.deltas))]
+
+    def _constant(self, choice: int) -> bytes:
         """The same choice as the single δ and in every cell."""
         return bytes([choice]) * (1 + (len(self.scenarios) + 1) * self.columns)
+
+    @cached_property
+    def _by_chance(self) -> list[list[float]]:
+        """[cell, choice]: the chance that exploration puts the choice there."""
+        cells = np.array([list(choices) for choices in self.explorers])
+        counts = (cells[..., None] == np.arange(len(self.deltas))).sum(axis=0)
+        chances: list[list[float]] = (self.exploration * counts / len(cells)).tolist()
+        return chances
 
     def plan(self, choices: bytes) -> dict[str, list[float]]:
         cells = [self.deltas[choice] for choice in choices[1:]]
         rows = enumerate((*self.scenarios, ANY_SCENARIO))
         return {name: cells[row * self.columns : (row + 1) * self.columns] for row, name in rows}
 
+    def chosen(self, issued: IssuedAction) -> bytes:
+        """The choices that were published or, in shadow mode, would have been."""
+        return issued.greedy if issued.explored is None else self.explorers[issued.explored]
+
     def served(self, issued: IssuedAction, cell: int = 0) -> tuple[float, float]:
         """The δ that was published in a cell (0 is the single δ), and the chance of that."""
         if not issued.served:
             return 1.0, 1.0
-        greedy = issued.greedy[cell]
-        choice = greedy if issued.explored is None else issued.explored
-        chance = self.exploration / len(self.deltas)
-        return self.deltas[choice], chance + (1 - self.exploration) * (choice == greedy)
+        choice = self.chosen(issued)[cell]
+        greedy = choice == issued.greedy[cell]
+        return self.deltas[choice], self._by_chance[cell][choice] + (1 - self.exploration) * greedy
 
     def applied_propensity(self, issued: IssuedAction, step: Step) -> float | None:
         """None when the step reports a δ that the plan does not hold for its scenario and gap."""
@@ -54,21 +92,61 @@ class PlanLayout(Struct, array_like=True, frozen=True, dict=True):
         delta, propensity = self.served(issued, 1 + row * self.columns + column)
         return propensity if same_delta(step.delta, delta) else None
 
+    def spliced(self, actions: list[IssuedAction]) -> bytes:
+        """The cells in force after one step: each gap has the newest action out by its middle."""
+        first, *later = [(self.chosen(a) if a.served else self.neutral)[1:] for a in actions]
+        for action, cells in zip(actions[1:], later, strict=True):
+            if (kept := bisect_right(self._middles_ms, action.after_ms)) and cells != first:
+                rows = range(0, len(cells), self.columns)
+                parts = (first[r : r + kept] + cells[r + kept : r + self.columns] for r in rows)
+                first = b"".join(parts)
+            else:
+                first = cells
+        return first
+
+    @cached_property
+    def _middles_ms(self) -> list[float]:
+        edges = self.gap_edges_ms
+        return [(low + high) / 2 for low, high in pairwise((0, *edges, 2 * max((1, *edges))))]
+
 
 class PlanLayouts:
-    """The layouts in the table, by id."""
+    """The layouts in the table, by id. A stored plan is its layout's id, and then its cells."""
 
     def __init__(self, store: KeyValueStore) -> None:
         self._store = store
         self._known: dict[int, PlanLayout] = {}
+        self.read = lru_cache(_CACHED_PLANS)(self._read)
+        self.text = lru_cache(_CACHED_PLANS)(self._text)
 
     def __getitem__(self, layout_id: int) -> PlanLayout:
         if layout_id not in self._known:
-            (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(4)])
+            (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(_ID_BYTES)])
             self._known[layout_id] = msgpack.decode(row or b"", type=PlanLayout)
         return self._known[layout_id]
 
     def keep(self, layout: PlanLayout, changes: Changes) -> None:
         if layout.id not in self._known:
             self._known[layout.id] = layout
-            changes[PLAN_LAYOUT + layout.id.to_bytes(4)] = msgpack.encode(layout)
+            changes[PLAN_LAYOUT + layout.id_bytes] = msgpack.encode(layout)
+
+    def in_force_after(self, step: Step) -> bytes | None:
+        """A step that drew no action of its own leaves the plan as it was."""
+        if not step.issued:
+            return step.plan
+        newest = step.issued[-1]
+        layout = self[newest.layout]
+        if len(step.issued) == 1:
+            return (
+                layout.id_bytes + (layout.chosen(newest) if newest.served else layout.neutral)[1:]
+            )
+        return layout.id_bytes + layout.spliced([a for a in step.issued if a.layout == layout.id])
+
+    def _read(self, stored: bytes | None) -> Plan:
+        if stored is None:
+            return NEUTRAL
+        return Plan(self[int.from_bytes(stored[:_ID_BYTES])].layout, stored[_ID_BYTES:])
+
+    def _text(self, stored: bytes | None, layout_id: int) -> str:
+        layout = self[layout_id].layout
+        return Plan(layout, self.read(stored).on(layout).tobytes()).text()

@@ -2,16 +2,21 @@
 
 from math import fsum
 
-from disa.steps import summarise_ads
-from streams.core.plans import PlanLayouts
+from disa.recipes.features import ANY_SCENARIO
+from disa.steps import same_delta, summarise_ads
+from streams.core.plans import PlanLayout, PlanLayouts
+from streams.core.serving import Serving
 from streams.core.state.keyed import AWAITED, KeyState
 from streams.core.state.rows import Impression, Step
+from streams.messages.default_plan import DEFAULT_ID, Default, DefaultPlan
 from streams.messages.inputs import AdMessage, Event, as_text
-from streams.settings import Settings
 
 
 class StepMaker:
-    def __init__(self, settings: Settings, layouts: PlanLayouts) -> None:
+    def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
+        settings = serving.settings
+        self._layout = layout
+        self._default_plan = serving.default_plan
         self._window_ms = settings.window_ms
         self._grace_ms = settings.grace_ms
         self._requests = settings.requests
@@ -40,9 +45,32 @@ class StepMaker:
                 step.awaits = awaits
                 key_state.note(AWAITED, awaits)
             key_state.insert(step, self._window_ms)
+            if self._layout.deck:
+                self._note_plan(key_state, step)
         ad = ads[0]
         step.impressions.append(Impression(event.ts, event.id, ad.bid or 0.0, ad.price or 0.0, []))
         return step
+
+    def _note_plan(self, key_state: KeyState, step: Step) -> None:
+        steps = key_state.head.steps
+        if step.position:
+            before = steps[-2] if step is steps[-1] else steps[steps.index(step) - 1]
+            step.plan = self._layouts.in_force_after(before)
+        if self._default_plan and step.action_id and step.action_id.startswith(DEFAULT_ID):
+            default, _ = self._default_plan.of(key_state.user_id)
+            if default and default.id == step.action_id:
+                self._note_default(self._default_plan, default, step)
+
+    def _note_default(self, published: DefaultPlan, default: Default, step: Step) -> None:
+        layout, plan = self._layout, default.plan
+        if same_delta(step.delta, delta := plan.get(step.scenario, plan[ANY_SCENARIO])):
+            step.propensity = published.propensity(step.scenario, delta)
+        if not step.position:
+            rows = [
+                plan.get(name, plan[ANY_SCENARIO]) for name in (*layout.scenarios, ANY_SCENARIO)
+            ]
+            cells = [bytes([layout.deltas.index(each)]) * layout.columns for each in rows]
+            step.plan, step.default_drawn = b"".join([layout.id_bytes, *cells]), default.drawn
 
     def _answers(self, impression_ts: int, request: Step) -> bool:
         return -self._grace_ms <= impression_ts - request.ts <= self._window_ms
@@ -71,6 +99,8 @@ def how_served(key_state: KeyState, step: Step) -> str:
     """The count that a new step adds to: was its δ from the key's newest action?"""
     if step.action_id is None:
         return "served:unreported" if step.position else "served:first"
+    if not step.position and step.action_id.startswith(DEFAULT_ID):
+        return "served:first"
     steps = key_state.head.steps
     newest = steps[-2].issued if len(steps) > 1 and step is steps[-1] else None
     return "served:fresh" if newest and newest[-1].id == step.action_id else "served:stale"

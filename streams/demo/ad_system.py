@@ -1,4 +1,4 @@
-"""A simulated ad system. It knows the product only through its topics."""
+"""A simulated ad system. It knows the product only through its topics and its client."""
 
 import time
 from collections.abc import Callable
@@ -9,12 +9,14 @@ import numpy as np
 import orjson
 
 from disa.lift import Lift, UserTotals, lift
+from disa.model import Model
 from disa.study.world import Requests, World
 from streams.client import ActionCache
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
 from streams.kafka.reader import Message, Reader
 from streams.kafka.writer import Writer
+from streams.messages.arms import Arms
 from streams.settings import Settings
 
 Fields = dict[str, Any]
@@ -22,7 +24,7 @@ Fields = dict[str, Any]
 
 @dataclass(slots=True)
 class _Account:
-    arm: str = ""
+    arm: str
     revenue: float = 0.0
     cost: float = 0.0
     reward: float = 0.0
@@ -51,6 +53,7 @@ class AdSystem:
         self._writer = writer
         self._check = check
         self._cache = ActionCache()
+        self._arms = Arms(settings)
         self._unanswered: set[str] = set()
         self._turn = 0
 
@@ -58,12 +61,13 @@ class AdSystem:
         """Each stage waits for its answers, so that no request is served from a stale action."""
         if self.serving_policy:
             numbers = range(shoppers.arrived, shoppers.arrived + newcomers)
-            self.accounts |= {f"u{number}": _Account() for number in numbers}
+            self.accounts |= {f"u{n}": _Account(self._arms.of(f"u{n}")) for n in numbers}
         waiting, times = shoppers.next_round(newcomers)
         requests = self._rank(waiting, times.tolist())
         deltas = np.array([request["candidates"][0]["delta"] for request in requests])
         outcomes = shoppers.respond(waiting, times, deltas)
-        await self._send({"requests": requests}, {request["user_id"] for request in requests})
+        if self._settings.requests:
+            await self._send({"requests": requests}, {request["user_id"] for request in requests})
         impressions = [_impression(requests[i]) for i in np.flatnonzero(outcomes.shown)]
         await self._send({"impressions": impressions}, {shown["user_id"] for shown in impressions})
         clicks = [_feedback(requests[i], 300) for i in np.flatnonzero(outcomes.click)]
@@ -115,16 +119,14 @@ class AdSystem:
             self._take_action(orjson.loads(message.value))
         elif message.topic == topic("rewards"):
             self._take_reward(orjson.loads(message.value))
-        elif self.policy_model is None and (model := orjson.loads(message.value))["policy"]:
-            self.policy_model = model["version"]
+        elif self.policy_model is None and (model := Model.loads(message.value)).policy:
+            self.policy_model = model.version
 
     def _take_action(self, action: Fields) -> None:
         self._unanswered.discard(action["user_id"])
         self.model = action["model"]
         if self.model and self.policy_model and self.model >= self.policy_model:
             self.serving_policy = True
-        if account := self.accounts.get(action["user_id"]):
-            account.arm = action["arm"]
 
     def _take_reward(self, reward: Fields) -> None:
         self._unanswered.discard(reward["id"])
@@ -133,12 +135,13 @@ class AdSystem:
             account.cost += reward["cost"]
             account.reward += reward["reward"]
 
-    def lift(self) -> Lift:
-        def totals(arm: str) -> UserTotals:
-            rows = [(a.revenue, a.cost, a.reward) for a in self.accounts.values() if a.arm == arm]
-            return UserTotals(*np.array(rows).reshape(-1, 3).T)
+    def totals(self, arm: str) -> UserTotals:
+        """Of everyone in the arm, shown an ad or not."""
+        rows = [(a.revenue, a.cost, a.reward) for a in self.accounts.values() if a.arm == arm]
+        return UserTotals(*np.array(rows).reshape(-1, 3).T)
 
-        return lift(totals("treatment"), totals("holdout"))
+    def lift(self) -> Lift:
+        return lift(self.totals("treatment"), self.totals("holdout"))
 
 
 def _impression(request: Fields) -> Fields:

@@ -8,14 +8,12 @@ from pathlib import Path
 
 import numpy as np
 from rich.console import Console
-from rich.table import Table
 
-from disa.lift import Contrast, Lift
 from disa.study.world import REFERENCE
 from streams.broker import LocalBroker, free_port
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
-from streams.errors import DisaError
+from streams.demo.summary import progress_line, summarise
 from streams.kafka.reader import Reader
 from streams.kafka.topics import all_roles, ensure_topics
 from streams.kafka.writer import Writer
@@ -25,15 +23,21 @@ from streams.settings import Settings
 from streams.wall_clock import now_ms
 
 _DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2, "spend_alert_ratio": 2}
+_THREE_TOPICS_DEFAULTS = {
+    "spend_target": 1.0,
+    "first_fit_trajectories": 20_000,
+    "learn_every_s": 10,
+    "spend_window_s": 300,
+    "spend_period_s": 10,
+}
 _DEMO_NEEDS = {
-    "requests": True,
     "idle_s": 0,  # a pause between rounds is not silence in the shoppers' time
     "grace_s": 3_600,  # a round spans up to this much of their time
     "security_protocol": "PLAINTEXT",
     "http_port": None,
 }
 _DAYS_AGO = 30
-_NEWCOMERS = 400
+_NEWCOMERS, _NEWCOMERS_WITHOUT_REQUESTS = 400, 400
 _NEWCOMERS_AT_FIRST = 150
 """Fewer make the rounds quicker, and so the first trajectories are sealed sooner."""
 _LEAVING_S = 25
@@ -42,10 +46,11 @@ _SHOW_EVERY_S = 5
 
 def run_demo(settings: Settings, shoppers: int, seconds: float, seed: int) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    chosen = settings.model_fields_set
-    settings = settings.model_copy(
-        update={k: v for k, v in _DEMO_DEFAULTS.items() if k not in chosen} | _DEMO_NEEDS
-    )
+    if settings.resolved().recipe != "censored":
+        settings = settings.model_copy(update={"requests": True})
+    defaults = _DEMO_DEFAULTS | ({} if settings.requests else _THREE_TOPICS_DEFAULTS)
+    unset = {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
+    settings = settings.model_copy(update=unset | _DEMO_NEEDS)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="disa-demo-")))
         console.print("Starting Kafka, a worker and the learner. The shoppers are simulated.")
@@ -65,7 +70,7 @@ def run_demo(settings: Settings, shoppers: int, seconds: float, seed: int) -> No
         console.print(f"Kafka: {kafka.address}   Dashboard: http://127.0.0.1:{port}/")
         play = _Play(settings, children, console, shoppers, time.monotonic() + seconds)
         ads = asyncio.run(play.run(counts, seed))
-        _summarise(ads, console)
+        summarise(ads, console, aimed=settings.spend_target is not None)
 
 
 class _Play:
@@ -105,7 +110,7 @@ class _Play:
                 now = time.monotonic()
                 if now - shown_at >= _SHOW_EVERY_S:
                     shown_at = now
-                    self._console.print(_progress_line(ads, (shoppers.now_ms - start_ms) / 3.6e6))
+                    self._console.print(progress_line(ads, (shoppers.now_ms - start_ms) / 3.6e6))
                 if now > self._deadline:
                     self._console.print(f"Time is up, with {len(shoppers):,} visits cut short.")
                     break
@@ -115,51 +120,8 @@ class _Play:
         """None near the end, so that those who have come can finish."""
         if time.monotonic() > self._deadline - _LEAVING_S:
             return 0
+        if not self._settings.requests:
+            return min(_NEWCOMERS_WITHOUT_REQUESTS, self._measured_shoppers - len(ads.accounts))
         if not ads.serving_policy:
             return _NEWCOMERS_AT_FIRST
         return min(_NEWCOMERS, self._measured_shoppers - len(ads.accounts))
-
-
-def _progress_line(ads: AdSystem, hours: float) -> str:
-    line = f"hour {hours:5.1f}  {ads.events:>9,} events  model {ads.model or '-':>3}  "
-    result = ads.lift()
-    if min(result.users) < 100:
-        return line + "exploring, until there is a policy"
-    reward = result.reward
-    return line + (
-        f"reward a shopper: treatment {reward.treatment:6.1f}, holdout {reward.holdout:6.1f}"
-    )
-
-
-def _summarise(ads: AdSystem, console: Console) -> None:
-    result = ads.lift()
-    if min(result.users) < 2:
-        raise DisaError(
-            "there is nothing to compare: no policy was learned in time (try more --seconds), "
-            "or the settings leave an arm empty"
-        )
-    console.print(
-        f"\nSince the first policy (model {ads.policy_model}; now model {ads.model}): "
-        f"{result.users[0]:,} treated and {result.users[1]:,} held-out shoppers, simulated."
-    )
-    console.print(_table(result))
-    if result.reward.low > 0:
-        console.print("Treatment beats the holdout on reward: the interval is clear of zero.")
-    else:
-        console.print("This run does not show that treatment beats the holdout on reward.")
-
-
-def _table(result: Lift) -> Table:
-    table = Table("Per shopper", box=None, pad_edge=False)
-    for heading in ("Treatment", "Holdout", "Difference", "95% interval"):
-        table.add_column(heading, justify="right")
-    rows: dict[str, Contrast] = {
-        "Reward": result.reward,
-        "Revenue": result.revenue,
-        "Cost": result.cost,
-        "ROI": result.roi,
-    }
-    for name, row in rows.items():
-        figures = f"{row.treatment:.2f}", f"{row.holdout:.2f}", f"{row.difference:+.2f}"
-        table.add_row(name, *figures, f"{row.low:+.2f} to {row.high:+.2f}")
-    return table

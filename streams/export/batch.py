@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import msgspec
 
@@ -22,6 +22,7 @@ class StepLabels(msgspec.Struct, gc=False):
     action_id: str | int | None = None
     shadow_delta: float | None = None
     ads: list[float | None] | None = None
+    next_plan: str | None = None
 
 
 class Labels(msgspec.Struct, gc=False):
@@ -29,6 +30,9 @@ class Labels(msgspec.Struct, gc=False):
     steps: list[StepLabels]
     user_id: str | int | None = None
     category_id: str | int | None = None
+    plan_layout: dict[str, Any] | None = None
+    default_plan: str | None = None
+    default_drawn: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from disa.model import Model
 from disa.steps import Trajectories
 from disa.training.vocabulary import choose_features
 from disa.transitions import Transitions, build_transitions
-from streams.models.files import learn_config
+from streams.models.files import reward_config
 from streams.settings import Settings
 
 
@@ -34,7 +34,7 @@ def views(model: Model, data: Trajectories, rows: Transitions) -> tuple[Floats, 
 
 def beliefless_model(data: Trajectories, settings: Settings) -> Model:
     """A model of one state. It gives the actions, rewards and endings that any model would."""
-    features = choose_features(None, data, learn_config(settings))
+    features = choose_features(None, data, reward_config(settings))
     shapes = features.emission_shapes(1)
     emission = {name: np.full(shape, 1 / shape[-1]) for name, shape in shapes.items()}
     estimator = Estimator(np.ones(1), np.ones((features.inputs, 1, 1)), emission)

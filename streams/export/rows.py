@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -53,6 +54,14 @@ _FACTS = {"trajectory": _WHOLE, "step": _WHOLE} | {
 }
 FACT_COLUMNS = list(_FACTS)
 SCHEMA = pa.schema(_FACTS | _OF_TRANSITION)
+_OF_PLANS = {
+    "plan_layout": _TEXT,
+    "default_plan": _TEXT,
+    "default_drawn": _FLAG,
+    "next_plan": _TEXT,
+}
+PLAN_COLUMNS = list(_OF_PLANS)
+"""These follow the others in a part whose trajectories have plans."""
 
 
 def step_table(
@@ -65,8 +74,11 @@ def step_table(
     elif requests:
         columns |= _logged_beliefs(columns, batch.data)
     blank = pa.nulls(len(batch.data.ts_ms))
-    arrays = [_array(columns.get(field.name, blank), field.type) for field in SCHEMA]
-    return pa.Table.from_arrays(arrays, schema=SCHEMA)
+    schema = SCHEMA
+    if batch.data.plans:
+        schema, columns = pa.schema(_FACTS | _OF_TRANSITION | _OF_PLANS), columns | _plans(batch)
+    arrays = [_array(columns.get(field.name, blank), field.type) for field in schema]
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
@@ -74,6 +86,9 @@ def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
     for _, group in groupby(rows, itemgetter("trajectory")):
         steps = list(group)
         record = {field: steps[0][column] for column, (field, _) in _OF_TRAJECTORY.items()}
+        if layout := steps[0].get("plan_layout"):
+            record["plan_layout"] = orjson.loads(layout)
+            record |= {n: steps[0][n] for n in ("default_plan", "default_drawn") if steps[0][n]}
         yield {"v": 1, **record, "steps": [_step_record(row) for row in steps]}
 
 
@@ -82,6 +97,8 @@ def _step_record(row: dict[str, Any]) -> TrajectoryRecord:
     for optional in ("shadow_delta", "ads"):
         if step[optional] is None:
             del step[optional]
+    if row.get("next_plan"):
+        step["next_plan"] = row["next_plan"]
     return step
 
 
@@ -118,6 +135,17 @@ def _facts(batch: ExportBatch, first_number: int) -> dict[str, Any]:
         "action_id": _texts(step.action_id for step in steps),
         "shadow_delta": [step.shadow_delta for step in steps],
         "ads": [step.ads for step in steps],
+    }
+
+
+def _plans(batch: ExportBatch) -> dict[str, Any]:
+    labels, owner = batch.labels, np.repeat(np.arange(len(batch.data)), batch.data.lengths)
+    layouts = (each.plan_layout and orjson.dumps(each.plan_layout).decode() for each in labels)
+    return {
+        "plan_layout": _texts(text or None for text in layouts).take(owner),
+        "default_plan": _texts(each.default_plan for each in labels).take(owner),
+        "default_drawn": pa.array([bool(each.default_drawn) for each in labels]).take(owner),
+        "next_plan": _texts(step.next_plan for each in labels for step in each.steps),
     }
 
 

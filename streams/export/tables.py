@@ -20,7 +20,7 @@ from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.export.folder import Folder
 from streams.export.manifest import TABLE_FORMATS, Manifest, read_manifest
-from streams.export.rows import FACT_COLUMNS, records_of
+from streams.export.rows import FACT_COLUMNS, PLAN_COLUMNS, records_of
 
 log = logging.getLogger(__name__)
 
@@ -81,11 +81,13 @@ def _read(path: Path, staged: Path | None) -> Iterator[dict[str, Any]]:
         except FileNotFoundError:
             content = path.read_bytes()
         if path.suffix == ".parquet":
-            table = pq.ParquetFile(pa.BufferReader(content)).read(FACT_COLUMNS, use_threads=False)
-            yield from _dicts(table.select(FACT_COLUMNS))
+            file = pq.ParquetFile(pa.BufferReader(content))
+            columns = FACT_COLUMNS + PLAN_COLUMNS * (PLAN_COLUMNS[0] in file.schema_arrow.names)
+            yield from _dicts(file.read(columns, use_threads=False).select(columns))
         else:
             for row in map(orjson.loads, content.splitlines()):
-                yield {column: row[column] for column in FACT_COLUMNS}
+                columns = FACT_COLUMNS + PLAN_COLUMNS * (PLAN_COLUMNS[0] in row)
+                yield {column: row[column] for column in columns}
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
         raise DisaError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 

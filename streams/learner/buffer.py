@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
-from disa.learn import Round, learn_round
+from disa.learn import Round, last_challenge, learn_round
 from disa.model import Model
 from disa.records import sift
 from disa.steps import Trajectories
@@ -21,10 +21,11 @@ _STEPS_PER_TRAJECTORY = 40
 
 
 def run_round(
-    live: Model | None, data: Trajectories, settings: Settings, seed: int, *, refit: bool = False
+    live: Model | None, data: Trajectories, settings: Settings, seed: int, **how: bool
 ) -> Round:
     try:
-        return learn_round(live, data, learn_config(settings), seed, refit=refit)
+        config = learn_config(settings.resolved(live.recipe if live else None))
+        return learn_round(live, data, config, seed, **how)
     except ValueError as error:
         raise DisaError(f"cannot learn: {error}") from error
 
@@ -76,7 +77,11 @@ class ReplayBuffer:
         """No new trajectories, no round; and a first fit waits for enough of them."""
         return self.fresh >= (1 if live else self._settings.first_fit_trajectories)
 
-    def round(self, live: Model | None, refit: bool = False) -> Round:
-        self.fresh = 0
-        seed = live.version if live else 0
-        return run_round(live, self.sample(), self._settings, seed, refit=refit)
+    def round(self, live: Model | None, refit: bool = False, *, last: bool = False) -> Round:
+        """The live model is challenged whenever the sample has doubled, and in a `last` round."""
+        self.fresh, data = 0, self.sample()
+        if live is None:  # the workers' recipe shows in whether they log plans
+            settings = self._settings.resolved("censored" if data.plans else "funnel")
+            return run_round(None, data, settings, 0)
+        challenge = last or len(data.ts_ms) >= 2 * last_challenge(live)[1]
+        return run_round(live, data, self._settings, live.version, refit=refit, challenge=challenge)

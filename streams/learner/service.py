@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from disa.model import Model
+from streams.core.serving import Serving
+from streams.kafka.control import send_control
 from streams.kafka.reader import Reader
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
@@ -70,6 +72,7 @@ class Learner:
         while True:
             next_round = loop.time() + self._settings.learn_every_s
             await live.catch_up()
+            await self._publish_default_plan(live)
             request = live.refit_request
             offsets = await self._read_newest(reader, live.model)
             if obstacle := self._obstacle(live):
@@ -79,7 +82,16 @@ class Learner:
                 await self._round(live, writer, offsets)
                 self._state = "waiting"
             while (left_s := next_round - loop.time()) > 0 and live.refit_request == request:
+                await self._publish_default_plan(live)
                 await live.poll(min(left_s, _POLL_S))
+
+    async def _publish_default_plan(self, live: LiveState) -> None:
+        """Keeps the control topic's default plan that of the live model, whoever published that."""
+        settings = live.settings.resolved(live.model.recipe if live.model else None)
+        plan = Serving(settings, live.model).default_plan
+        if plan != live.control.get("default_plan"):
+            await send_control(settings, {"default_plan": plan}, "the live model's")
+            await live.catch_up()
 
     def _has_enough(self) -> bool:
         needed = min(self._settings.first_fit_trajectories, self._settings.sample_trajectories)
@@ -154,8 +166,8 @@ class Learner:
                 self._buffer.fresh = fresh  # so that it is run again
                 self._tried_refit = None if refit else self._tried_refit
                 report = report | {"outcome": "dropped", "reason": f"Overtaken: {error}."}
-        if report["outcome"] == "dropped":
-            log.warning("dropped a round. %s", report["reason"])
+        if report["outcome"] in ("dropped", "held"):
+            log.warning("%s a round. %s", report["outcome"], report["reason"])
         self._rounds[report["outcome"]] += 1
         self._last_round = report
 

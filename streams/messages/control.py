@@ -1,16 +1,46 @@
-"""The control topic's messages: settings that an operator changes while everything runs."""
+"""The control topic's messages: what operators and controllers change while everything runs."""
 
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, MsgspecError, Struct, convert, json
 
 from streams.errors import DisaError
+from streams.messages.default_plan import DefaultPlan
+
+_Amount = Annotated[float, Meta(ge=0, le=1e100)]
+
+
+class Period(Struct, frozen=True):
+    """A stretch of time's money: as measured, as the frontier foretold it, and their variances."""
+
+    measured: _Amount
+    foretold: _Amount
+    measured_variance: _Amount
+    foretold_variance: _Amount
+
+
+class Evidence(Struct, frozen=True):
+    """`factor` is the correction in force, and `periods` are what it rests on, oldest first."""
+
+    factor: Annotated[float, Meta(ge=0.1, le=10)] = 1.0
+    periods: tuple[Period, ...] = ()
+
+
+class SpendControl(Struct, frozen=True):
+    """The spend controller's whole state. Rewards before `until_ms` are in it."""
+
+    until_ms: int = 0
+    spend: Evidence = Evidence()
+    roas: Evidence = Evidence()
+
 
 VALUES: dict[str, Any] = {
     "mode": Literal["live", "shadow", "off"],
     "ramp": Annotated[float, Meta(ge=0, le=100)],
     "pin": bool,
     "refit": str,  # the request's id, which the resulting model repeats
+    "spend_control": SpendControl,
+    "default_plan": DefaultPlan | None,
 }
 OVERRIDES = ("mode", "ramp")
 """These stand in for the settings of the same names."""

@@ -72,9 +72,16 @@ class TrajectoryStep(Struct, omit_defaults=True, gc=False):
     next_propensity: float | None
     shadow_delta: float | None = None
     ads: list[float | None] | None = None
+    next_plan: str | None = None
 
 
-class Trajectory(Struct, gc=False):
+class PlanLayoutMessage(Struct, gc=False):
+    scenarios: tuple[str, ...]
+    gap_edges_ms: tuple[int, ...]
+    deltas: tuple[float, ...]
+
+
+class Trajectory(Struct, omit_defaults=True, gc=False):
     v: Literal[1]
     id: str
     user_id: str
@@ -82,6 +89,9 @@ class Trajectory(Struct, gc=False):
     arm: Arm
     end: Literal["window", "cap"]
     steps: list[TrajectoryStep]
+    plan_layout: PlanLayoutMessage | None = None
+    default_plan: str | None = None
+    default_drawn: bool = False
 
 
 class TopicSource(NamedTuple):

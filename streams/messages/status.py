@@ -70,6 +70,33 @@ class LearnerStatus(Struct, tag="learner", tag_field="role"):
     last_round: dict[str, Any] | None
 
 
+class Target(Struct, frozen=True):
+    """The objective in force. `spend` and `roas` are as measured in the spend window."""
+
+    spend_target: float | None
+    min_roas: float | None
+    spend: float | None
+    roas: float | None
+    multiplier: float | None
+    state: Literal["correcting", "holding", "unreachable", "unserved"]
+    reason: str | None = None
+
+    def sentence(self) -> str:
+        def figure(value: float | None) -> str:
+            return "unknown" if value is None else f"{value:.2f}"
+
+        parts = []
+        if self.spend_target is not None:
+            parts.append(f"spend is {figure(self.spend)} for a target of {self.spend_target:g}")
+        if self.min_roas is not None:
+            parts.append(
+                f"revenue over cost is {figure(self.roas)} for a floor of {self.min_roas:g}"
+            )
+        if self.multiplier is not None:
+            parts.append(f"the multiplier is {self.multiplier:.3g}")
+        return "; ".join(parts) + (f" ({self.state}: {self.reason})" if self.reason else "")
+
+
 class Spend(Struct, frozen=True):
     alert_ratio: float
     ceiling_ratio: float | None
@@ -78,6 +105,7 @@ class Spend(Struct, frozen=True):
     """The least ratio that chance leaves plausible."""
     blind: str | None = None
     """Why the arms cannot be compared."""
+    target: Target | None = None
 
     @property
     def over_ceiling(self) -> bool:

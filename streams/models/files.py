@@ -1,7 +1,7 @@
 """Model files, and whether a model fits the settings."""
 
 import os
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from disa.config import SHAPING, LearnConfig
@@ -30,7 +30,15 @@ def write_model(model: Model, path: Path) -> None:
 def learn_config(settings: Settings) -> LearnConfig:
     """Every field that the two classes share."""
     shared = [name for name in _LEARN_FIELDS if hasattr(settings, name)]
-    return LearnConfig(**{name: getattr(settings, name) for name in shared})
+    config = LearnConfig(**{name: getattr(settings, name) for name in shared})
+    return replace(config, exploration=settings.exploring(model=True, policy=True))
+
+
+def reward_config(settings: Settings) -> LearnConfig:
+    """For work that reads a log under the plain reward, whatever the deployment aims at."""
+    recipe = "funnel" if settings.recipe == "censored" else settings.recipe
+    plain = {"recipe": recipe, "spend_target": None, "min_roas": None, "default_plan": False}
+    return learn_config(settings.model_copy(update=plain))
 
 
 def _shaping(model: Model) -> dict[str, object]:
@@ -42,6 +50,10 @@ def _shaping(model: Model) -> dict[str, object]:
 
 def misfit(model: Model, settings: Settings) -> str | None:
     """Names the first setting that the model was not made under."""
+    try:
+        settings = settings.resolved(model.recipe)
+    except DisaError as error:
+        return f"model {model.version} cannot be served: {error}"
     for name, value in _shaping(model).items():
         if getattr(settings, name) != value:
             wanted = getattr(settings, name)
@@ -79,4 +91,8 @@ def settings_for(model: Model, settings: Settings, *, adopt_requests: bool = Fal
                 f"the model has {name} = {made_under[name]!r}, but the setting is "
                 f"{getattr(settings, name)!r}: drop the setting, or train a model under it"
             )
-    return settings.model_copy(update=made_under)
+    settings = settings.model_copy(update=made_under)
+    aims = (settings.spend_target or settings.min_roas) and not adopt_requests
+    if aims and model.policy and not model.frontier:
+        raise DisaError("the model cannot aim at spend_target or min_roas: train it with one set")
+    return settings.resolved()

@@ -62,6 +62,7 @@ class LiveState:
         await self.catch_up()
         if self.model is None and self._misfit is not None:
             raise DisaError(f"{self._misfit}. Set it back, or {NEW_DEPLOYMENT}")
+        self.settings.resolved(self.model.recipe if self.model else None)  # raises if it cannot be
 
     async def catch_up(self) -> None:
         await self._read_to(await self._reader.ends())

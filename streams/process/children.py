@@ -19,7 +19,7 @@ _STOP_S = 15
 
 def environment(settings: Settings) -> dict[str, str]:
     """The settings as variables, so that a secret is in no file and on no command line."""
-    values = settings.model_dump(mode="json", exclude_none=True)
+    values = settings.model_dump(mode="json", exclude_none=True, exclude_unset=True)
     if settings.sasl_password is not None:
         values["sasl_password"] = settings.sasl_password.get_secret_value()
     return {name: text for name, text in os.environ.items() if not name.startswith(PREFIX)} | {

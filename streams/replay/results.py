@@ -72,9 +72,11 @@ class Results:
         """Runs a round if enough is new, and says whether that made a model."""
         if self._buffer is None or self._buffer.fresh < (1 if at_end else self._round_size):
             return False
-        result = self._buffer.round(self.model)
+        result = self._buffer.round(self.model, last=at_end)
+        if result.model is not None or result.report["outcome"] == "held":
+            self._last_round = result.report
         if result.model is not None:
-            self.model, self._last_round = result.model, result.report
+            self.model = result.model
             write_model(result.model, self._out / "model.json")
         return result.model is not None
 

@@ -39,7 +39,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "learner": [
             topics("Read", "trajectories", "models", "control"),
-            topics("Write", "models", "status"),
+            topics("Write", "models", "status", *["control"] * settings.default_plan),
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
         "ad-server": [topics("Read", "actions", "control"), topics("Write", *inputs)],

@@ -49,14 +49,15 @@ def schemas() -> dict[str, Schema]:
     made["dead-letter"]["properties"]["source"] = {
         "anyOf": [_place(outputs.TopicSource), _place(outputs.FileSource)]
     }
-    made["model"]["properties"]["v"] = {"enum": [FORMAT]}
+    made["model"]["properties"]["v"] = {"enum": list(range(1, FORMAT + 1))}
     made["model"]["required"].insert(0, "v")
+    values, made["control"]["$defs"] = msgspec.json.schema_components(VALUES.values())
     made["control"]["allOf"] = [
         {
             "if": {"properties": {"setting": {"const": setting}}},
-            "then": {"properties": {"value": msgspec.json.schema(value)}},
+            "then": {"properties": {"value": value}},
         }
-        for setting, value in VALUES.items()
+        for setting, value in zip(VALUES, values, strict=True)
     ]
     return made
 

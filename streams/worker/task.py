@@ -76,7 +76,7 @@ class StreamTask:
             self._store = store = RocksDBStore(self._path)
             try:
                 await store.recover(settings, self.number)
-                self.partition = Partition(settings, store, secrets.token_hex(8))
+                self.partition = Partition(settings, store, secrets.token_hex(8), self._live.model)
                 self._note_progress(self.partition)
                 log.info("recovered partition %d", self.number)
                 await self._work(self.partition, store, writer)
@@ -93,7 +93,7 @@ class StreamTask:
                 continue
             if revision != live.revision:
                 revision = live.revision
-                partition.engine.serve(live.settings, live.model)
+                partition.serve(live.settings, live.model, live.control.get("spend_control"))
             self.busy_since_ms = now_ms()
             self._warn_of_loss(partition)
             batch = partition.process(self._inbox)

@@ -20,6 +20,7 @@ _METHODS = {
     "adrqn": "ADRQN",
     "disa": "DISA",
     "online": "DISA online",
+    "censored": "DISA (censored, impressions only)",
     "optimum": "Optimum",
 }
 _VIEWS = {"funnel": " (funnel)", "ten": " (ten features)"}

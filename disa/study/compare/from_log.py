@@ -42,6 +42,6 @@ def learned_environment(
 def _digest(log: Trajectories) -> str:
     digest = hashlib.blake2b(log.id_hash.tobytes(), digest_size=8)
     for name in Steps.__dataclass_fields__:
-        if isinstance(column := getattr(log, name), np.ndarray):
+        if name != "plan" and isinstance(column := getattr(log, name), np.ndarray):
             digest.update(column.tobytes())
     return digest.hexdigest()

@@ -10,6 +10,7 @@ import numpy as np
 from disa.config import LearnConfig
 from disa.learn import fit_estimator, train_policy
 from disa.model import Model
+from disa.policy.spova import Policy
 from disa.steps import Trajectories
 from disa.study.compare.cem import fit_cem
 from disa.study.compare.experience import Experience
@@ -17,6 +18,7 @@ from disa.study.compare.observers import Beliefs, Observer, Reactive, Symbols
 from disa.study.compare.plan import Cell, Study, recipe_of
 from disa.study.compare.qlearning import Adrqn, fit_dqn
 from disa.study.compare.rollout import Agent, Constant, collect, evaluate
+from disa.study.compare.three_topics import learn_plans
 from disa.study.envs.interface import reward
 from disa.study.envs.optimum import Optimum
 from disa.study.world import World
@@ -32,7 +34,10 @@ _HELD_OUT_EPISODES = 2000
 def run_cell(study: Study, cell: Cell, knob: float | None) -> dict[str, Any]:
     """The cell's scores. Whatever β it trained under, it is scored under the study's own."""
     started_s, config = time.process_time(), _config(study, cell)
-    agent = _agent(study, cell, config, knob)
+    if cell.method == "censored":
+        agent: Agent = learn_plans(study.envs[cell.env], study.budget.episodes, config, cell.seed)
+    else:
+        agent = _agent(study, cell, config, knob)
     # Every other figure is set against these two, so their own noise must be small.
     factor = _ANCHOR_FACTOR if cell.method in ("manual", "optimum") else 1
     scoring = replace(config, boost_markup=study.config.boost_markup)
@@ -131,7 +136,7 @@ def _baseline(study: Study, cell: Cell, config: LearnConfig, knob: float) -> Age
 def _spova(model: Model, log: Trajectories, config: LearnConfig, seed: int) -> Agent:
     """The product's own policy. Where the log can teach none, it serves δ = 1 as a worker would."""
     policy = train_policy(model, log, config, seed).policy
-    if policy is None:
+    if not isinstance(policy, Policy):
         return _manual(config)
     beliefs = Beliefs(model, squash=False)
     return Reactive(beliefs, lambda seen: policy.greedy(*np.hsplit(seen, [model.states])))

@@ -96,6 +96,7 @@ class Study:
                 rows.append(("disa", view))
             if view == "paper":
                 rows.append(("online", view))
+        rows.append(("censored", ""))
         if isinstance(self.envs[env], World):
             rows.append(("optimum", ""))
         return [self.cell(env, method, view) for method, view in rows]

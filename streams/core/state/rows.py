@@ -1,11 +1,12 @@
-"""What the table stores for a key: state format 1, as MessagePack arrays.
+"""What the table stores for a key: MessagePack arrays.
 
 Fields are stored by position. Add new ones at the end, with a default.
 """
 
 from msgspec import Raw, Struct
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
+"""Format 2 adds what the `censored` recipe needs. Under the others the state stays at format 1."""
 
 
 class Feedback(Struct, array_like=True, gc=False):
@@ -26,7 +27,7 @@ class Impression(Struct, array_like=True, gc=False):
     credits: list[Feedback]
 
 
-class IssuedAction(Struct, array_like=True, gc=False):
+class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):
     """A published action, with what its propensities need. Choices index the layout's deltas."""
 
     id: str
@@ -36,11 +37,14 @@ class IssuedAction(Struct, array_like=True, gc=False):
     """The best single choice, then one choice for each cell of the plan, row by row.
     Empty where nothing was chosen: outside the treatment arm, and in mode off."""
     explored: int | None
+    """A place among the layout's plans to explore with."""
     served: bool
     """False when the published plan was δ = 1 whatever the choices."""
+    after_ms: int = 0
+    """Of an action that replaced another: how long after `ts` its cause came."""
 
 
-class Step(Struct, array_like=True, gc=False):
+class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     ts: int
     kind: int
     id: str
@@ -59,6 +63,10 @@ class Step(Struct, array_like=True, gc=False):
     awaits: str | None = None
     """The request that a lone impression names. It joins that request's step if that comes."""
     ads: list[float | None] | None = None
+    plan: bytes | None = None
+    """The plan in force before the step: its layout's id, and then its cells."""
+    default_drawn: bool | None = None
+    """None unless `plan` is a default plan."""
 
 
 class SeenEvent(Struct, array_like=True, gc=False):

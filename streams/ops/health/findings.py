@@ -35,6 +35,8 @@ def _spend(report: Report) -> Iterator[Finding]:
     if spend is not None and spend.alert:
         limit = spend.ceiling_ratio if spend.over_ceiling else spend.alert_ratio
         yield Finding("problem", f"Spend alert: {spend.sentence()}. The limit is {limit:g}.")
+    if spend and spend.target and spend.target.state in ("unreachable", "unserved"):
+        yield Finding("warning", f"The objective is not met: {spend.target.sentence()}.")
     if report.mode == "live" and spend is None:
         yield Finding("warning", "Spend is not guarded: no `disa monitor` reports.")
     elif report.mode == "live" and spend is not None and spend.blind:
@@ -87,6 +89,8 @@ def _helpers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "No learner reports, so the model stays as it is.")
     if report.last_round and report.last_round.startswith("dropped"):
         yield Finding("warning", f"The learner's last round was {report.last_round}")
+    if report.last_round and report.last_round.startswith("held"):
+        yield Finding("problem", f"The learner's last round was {report.last_round}")
 
 
 def _traffic(report: Report) -> Iterator[Finding]:

@@ -96,6 +96,7 @@ def _summary(report: Report) -> Iterator[str]:
         "Dead letters": letters or "none",
         "Last round": report.last_round,
         "Spend": report.spend.sentence() if report.spend else None,
+        "Target": report.spend.target.sentence() if report.spend and report.spend.target else None,
     }
     return (f"{name:<14}{printable(text)}" for name, text in lines.items() if text)
 

@@ -15,11 +15,11 @@ from msgspec import Meta, Struct
 
 from disa.arrays import Floats
 from disa.lift import Lift, UserTotals, lift
-from streams.core.arms import Arms
-from streams.messages.arms import RAMP_BUCKETS, Arm, ramp_limit
+from streams.messages.arms import RAMP_BUCKETS, Arm, Arms, ramp_limit
 from streams.messages.inputs import Amount
 from streams.messages.status import Spend
 from streams.ops.monitor.audience import Audience, Census, user_hash
+from streams.ops.monitor.controller import Totals
 from streams.ops.monitor.spend import ArmCost, judge
 from streams.settings import Settings
 
@@ -134,6 +134,24 @@ class Experiment:
         )
         return replace(lift(treated, held), users=(round(sizes[0]), round(sizes[1])))
 
-    def _groups(self) -> list[UserTotals]:
-        money: Floats = sum([part.money for part in self._slices.values()], _Slice().money)
+    def roas(self) -> float | None:
+        treated = self._groups()[0]
+        return float(treated.revenue.sum() / treated.cost.sum()) if treated.cost.any() else None
+
+    def period(
+        self, since_ms: int, now_ms: int, least_ms: int
+    ) -> tuple[int, Totals, Totals] | None:
+        """The end, and each arm's money, of the whole slices in between, if enough."""
+        first, end = -(-max(since_ms, self.start_ms) // self._slice_ms), now_ms // self._slice_ms
+        if (end - first) * self._slice_ms < min(least_ms, self._window_ms / 2):
+            return None
+        treated, held = (
+            Totals(arm.revenue / share, arm.cost / share)
+            for share, arm in zip(self._shares, self._groups(range(first, end)), strict=True)
+        )
+        return end * self._slice_ms, treated, held
+
+    def _groups(self, numbers: range | None = None) -> list[UserTotals]:
+        parts = [part for n, part in self._slices.items() if numbers is None or n in numbers]
+        money: Floats = sum([part.money for part in parts], _Slice().money)
         return [UserTotals(*arm.T) for arm in money]

@@ -1,7 +1,7 @@
-"""The monitor: follows the output topics, and keeps the spend guard.
+"""The monitor: follows the output topics, and keeps the spend guard and the spend controller.
 
-It has no state of its own: after a restart it reads the window again. Each topic has its own
-reader, so that a flood of actions cannot delay the rewards that the guard depends on.
+It has no state of its own: after a restart it reads the window and the control topic again. Each
+topic has its own reader, so that a flood of actions cannot delay the guard's rewards.
 """
 
 import asyncio
@@ -81,7 +81,9 @@ class Monitor:
             await self._seek(readers)
             await self._catch_up("status", readers["status"])
             following = [self._follow(role, reader) for role, reader in readers.items()]
-            await until_first(*following, self._guard(readers["control"]), self._report())
+            await until_first(
+                *following, self._guard(readers["control"]), self._correct(), self._report()
+            )
 
     async def _seek(self, readers: dict[str, Reader]) -> None:
         window_ms, history_ms = self._state.experiment.start_ms, now_ms() - HISTORY_MS
@@ -122,6 +124,18 @@ class Monitor:
                 tried_ms = view.report.ts
                 await self._drop_to_shadow(view.spend)
             await asyncio.sleep(STATUS_EVERY_S)
+
+    async def _correct(self) -> None:
+        """Several monitors work out the same state from the same records, so each may write it."""
+        while True:
+            await asyncio.sleep(STATUS_EVERY_S)
+            ready = {"rewards", "models"} <= self._caught_up
+            if ready and (control := self._state.correction_due(now_ms())):
+                try:
+                    await send_control(self._settings, {"spend_control": control}, "a period ended")
+                except DisaError as error:
+                    log.error("spend is not corrected: %s", error)
+                    await asyncio.sleep(_RETRY_S)
 
     async def _drop_to_shadow(self, spend: Spend) -> None:
         reason = f"{TRIP_REASON}{spend.sentence()}; the ceiling is {spend.ceiling_ratio:g}"

@@ -1,18 +1,24 @@
 """A monitor's memory: records in, a view out. No I/O."""
 
-from msgspec import MsgspecError, json
+from msgspec import MsgspecError, json, structs
 
+from streams.core.serving import Serving
 from streams.kafka.reader import Message
+from streams.messages.control import SpendControl
+from streams.messages.status import Spend, Target
 from streams.ops.health.cluster import Cluster
 from streams.ops.health.findings import findings
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
+from streams.ops.monitor.controller import is_enough, observe
 from streams.ops.monitor.experiment import Decided, Experiment, Paid
 from streams.ops.monitor.money import MoneyTotals
 from streams.ops.monitor.versions import Versions
 from streams.ops.monitor.view import View, shares
 from streams.settings import Settings, to_ms
 
+_IN_FLIGHT_MS = 3_000
+"""The newest rewards may not have been read yet."""
 _decode_reward = json.Decoder(Paid).decode
 _decode_action = json.Decoder(Decided).decode
 
@@ -25,6 +31,7 @@ class MonitorState:
         self._versions = Versions(settings)
         self._money = MoneyTotals(now_ms)
         self._unreadable = 0
+        self._aiming_since_ms: int | None = None
         self.experiment = Experiment(settings, now_ms - self._window_ms, self._window_ms)
 
     def take(self, role: str, messages: list[Message], now_ms: int) -> None:
@@ -50,17 +57,58 @@ class MonitorState:
             self._money.add(paid, at_ms, now_ms)
         elif role == "models":
             self._unreadable += not self._versions.take(value)
+            aims = self._versions.live is not None and self._versions.live.frontier is not None
+            self._aiming_since_ms = (self._aiming_since_ms or at_ms) if aims else None
         elif role == "status":
             self._cluster.take(value)
         else:
             self.experiment.add_action(_decode_action(value), at_ms)
+
+    def correction_due(self, now_ms: int) -> SpendControl | None:
+        """The controller's next state, once a whole period has been served under an aim."""
+        serving = self._serving()
+        if serving.aim is None or serving.settings.mode != "live" or self.experiment.blind():
+            return None
+        control = serving.control or SpendControl()
+        since_ms = max(control.until_ms, self._aiming_since_ms or 0)
+        least_ms = to_ms(serving.settings.spend_period_s)
+        if period := self.experiment.period(since_ms, now_ms - _IN_FLIGHT_MS, least_ms):
+            return observe(control, serving.aim, *period[1:], period[0])
+        return None
+
+    def _serving(self) -> Serving:
+        """The live model names its own recipe and deltas, should the settings here lack them."""
+        model, settings = self._versions.live, self._rollout.settings
+        if model is not None:
+            own = {"deltas": model.policy.deltas} if model.policy else {}
+            own = {name: own[name] for name in own.keys() - settings.model_fields_set}
+            settings = settings.model_copy(update={"recipe": model.recipe, **own})
+        return Serving(settings, model, self._rollout.control.get("spend_control"))
+
+    def _target(self, spend: Spend) -> Target | None:
+        serving = self._serving()
+        if (objective := serving.objective) is None:
+            return None
+        aim, control = serving.aim, serving.control or SpendControl()
+        figures = objective.spend_target, objective.min_roas, spend.ratio, self.experiment.roas()
+        if aim is None:
+            return Target(*figures, None, "unserved", "no live policy has been trained for it yet")
+        if aim.obstacle:
+            return Target(*figures, aim.multiplier, "unreachable", aim.obstacle)
+        reason = spend.blind
+        if serving.settings.mode != "live":
+            reason = f"the mode is {serving.settings.mode}"
+        elif not is_enough(control.spend if objective.spend_target else control.roas):
+            reason = reason or "there is too little evidence to correct it"
+        return Target(*figures, aim.multiplier, "holding" if reason else "correcting", reason)
 
     def view(self, now_ms: int) -> View:
         self._cluster.forget(now_ms)
         self.experiment.slide(now_ms)
         census = self.experiment.census(now_ms)
         report = make_report(self._cluster, self._rollout, now_ms)
-        report.spend = self.experiment.spend()
+        spend = self.experiment.spend()
+        report.spend = structs.replace(spend, target=self._target(spend))
         return View(
             report=report,
             findings=findings(report),

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct, ValidationError, convert
 
+from disa.model import Model
 from streams.models.files import read_published
 from streams.settings import Settings
 
@@ -29,6 +30,7 @@ class Versions:
         self._settings = settings
         self._fitting = False
         """Until a model fits, the settings here may just lack the deployment's --config."""
+        self.live: Model | None = None
         self.recent: deque[Version] = deque(maxlen=KEPT_VERSIONS)
         self.responses: list[list[float]] = []
         """By state, P(none, click, purchase | shown). Empty under the paper's recipe."""
@@ -47,6 +49,6 @@ class Versions:
         self.recent.append(
             Version(model.version, model.policy is not None, scores.new, scores.one_state)
         )
-        table = model.estimator.emission.get("response")
+        self.live, table = model, model.responses
         self.responses = [] if table is None else table.tolist()
         return True

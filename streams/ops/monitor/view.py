@@ -51,6 +51,10 @@ def monitor_samples(view: View) -> Iterator[Sample]:
     yield "disa_spend_alert", (), spend.alert
     yield "disa_spend_tripped", (), report.tripped is not None
     yield "disa_spend_blind", (), report.mode == "live" and spend.blind is not None
+    if target := spend.target:
+        yield "disa_spend_limit_ratio", ("target",), target.spend_target
+        yield "disa_spend_multiplier", (), target.multiplier
+        yield "disa_spend_target_unmet", (), target.state in ("unreachable", "unserved")
     for measure in ("revenue", "cost", "reward", "roi") if view.lift else ():
         contrast = getattr(view.lift, measure)
         bounds = {"estimate": contrast.difference, "low": contrast.low, "high": contrast.high}

@@ -74,7 +74,13 @@ METRICS: dict[Role, list[Spec]] = {
     "monitor": _specs(
         ("spend_ratio", "", "Cost per user, treatment over holdout, in the spend window."),
         ("spend_ratio_low", "", "The least ratio that chance leaves plausible."),
-        ("spend_limit_ratio", "limit", "The settings spend_alert_ratio and spend_ceiling_ratio."),
+        ("spend_limit_ratio", "limit", "spend_alert_ratio, spend_ceiling_ratio and spend_target."),
+        ("spend_multiplier", "", "The multiplier that spend_target and min_roas have set."),
+        (
+            "spend_target_unmet",
+            "",
+            "1 while no policy aims at the objective, or none can reach it.",
+        ),
         ("spend_alert", "", "1 while disa_spend_ratio_low is over a limit, else 0."),
         ("spend_tripped", "", "1 from the guard's drop to shadow until the mode is set again."),
         ("spend_blind", "", "1 while the mode is live and the arms cannot be compared."),

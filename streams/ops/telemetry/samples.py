@@ -76,7 +76,7 @@ def _progress(partition: PartitionStatus, now_ms: int) -> Iterator[Sample]:
 
 
 def learner_samples(status: LearnerStatus) -> Iterator[Sample]:
-    rounds = dict.fromkeys(("fitted", "blended", "skipped", "dropped"), 0) | status.rounds
+    rounds = dict.fromkeys(("fitted", "blended", "skipped", "held", "dropped"), 0) | status.rounds
     for outcome, count in rounds.items():
         yield "disa_learner_rounds_total", (outcome,), count
     yield "disa_learner_learning", (), status.state == "learning"

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Producer
 
 from streams.client import Client
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.wall_clock import now_ms
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, validator
 from tests.support.paths import ROOT

@@ -7,8 +7,8 @@ import pytest
 
 from disa.steps import Trajectories
 from streams.core import engine
-from streams.core.arms import Arms
 from streams.core.state import keyed
+from streams.messages.arms import Arms
 from streams.models.files import read_model
 from streams.settings import load
 from tests.support import oracle

@@ -3,7 +3,7 @@
 import json
 from types import SimpleNamespace
 
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.messages.control import control_record
 from streams.messages.outputs import encode
 from streams.messages.status import InputStatus, LearnerStatus, PartitionStatus, WorkerStatus

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from disa.learn import LearnConfig, fit_estimator
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.ops.monitor.dashboard import page_routes
 from streams.ops.monitor.service import Monitor
 from streams.ops.monitor.state import MonitorState

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ttest_ind
 
 from disa.lift import UserTotals, lift
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.ops.monitor.experiment import Experiment, Paid
 from streams.settings import Settings
 

@@ -15,7 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.process.children import environment
 from tests.support.deployment import PATIENCE_S, Deployment, Process
 

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streams.core.arms import Arms
+from streams.messages.arms import Arms
 from streams.ops.monitor.audience import KEPT_USERS, Audience
 from streams.ops.monitor.spend import ArmCost, judge
 from streams.ops.monitor.state import MonitorState

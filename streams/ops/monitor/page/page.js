@@ -63,6 +63,18 @@ function spend({ spend: guard }) {
   ];
 }
 
+function target({ spend: { target: aim } }) {
+  if (!aim) return note("None is set: the policy maximises the reward.");
+  const figure = (value, unit = "") => (value === null ? "–" : `${value.toFixed(2)}${unit}`);
+  const rows = [
+    ["Cost per user, over the holdout's", figure(aim.spend_target, "×"), figure(aim.spend, "×")],
+    ["Revenue over cost, at least", figure(aim.min_roas), figure(aim.roas)],
+    ["Multiplier", "", figure(aim.multiplier)],
+  ];
+  const state = aim.reason ? `${aim.state}, as ${aim.reason}` : aim.state;
+  return [table(["", "Target", "Actual"], rows), note(`Controller: ${state}.`)];
+}
+
 function states(view) {
   const rows = view.states.map(([index, share]) => {
     const response = view.responses[index];
@@ -95,7 +107,7 @@ function scenarios({ takings }) {
 }
 
 const PANELS = {
-  tiles, lift, spend, states, deltas, models, scenarios,
+  tiles, lift, spend, target, states, deltas, models, scenarios,
   mode: ({ report }) => `Mode ${report.mode}, ramp ${report.ramp}%`,
   updated: ({ report }) => `${moment(report.ts)} UTC`,
   started: (view) => `since ${moment(view.started_ms)} UTC`,

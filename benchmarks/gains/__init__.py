@@ -1,0 +1,1 @@
+"""What the learners earn in simulated worlds: `python -m benchmarks.gains`."""

@@ -1,0 +1,114 @@
+"""A simulated ad system on the driver: the product's own actions in, its own trajectories out."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from disa.model import Model
+from disa.steps import Trajectories
+from disa.study.play import START_MS, Score
+from disa.study.three_topics import expected_money
+from disa.study.world import World
+from streams import Driver
+from streams.client import ActionCache
+from streams.learner.buffer import run_round
+from streams.settings import load
+
+_ARRIVALS_MS = 5 * 86_400_000
+_AT_ONCE = 10_000
+
+
+def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajectories:
+    """What a new deployment records."""
+    records = (
+        each for batch in _play(world, None, episodes, seed, settings) for each in batch[1]()
+    )
+    return Trajectories.from_records(records)
+
+
+def trained(log: Trajectories, seed: int, **settings: Any) -> Model:
+    """As by `disa train`, gate included."""
+    result = run_round(None, log, load(**settings), seed)
+    if result.model is None:
+        raise RuntimeError(result.report["reason"])
+    return result.model
+
+
+def scored(world: World, model: Model, episodes: int, seed: int, **settings: Any) -> Score:
+    """With exploration off and no holdout. Money is as expected of each auction's true chances."""
+    settings |= {"exploration": 0, "holdout": 0}
+    money = np.concatenate([each for each, _ in _play(world, model, episodes, seed, settings)])
+    reward, revenue, cost = money.mean(axis=0).tolist()
+    return Score(reward, revenue, cost, float(money[:, 0].std() / np.sqrt(len(money))))
+
+
+@contextmanager
+def _driver(model: Model | None, settings: dict[str, Any]) -> Iterator[Driver]:
+    with tempfile.TemporaryDirectory() as folder:
+        config, path = Path(folder, "disa.toml"), Path(folder, "model.json")
+        config.write_text(
+            "".join(f"{k} = {orjson.dumps(v).decode()}\n" for k, v in settings.items())
+        )
+        path.write_bytes(model.dumps() if model else b"")
+        yield Driver(config, path if model else None)
+
+
+def _play(
+    world: World, model: Model | None, episodes: int, seed: int, settings: dict[str, Any]
+) -> Iterator[tuple[Any, Any]]:
+    """For each batch of episodes: their money, and a function that seals their trajectories."""
+    rng = np.random.default_rng(seed)
+    for first in range(0, episodes, _AT_ONCE):
+        with _driver(model, settings) as driver:
+            count, requests = min(_AT_ONCE, episodes - first), settings.get("requests", False)
+            money = _play_batch(world, driver, first, count, requests, rng)
+
+            def sealed(driver: Driver = driver) -> list[dict[str, Any]]:
+                driver.advance(2**53)
+                return driver.read("trajectories")
+
+            yield money, sealed
+
+
+def _play_batch(
+    world: World, driver: Driver, first: int, count: int, requests: bool, rng: np.random.Generator
+) -> Any:
+    going, cache, money = world.episodes(count, rng), ActionCache(), np.zeros((count, 3))
+    clock_ms = START_MS + rng.integers(_ARRIVALS_MS, size=count)
+    cache.put_control(*driver.default_plan)
+    while len(going):
+        now = going.requests
+        clock_ms[now.episode] += now.gap_ms
+        columns = (first + now.episode, now.category, now.scenario, clock_ms[now.episode])
+        auctions = []
+        for user, category, place, ts, bid, price in zip(
+            *(each.tolist() for each in (*columns, now.bid, now.price)), strict=True
+        ):
+            scenario = world.scenarios[place]
+            delta, action = cache.lookup(user, category, scenario, ts)
+            event = {"id": f"{user}-{ts}", "ts": ts, "user_id": user, "scenario": scenario}
+            ad = {"category_id": category, "bid": bid, "price": price}
+            auctions.append((event, ad | {"delta": delta, "action_id": action}))
+        deltas = np.array([ad["delta"] for _, ad in auctions])
+        money[now.episode] += expected_money(going, deltas)
+        outcomes = going.apply(deltas)
+        if requests:
+            driver.send("request", [orjson.dumps(e | {"candidates": [ad]}) for e, ad in auctions])
+        for kind, happened, names in (
+            ("impression", outcomes.shown, "request_id"),
+            ("click", outcomes.click, "impression_id"),
+            ("purchase", outcomes.purchase, "impression_id"),
+        ):
+            some = (auctions[at] for at in np.flatnonzero(happened))
+            if kind != "impression":
+                some = ((e, {"category_id": ad["category_id"]}) for e, ad in some)
+            driver.send(kind, [orjson.dumps(e | ad | {names: e["id"]}) for e, ad in some])
+        newest = {(a["user_id"], a["category_id"]): a for a in driver.read("actions")}
+        for key, action in newest.items():
+            cache.put_action(orjson.dumps(key), orjson.dumps(action))
+    return money
