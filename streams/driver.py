@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import orjson
+
 from streams.core.engine import Arrival, Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
@@ -65,7 +67,7 @@ class Driver:
         if output not in OUTPUTS:
             raise ValueError(f"unknown output {output!r}: use one of {', '.join(OUTPUTS)}")
         unread, self._unread[output] = self._unread[output], []
-        return [json.loads(value) for value in unread]
+        return [orjson.loads(value) for value in unread]
 
     @property
     def default_plan(self) -> tuple[bytes, bytes]:

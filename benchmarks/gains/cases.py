@@ -32,7 +32,7 @@ def three_topics(size: Size, seed: int) -> Figures:
     model = trained(log, seed)
     figures = {"three topics: CPU seconds of a first round": time.process_time() - started_s}
     score = scored(REFERENCE, model, size.scored, 100 + seed)
-    figures["three topics: share of the optimal gain, %"] = _share(score)
+    figures["three topics: share of the optimal gain, %"] = share(score)
     figures["three topics: ROI over δ = 1's"] = score.roi / _manual(REFERENCE).roi
     model = trained(log, seed, spend_target=1)
     figures |= _at_target("three topics", scored(REFERENCE, model, size.scored, 100 + seed))
@@ -48,7 +48,7 @@ def default_plan(size: Size, seed: int) -> Figures:
         logged(REFERENCE, size.logged, seed, default_plan=True), seed, default_plan=True
     )
     score = scored(REFERENCE, model, size.scored, 100 + seed, default_plan=True)
-    return {"default plan: share of the optimal gain, %": _share(score)}
+    return {"default plan: share of the optimal gain, %": share(score)}
 
 
 def requests(size: Size, seed: int) -> Figures:
@@ -59,7 +59,7 @@ def requests(size: Size, seed: int) -> Figures:
             trained(log, seed, requests=True, **each) for each in ({}, {"spend_target": 1})
         )
     )
-    return {"requests: share of the optimal gain, %": _share(plain)} | _at_target("requests", aimed)
+    return {"requests: share of the optimal gain, %": share(plain)} | _at_target("requests", aimed)
 
 
 def fatigue(size: Size, seed: int) -> Figures:
@@ -80,7 +80,7 @@ def _manual(world: World) -> Score:
     return play_plans(world, None, 300_000, 0).score
 
 
-def _share(score: Score) -> float:
+def share(score: Score) -> float:
     manual = _manual(REFERENCE).reward
     return 100 * (score.reward - manual) / (_OPTIMUM - manual)
 

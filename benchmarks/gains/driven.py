@@ -24,7 +24,7 @@ _AT_ONCE = 10_000
 
 
 def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajectories:
-    """What a new deployment records."""
+    """What a new deployment records. With `late_s`, feedback takes that long on average."""
     records = (
         each for batch in _play(world, None, episodes, seed, settings) for each in batch[1]()
     )
@@ -62,11 +62,11 @@ def _play(
     world: World, model: Model | None, episodes: int, seed: int, settings: dict[str, Any]
 ) -> Iterator[tuple[Any, Any]]:
     """For each batch of episodes: their money, and a function that seals their trajectories."""
-    rng = np.random.default_rng(seed)
+    rng, late_s = np.random.default_rng(seed), settings.pop("late_s", 0)
     for first in range(0, episodes, _AT_ONCE):
         with _driver(model, settings) as driver:
             count, requests = min(_AT_ONCE, episodes - first), settings.get("requests", False)
-            money = _play_batch(world, driver, first, count, requests, rng)
+            money = _play_batch(world, driver, first, count, requests, late_s, rng)
 
             def sealed(driver: Driver = driver) -> list[dict[str, Any]]:
                 driver.advance(2**53)
@@ -76,14 +76,33 @@ def _play(
 
 
 def _play_batch(
-    world: World, driver: Driver, first: int, count: int, requests: bool, rng: np.random.Generator
+    world: World,
+    driver: Driver,
+    first: int,
+    count: int,
+    requests: bool,
+    late_s: float,
+    rng: np.random.Generator,
 ) -> Any:
     going, cache, money = world.episodes(count, rng), ActionCache(), np.zeros((count, 3))
     clock_ms = START_MS + rng.integers(_ARRIVALS_MS, size=count)
     cache.put_control(*driver.default_plan)
+    feedback: list[tuple[str, int, dict[str, Any]]] = []
+
+    def deliver(until_ms: Any) -> None:
+        """The feedback that has happened by each episode's time, and the actions that follow."""
+        due = [each for each in feedback if each[2]["ts"] <= until_ms[each[1]]]
+        feedback[:] = [each for each in feedback if each[2]["ts"] > until_ms[each[1]]]
+        for kind in ("click", "purchase"):
+            driver.send(kind, [orjson.dumps(event) for sort, _, event in due if sort == kind])
+        newest = {(a["user_id"], a["category_id"]): a for a in driver.read("actions")}
+        for key, action in newest.items():
+            cache.put_action(orjson.dumps(key), orjson.dumps(action))
+
     while len(going):
         now = going.requests
         clock_ms[now.episode] += now.gap_ms
+        deliver(clock_ms)
         columns = (first + now.episode, now.category, now.scenario, clock_ms[now.episode])
         auctions = []
         for user, category, place, ts, bid, price in zip(
@@ -99,16 +118,15 @@ def _play_batch(
         outcomes = going.apply(deltas)
         if requests:
             driver.send("request", [orjson.dumps(e | {"candidates": [ad]}) for e, ad in auctions])
-        for kind, happened, names in (
-            ("impression", outcomes.shown, "request_id"),
-            ("click", outcomes.click, "impression_id"),
-            ("purchase", outcomes.purchase, "impression_id"),
-        ):
-            some = (auctions[at] for at in np.flatnonzero(happened))
-            if kind != "impression":
-                some = ((e, {"category_id": ad["category_id"]}) for e, ad in some)
-            driver.send(kind, [orjson.dumps(e | ad | {names: e["id"]}) for e, ad in some])
-        newest = {(a["user_id"], a["category_id"]): a for a in driver.read("actions")}
-        for key, action in newest.items():
-            cache.put_action(orjson.dumps(key), orjson.dumps(action))
+        shown = (auctions[at] for at in np.flatnonzero(outcomes.shown))
+        driver.send(
+            "impression", [orjson.dumps(e | ad | {"request_id": e["id"]}) for e, ad in shown]
+        )
+        for at in np.flatnonzero(outcomes.click):
+            event, ad = auctions[at]
+            event |= {"category_id": ad["category_id"], "impression_id": event["id"]}
+            for kind in ("click", "purchase")[: 1 + outcomes.purchase[at]]:
+                event = event | {"ts": event["ts"] + int(1000 * min(rng.exponential(late_s), 3600))}
+                feedback.append((kind, now.episode[at], event))
+    deliver(np.full(count, np.inf))
     return money

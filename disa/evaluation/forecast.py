@@ -21,8 +21,6 @@ from disa.training.ads import Ads
 
 REVENUE, COST, BOOSTED_COST = range(3)
 
-_IMPRESSIONS = 100_000
-"""About so many are played for each run."""
 _FEWEST_KEYS = 1_000
 _MOST_ROUNDS = 300
 _RUNS_AT_ONCE = 8
@@ -36,14 +34,17 @@ class Run(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, features: Features, estimator: Estimator, ads: Ads, seed: int = 0) -> None:
+    def __init__(
+        self, features: Features, estimator: Estimator, ads: Ads, impressions: int, seed: int
+    ) -> None:
+        """About so many `impressions` are played for each run."""
         self._features, self._ads, self._seed = features, ads, seed
         self._auctions = auctions = Auctions.of(estimator, features.bounds_ms)
         neutral = np.full((1, *auctions.gap.shape[1:], len(auctions.win)), self._choice(1.0))
         shown = auctions.shown(neutral)
         self._seen = float((auctions.opening(neutral[:, -1]) * shown[:, -1]).sum())
         again = auctions.start @ (auctions.between(neutral)[0] * shown[0, :, None]).sum(axis=(0, 2))
-        self._keys = max(_FEWEST_KEYS, int(_IMPRESSIONS * max(1 - again, 0.02) / 1.5))
+        self._keys = max(_FEWEST_KEYS, int(impressions * max(1 - again, 0.02) / 1.5))
 
     def money(self, policy: Model | float, runs: list[Run]) -> Floats:
         """[run, band of ads, money] for each key that δ = 1 would show an ad to."""

@@ -18,6 +18,7 @@ from disa.training.ads import Ads
 from disa.training.plan_set import UnteachableError, purchases_per_click
 from disa.training.planning import LADDER
 
+_IMPRESSIONS = 100_000
 _EXPLORATION = np.array([0.0, 0.2, 1.0])
 
 
@@ -57,7 +58,9 @@ def plan_curves(model: Model, data: Trajectories, judges: list[Forecast] | None 
     ]
     if explored := not judges:
         runs.append(Run(multipliers[0], 1.0))
-    judges = judges or [Forecast(model.features, model.estimator, ads)]
+    judges = judges or [
+        Forecast(model.features, model.estimator, ads, min(_IMPRESSIONS, 4 * len(data.ts_ms)), 0)
+    ]
     columns = [forecast.REVENUE, forecast.COST]
     money = np.mean([judge.money(model, runs) for judge in judges], axis=0)[..., columns]
     manual = np.mean([judge.money(1.0, [Run()])[0] for judge in judges], axis=0)[..., columns]

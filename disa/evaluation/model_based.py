@@ -19,6 +19,7 @@ from disa.training.episodes import build_episodes
 from disa.training.plan_set import UnteachableError, tried
 
 _FEWEST_EPISODES = 100
+_IMPRESSIONS = 30_000
 
 
 class ModelBased:
@@ -44,7 +45,7 @@ class ModelBased:
         for _ in range(halves // 2):
             for half in np.array_split(rng.permutation(len(episodes)), 2):
                 fitted = fit_censored(model.estimator, features, episodes.take(half), BRIEF, rng)
-                self.judges.append(Forecast(features, fitted, ads, len(self.judges)))
+                self.judges.append(Forecast(features, fitted, ads, _IMPRESSIONS, len(self.judges)))
 
     def estimate(self, policy: Model | float) -> Estimate | Abstention:
         if refusal := self.refusal(policy):

@@ -10,6 +10,7 @@ from disa.report.check import FEWEST_HELD_OUT
 from disa.report.colours import delta_colours, stage_colours, state_colours
 from disa.report.findings import Findings
 from disa.report.profile import was_learned
+from disa.training.plan_set import sees_no_losses
 
 
 def render(findings: Findings, source: str) -> str:
@@ -45,7 +46,7 @@ def _transitions(findings: Findings) -> list[dict[str, Any]]:
     """Each input's label and, where it was learned, its table and diagram."""
     model, inputs = findings.model, []
     for label, table in zip(wording.input_labels(model), model.estimator.transition, strict=True):
-        learned = was_learned(table)
+        learned = was_learned(table) and not (sees_no_losses(model) and not inputs)
         drawn = learned and 1 < model.states <= figures.MOST_DRAWN_STATES
         diagram = figures.transition_diagram(table, findings.states) if drawn else None
         inputs.append({"label": label, "table": table, "learned": learned, "diagram": diagram})

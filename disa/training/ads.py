@@ -15,6 +15,7 @@ _GROUP_FACTOR = 1.1
 _BANDS = 8
 _FEWEST_EVENTS = 10
 _PRICE_UNITS = 100
+_MOST_MONEY = 1e100
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,9 +40,9 @@ class Ads:
         ratio, unpriced = bid_ratio(data.bid, data.price), data.price == 0
         sort, responded = sorts(ratio, unpriced), (data.clicks > 0) | (data.purchases > 0)
         bid, price = (np.minimum(each, ceiling(each)) for each in (data.bid, data.price))
-        cost = _calibrated(data.cost, data.bid, bid, responded, sort)
-        revenue = _calibrated(data.revenue, data.price, price, data.purchases > 0, sort)
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
+            cost = _calibrated(data.cost, data.bid, bid, responded, sort)
+            revenue = _calibrated(data.revenue, data.price, price, data.purchases > 0, sort)
             each_scale = np.nan_to_num(cost / revenue / (ratio + (ratio == 0)), posinf=1e12)
         scales = [
             np.median(each_scale[sort == s]) if s in sort else 1.0 for s in range(BIDLESS + 1)
@@ -55,6 +56,7 @@ class Ads:
         unit = np.ones(len(firsts))
         if per_price and price.any():
             unit = np.where(unpriced, np.median(price[~unpriced]), price)[firsts] / _PRICE_UNITS
+            unit = np.maximum(unit, 1 / _MOST_MONEY)
         return cls(
             scales=clipped,
             group=group,
@@ -96,4 +98,4 @@ def _calibrated(
             else:
                 factor = (money[rows] / stated[rows]).mean() if rows.any() else 1
                 expected[own] = factor * capped[own]
-    return expected
+    return np.minimum(np.nan_to_num(expected), _MOST_MONEY)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from disa.arrays import Floats, Ints, first_rows
@@ -23,9 +24,8 @@ from disa.training.episodes import CUT, GONE, Episodes
 
 _SHARED, _LOOSE, _OWN = 0.01, 0.05, 0.5
 """Penalties on squared logits."""
-_BATCH_STEPS = 5_000
+_BATCH_STEPS = 4_000
 _SCORED_EPISODES = 5_000
-_FULL_EFFORT_EPISODES = 1_000
 _SURE = 12.0
 
 
@@ -33,9 +33,11 @@ _SURE = 12.0
 class Effort:
     steps: int
     rate: float
+    full_at: int
+    """A log with fewer impressions than this takes fewer steps."""
 
 
-COLD, WARM, BRIEF = Effort(500, 0.1), Effort(120, 0.05), Effort(60, 0.1)
+COLD, WARM, BRIEF = Effort(500, 0.1, 60_000), Effort(120, 0.05, 60_000), Effort(60, 0.1, 2_000)
 
 
 def cold_start(
@@ -81,7 +83,7 @@ def fit_censored(
     torch.set_num_threads(1)
     tilts = _Tilts(start, learns_wins=episodes.followed)
     optimiser = torch.optim.Adam([tilts.logits], betas=(0.9, 0.98))
-    steps = round(effort.steps * np.clip(len(episodes) / _FULL_EFFORT_EPISODES, 0.2, 1))
+    steps = round(effort.steps * np.clip(np.sqrt(len(episodes.gap) / effort.full_at), 0.2, 1))
     for done, batch in enumerate(islice(cycle(_batches(episodes, rng)), steps)):
         scores = batch.log_likelihood(Auctions.of(tilts.estimator(), features.bounds_ms, torch))
         loss = tilts.penalty() / len(episodes) - (batch.weight * scores).mean()
@@ -175,60 +177,60 @@ class _Batch:
         self.weight = torch.tensor(episodes.weight)
         by_round = list(rounds(episodes.lengths))
         self._counts, rows = [len(each) for each in by_round], np.concatenate(by_round)
+        self._owner = torch.from_numpy(np.concatenate([np.arange(each) for each in self._counts]))
         used, waits = np.unique(np.append(episodes.wait, episodes.last_wait), return_inverse=True)
-        self._cells = episodes.cells[used]
-        self._wait, self._last_wait = waits[rows], waits[len(rows) :]
-        self._gap, self._scenario = episodes.gap[rows], episodes.scenario[rows]
-        self._response = episodes.response[rows]
+        self._cells, self._wait, self._last_wait = (
+            episodes.cells[used],
+            waits[rows],
+            waits[len(rows) :],
+        )
+        self._gap, self._scenario = (
+            episodes.gap[rows],
+            episodes.scenario[rows] % self._cells.shape[2],
+        )
+        self._response, self._response_before = episodes.response[rows], episodes.response[rows - 1]
         self._choice = self._cells[self._wait, self._gap, self._scenario].astype(np.int64)
 
     def log_likelihood(self, auctions: Auctions) -> Tensor:
         count, cells, episodes = self._counts[0], self._cells, self._episodes
-        between, shown = auctions.between(cells), auctions.shown(cells)
-        opening = auctions.opening(cells[:, -1])
-        seen = (opening * shown[:, -1]).sum(dim=1)[self._wait[:count]]
+        shown, opening = auctions.shown(cells), auctions.opening(cells[:, -1])
+        seen = _rows((opening * shown[:, -1]).sum(dim=1), self._wait[:count])
         if episodes.default_drawn.any():  # how many of each default's keys are seen tells too
             drawn = np.tile(np.arange(auctions.win.shape[1])[:, None], cells.shape[2])
             evenly = (auctions.opening(drawn) * auctions.shown(drawn)).sum(dim=1).mean()
             seen = torch.where(torch.from_numpy(episodes.default_drawn), evenly, seen)
 
-        # [scenario, response, state at the impression, state moved to]
-        outcomes = (auctions.scenario.T[..., None] * auctions.response).transpose(1, 2)
-        outcomes = outcomes[..., None] * _with_leaving(auctions.moves[1:])
-        place = self._scenario % len(outcomes) * outcomes.shape[1] + self._response
-        observed = (
-            _rows(outcomes, place) * auctions.win[self._scenario, self._choice][:, None, None]
+        # From the state at an impression with that response, to the auctions that follow it
+        waits = torch.einsum("rij,pfjk->rpfik", auctions.moves[1:], auctions.between(cells))
+        places = self._response_before[count:], self._wait[count:], self._gap[count:]
+        observed = (auctions.scenario.T[..., None] * auctions.response).transpose(1, 2)
+        evidence = _rows(observed, self._scenario, self._response)
+        last, logs = self._filter(
+            _rows(opening, self._wait[:count]), _rows(waits, *places), evidence
         )
-        waited = _rows(between, (self._wait * cells.shape[1] + self._gap)[count:])
-        steps = waited @ observed[count:]
-        first = opening[self._wait[:count], None] @ observed[:count] / seen[:, None, None]
-        ends, scale = self._product(first, steps)
+        logs = logs + _rows(auctions.win.log(), self._scenario, self._choice)
 
-        arrivals = (between * shown[:, :, None]).sum(dim=3).cumsum(dim=1)[:, -2:]
-        more = _rows(arrivals, 2 * self._last_wait + (episodes.ending == GONE))
+        arrivals = (waits * shown[:, :, None]).sum(dim=4).cumsum(dim=2)[:, :, -2:]
+        responses = episodes.response[episodes.lengths.cumsum() - 1]
+        more = _rows(arrivals, responses, self._last_wait, episodes.ending == GONE)
         silent = 1 - more.clamp(max=1 - 1e-9) * torch.from_numpy(episodes.ending != CUT)[:, None]
-        return ((ends[:, :-1] * silent).sum(dim=1) + ends[:, -1]).log() + scale
+        return ((last * silent).sum(dim=1) / seen).log().index_add(0, self._owner, logs)
 
-    def _product(self, first: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """Each episode's last vector, over the states and "left", and the log of its scale."""
-        sizes = steps.detach().sum(dim=2).amax(dim=1)  # keeps forty small chances in range
-        owners = np.concatenate([np.arange(count) for count in self._counts])[self._counts[0] :]
-        scale = torch.zeros(len(first), dtype=sizes.dtype)
-        scale.index_add_(0, torch.from_numpy(owners), sizes.log())
-        vector, ends = first, []
-        for step in (
-            torch.split(steps / sizes[:, None, None], self._counts[1:]) if len(steps) else ()
-        ):
-            vector, ended = torch.split(vector, [len(step), len(vector) - len(step)])
-            vector = vector[..., :-1] @ step
+    def _filter(self, opening: Tensor, waits: Tensor, evidence: Tensor) -> tuple[Tensor, Tensor]:
+        """Each episode's last forward vector, and the log of the factor taken out at each step."""
+        count = self._counts[0]
+        sizes = evidence.detach().amax(dim=1)
+        sizes[count:] *= waits.detach().flatten(1).amax(dim=1)
+        first, *later = torch.split((evidence / sizes[:, None])[:, None], self._counts)
+        vector, ends = opening[:, None] * first, []
+        for wait, weigh in zip(torch.split(waits, self._counts[1:] or 1), later, strict=False):
+            vector, ended = torch.split(vector, [len(wait), len(vector) - len(wait)])
+            vector = torch.bmm(vector, wait) * weigh
             ends.append(ended)
-        return torch.cat([vector, *reversed(ends)])[:, 0], scale
+        return torch.cat([vector, *reversed(ends)])[:, 0], sizes.log()
 
 
-def _with_leaving(moves: Tensor) -> Tensor:
-    return torch.cat([moves, 1 - moves.sum(dim=-1, keepdim=True)], dim=-1)
-
-
-def _rows(table: Tensor, places: Ints) -> Tensor:
-    """By a place along the first two axes. Its gradient is quicker than that of indexing."""
-    return table.flatten(0, 1).index_select(0, torch.from_numpy(places))
+def _rows(table: Tensor, *places: NDArray[Any]) -> Tensor:
+    """As indexing the first axes, whose gradient is slower."""
+    flat = np.ravel_multi_index(places, table.shape[: len(places)])
+    return table.flatten(0, len(places) - 1).index_select(0, torch.from_numpy(flat))

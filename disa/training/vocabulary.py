@@ -19,7 +19,7 @@ from disa.steps import AD_COLUMNS, Steps
 
 # Running counts are mostly small, so the cuts reach further into the upper tail.
 _QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.95)
-_LEAST_SHARE, _ENOUGH_STEPS = 0.001, 100
+_LEAST_SHARE, _ENOUGH_STEPS, _LEAD_STEPS = 0.001, 100, 20
 
 
 def choose_features(live: Features | None, steps: Steps, config: LearnConfig) -> Features:
@@ -59,7 +59,7 @@ def with_room(live: Model, steps: Steps) -> Model:
     counts, known = _counts(steps), live.scenarios
     waiting = [name for name in _common(steps) if name not in known][MAX_SCENARIOS - len(known) :]
     pairs = zip(sorted(known, key=lambda name: counts[name])[:-1], waiting, strict=False)
-    if not (leaving := {old for old, new in pairs if 2 * counts[old] < counts[new]}):
+    if not (leaving := {old for old, new in pairs if counts[new] > 2 * counts[old] + _LEAD_STEPS}):
         return live
     kept = [place for place, name in enumerate(known) if name not in leaving]
     features = replace(live.features, scenarios=tuple(known[place] for place in kept))

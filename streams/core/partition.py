@@ -30,9 +30,9 @@ from streams.settings import Settings
 
 FIXED_SETTINGS = (
     "partitions",
+    "requests",
     "recipe",
     "states",
-    "requests",
     *(f"topic_{role}" for role in TOPIC_ROLES.values()),
 )
 _SWITCHED = ("recipe", "states")

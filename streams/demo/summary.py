@@ -65,9 +65,9 @@ def _verdict(ads: AdSystem) -> str:
     spent, least, most = _change(treated.cost, held.cost)
     spend = "the same spend" if least <= 0 <= most else "more spend" if spent > 0 else "less spend"
     return (
-        f"In simulation, treatment earned {abs(gain):.0%} {'more' if gain >= 0 else 'less'} revenue "
-        f"(95% interval {low:+.0%} to {high:+.0%}) at {spend} ({spent:+.0%}, {least:+.0%} to "
-        f"{most:+.0%})."
+        f"In simulation, treatment earned {abs(gain):.0%} {'more' if gain >= 0 else 'less'} "
+        f"revenue (95% interval {low:+.0%} to {high:+.0%}) at {spend} "
+        f"({spent:+.0%}, interval {least:+.0%} to {most:+.0%})."
     )
 
 

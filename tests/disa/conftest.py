@@ -9,6 +9,7 @@ from disa.estimator.parameters import Chains, Estimator
 from disa.learn import LearnConfig, learn_round
 from disa.steps import Trajectories
 from disa.study.play import log_trajectories
+from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
 
 KINDS = {
@@ -16,6 +17,7 @@ KINDS = {
     "funnel-impressions": LearnConfig(requests=False),
     "paper": LearnConfig(recipe="paper", requests=True),
     "paper-ads-impressions": LearnConfig(recipe="paper", requests=False, ad_features=True),
+    "censored": LearnConfig.for_recipe("censored", states=3, min_action_rows=10),
 }
 
 
@@ -24,6 +26,8 @@ def learned(request):
     """(model, data, config) for each recipe and mode, with a briefly trained policy."""
     config = replace(KINDS[request.param], policy_steps=75, gate=False)  # any policy will serve
     data = log_trajectories(REFERENCE, 800, 0, requests=config.requests, exploration=0.6)
+    if config.recipe == "censored":
+        data = play_plans(REFERENCE, None, 400, 0, exploration=1).log
     if config.ad_features:
         ads = np.random.default_rng(0).random((len(data.ts_ms), 16))
         data = replace(data, ads=np.where(ads < 0.1, np.nan, ads))

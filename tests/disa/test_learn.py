@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from disa import learn
 from disa.learn import LearnConfig, learn_round, train_policy
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
+from disa.training import estimator
 from disa.training.heldout import split
 
 QUICK = LearnConfig(requests=True, policy_steps=25)
@@ -106,7 +106,7 @@ def test_a_fit_that_is_worse_on_held_out_data_is_dropped(log, live):
 
 def test_a_fit_that_is_not_finite_is_dropped(log, live, monkeypatch):
     broken = replace(live.estimator, initial=np.full(3, np.nan))
-    monkeypatch.setattr(learn, "converge", lambda *_: (broken, 0.0))
+    monkeypatch.setattr(estimator, "converge", lambda *_: (broken, 0.0))
     result = learn_round(live, log, QUICK, 0)
     assert (result.model, result.report["reason"]) == (None, "The fit is not finite.")
 

@@ -118,7 +118,7 @@ def observe_log(observer: Observer, log: Steps) -> Floats:
     """What the observer would have seen at each step, had it been there."""
     owner = np.repeat(np.arange(len(log)), log.lengths)
     columns = {name: getattr(log, name) for name in Steps.__dataclass_fields__}
-    del columns["lengths"], columns["scenario_names"]
+    del columns["lengths"], columns["scenario_names"], columns["plan"], columns["plans"]
     observer.reset(len(log))
     order, seen = list(rounds(log.lengths)), []
     for rows in order:

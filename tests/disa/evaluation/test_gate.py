@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from disa import learn
 from disa.evaluation.gate import judge
-from disa.learn import learn_round
+from disa.learn import learn_round, train_policy
 from disa.model import Model
 from disa.study.play import log_trajectories
 from disa.study.world import COSTLY, REFERENCE
@@ -31,6 +32,19 @@ def log():
     return log_trajectories(REFERENCE, 5000, 0, holdout=0.5)
 
 
+@pytest.fixture
+def corrupt_training(monkeypatch):
+    """A round makes its own rewards, so they are corrupted on their way into training."""
+
+    def install(corrupt=lambda data: -data.reward):
+        def train(model, data, *others):
+            return train_policy(model, replace(data, reward=corrupt(data)), *others)
+
+        monkeypatch.setattr(learn, "train_policy", train)
+
+    return install
+
+
 def test_a_small_log_that_is_half_holdout_gets_a_good_policy_live(log):
     model = Model.loads(learn_round(None, log, CONFIG, 0).model.dumps())
     gate = model.info["round"]["gate"]
@@ -44,9 +58,12 @@ def test_a_small_log_that_is_half_holdout_gets_a_good_policy_live(log):
     [lambda data: -data.reward, lambda data: np.where(data.delta > 1, -data.cost, data.reward)],
     ids=["negated", "boosted purchases lost"],
 )
-def test_corrupted_rewards_leave_the_live_policy_under_the_blended_estimator(log, corrupt):
+def test_corrupted_rewards_leave_the_live_policy_under_the_blended_estimator(
+    log, corrupt, corrupt_training
+):
+    corrupt_training(corrupt)
     live = learned()
-    result = learn_round(live, replace(log, reward=corrupt(log)), QUICK, 0)
+    result = learn_round(live, log, QUICK, 0)
     gate = Model.loads(result.model.dumps()).info["round"]["gate"]
     assert (gate["verdict"], gate["against"]) == ("refused", "live")
     assert result.model.policy is live.policy
@@ -55,19 +72,21 @@ def test_corrupted_rewards_leave_the_live_policy_under_the_blended_estimator(log
     assert "held it back" in result.report["policy"]
 
 
-def test_a_corrupted_first_policy_goes_live_only_with_the_gate_off(log):
-    corrupted, untrained = replace(log, reward=-log.reward), replace(learned(), policy=None)
-    gated = learn_round(untrained, corrupted, QUICK, 0)
+def test_a_corrupted_first_policy_goes_live_only_with_the_gate_off(log, corrupt_training):
+    untrained = replace(learned(), policy=None)
+    corrupt_training()
+    gated = learn_round(untrained, log, QUICK, 0)
     assert (gated.report["gate"]["verdict"], gated.model.policy) == ("refused", None)
-    ungated = learn_round(untrained, corrupted, replace(QUICK, gate=False), 0)
+    ungated = learn_round(untrained, log, replace(QUICK, gate=False), 0)
     assert "gate" not in ungated.report
     assert true_reward(REFERENCE, ungated.model, 2000) < 10
     assert [learn_config(Settings(gate=each)).gate for each in (True, False)] == [True, False]
 
 
-def test_a_refit_whose_policy_is_worse_than_the_live_one_is_dropped(log):
+def test_a_refit_whose_policy_is_worse_than_the_live_one_is_dropped(corrupt_training):
+    corrupt_training()
     few = log_trajectories(REFERENCE, 1000, 0, exploration=0.6)
-    result = learn_round(learned(), replace(few, reward=-few.reward), QUICK, 0, refit=True)
+    result = learn_round(learned(), few, QUICK, 0, refit=True)
     assert (result.model, result.report["outcome"]) == (None, "dropped")
     assert result.report["gate"]["against"] == "live"
 

@@ -28,7 +28,7 @@ def crowd(count, ts=0):
 
 
 def test_before_a_model_the_action_keeps_the_ads_as_they_are(make_driver):
-    driver = make_driver(exploration=0, holdout=0)
+    driver = make_driver(recipe="funnel", exploration=0, holdout=0)
     driver.feed(impression("i", 0), impression("j", 5))
     (action,) = driver.read("actions")
     assert len(action.pop("id")) == 16
@@ -128,7 +128,7 @@ def known_so_far(events, category):
 
 def test_exploration_is_one_repeatable_draw_and_spares_the_holdout(make_driver):
     def run():
-        driver = make_driver(exploration=0.3, holdout=0.25)
+        driver = make_driver(recipe="funnel", exploration=0.3, holdout=0.25)
         driver.feed(*crowd(6_000))
         return driver, driver.read("actions")
 

@@ -1,4 +1,4 @@
-"""What format 1 stored keeps opening. The fixtures are never written again."""
+"""What each format stored keeps opening. The fixtures are never written again."""
 
 import json
 from collections import deque
@@ -68,8 +68,8 @@ def test_status_messages_of_version_1_are_read():
 
 def test_a_newer_format_is_refused(stored):
     store = MemoryStore()
-    store.write({META: msgpack.encode({"format": 2})})
-    with pytest.raises(DisaError, match="format 2"):
+    store.write({META: msgpack.encode({"format": 3})})
+    with pytest.raises(DisaError, match="format 3"):
         Partition(load(), store, "unused")
     with pytest.raises(DisaError, match="format 2"):
         decode_bundle(msgpack.encode([2, *msgpack.decode(stored["bundles"][0])[1:]]))

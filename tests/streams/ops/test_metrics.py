@@ -18,8 +18,8 @@ from streams.ops.telemetry.probes import stalled, unready
 from streams.ops.telemetry.samples import learner_samples, worker_samples
 from streams.process.service import JsonFormatter
 from streams.settings import Settings
-from tests.streams.ops.records import HOSTILE, NOW, learner, partition, reward, worker
-from tests.support.paths import ROOT
+from tests.streams.ops.records import HOSTILE, NOW, learner, message, partition, reward, worker
+from tests.support.paths import FIXTURES, ROOT
 
 SETTINGS = Settings()
 
@@ -30,7 +30,8 @@ def scraped(role, samples):
 
 
 def monitor_scrape(scenarios):
-    observer = MonitorState(SETTINGS, NOW)
+    observer = MonitorState(Settings(spend_target=1), NOW)
+    observer.take("models", [message((FIXTURES / "model-v2.json").read_bytes())], NOW)
     paid = [
         reward(SETTINGS, f"u{n}", 1.0, n % 2, scenarios[n % len(scenarios)]) for n in range(200)
     ]

@@ -1,0 +1,222 @@
+"""The worker under the censored recipe: its deck, its logged plans, and whom it falls to."""
+
+import json
+import random
+from collections import Counter, deque
+
+import numpy as np
+import pytest
+from msgspec import msgpack
+from numpy.testing import assert_allclose
+
+from disa.learn import LearnConfig
+from disa.steps import Trajectories
+from streams.client import ActionCache
+from streams.core.partition import Partition
+from streams.core.state.store import MemoryStore
+from streams.errors import DisaError
+from streams.messages.control import Evidence, SpendControl, control_record
+from streams.models.files import learn_config, misfit, read_model
+from streams.settings import load
+from tests.support import oracle
+from tests.support.logs import T0, event, impression
+from tests.support.paths import FIXTURES
+from tests.support.pipeline import Pipeline
+from tests.support.plans import MODEL
+
+
+def crowd(count, **fields):
+    return [impression("i", 0, user=f"u{number}", **fields) for number in range(count)]
+
+
+def serve(cache, driver):
+    for action in driver.read("actions"):
+        key = json.dumps([action["user_id"], action["category_id"]])
+        cache.put_action(key.encode(), json.dumps(action).encode())
+
+
+def test_the_recipes_own_settings_fill_in_only_what_is_unset():
+    own = LearnConfig.for_recipe("censored", exploration=0.05)
+    assert learn_config(load().resolved()) == own
+    chosen = load(states=4, gap_edges_s=[60], exploration=0.3).resolved()
+    assert (chosen.recipe, chosen.states, chosen.gap_edges_s) == ("censored", 4, (60,))
+    assert chosen.exploring(model=False, policy=False) == 0.3
+    assert load(window_s=100).resolved().gap_edges_s == (30, 60)
+    assert load(requests=True).resolved().recipe == load().resolved("funnel").recipe == "funnel"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"recipe": "censored", "requests": True}, "without requests"),
+        ({"recipe": "funnel", "spend_target": 1}, "this is funnel without requests"),
+        ({"requests": True, "default_plan": True}, "default_plan needs"),
+    ],
+)
+def test_settings_that_cannot_work_together_are_named(make_driver, settings, words):
+    with pytest.raises(DisaError, match=words):
+        make_driver(**settings)
+
+
+@pytest.mark.parametrize(("settings", "plans"), [({}, 42), ({"exploration": 0}, 1)])
+def test_a_new_deployment_explores_with_the_deck_unless_told_not_to(make_driver, settings, plans):
+    driver = make_driver(**settings)
+    driver.feed(*crowd(2_000))
+    rows = {(a["arm"], tuple(a["plan"]["*"])) for a in driver.read("actions")}
+    assert {row for arm, row in rows if arm == "holdout"} == {(1,) * 10}
+    assert len({row for arm, row in rows if arm == "treatment"}) == pytest.approx(plans, rel=0.1)
+
+
+@pytest.mark.parametrize("model", [None, MODEL])
+def test_every_applied_delta_has_its_true_propensity(make_driver, model):
+    driver, cache = make_driver(model, exploration=0.5, holdout=0, spend_target=9), ActionCache()
+    driver.feed(*crowd(4_000, scenario="home"))
+    serve(cache, driver)
+    choices = [cache.lookup(f"u{n}", "c", "feed", T0 + 200_000) for n in range(4_000)]
+    driver.feed(
+        *[
+            impression("j", 200_000, user=f"u{n}", scenario="feed", **choice._asdict())
+            for n, choice in enumerate(choices)
+        ]
+    )
+    steps = [trajectory["steps"] for trajectory in driver.finish()[1]]
+    for pairs in (
+        [(second["delta"], second["propensity"]) for _, second in steps],
+        [(first["next_delta"], first["next_propensity"]) for first, _ in steps],
+    ):
+        counts = Counter(pairs)
+        assert len(counts) == 3
+        for (_, propensity), count in counts.items():
+            assert count / 4_000 == pytest.approx(propensity, abs=0.025)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_served_belief_is_the_one_that_the_learner_works_out(make_driver, seed):
+    rng, driver, ts = random.Random(seed), make_driver(MODEL, exploration=0.5, holdout=0), 0
+    for number in range(30):
+        ts += rng.choice([5_000, 100_000, 2_000_000])
+        driver.feed(impression(f"i{number}", ts, scenario=rng.choice(["home", "feed", "new"])))
+        if rng.random() < 0.4:
+            late = max(0, number - rng.choice([0, 0, 9]))
+            driver.feed(event("click", f"c{number}", ts + 900, impression_id=f"i{late}"))
+    belief, model = driver.read("actions")[-1]["belief"], read_model(MODEL)
+    (trajectory,) = driver.finish()[1]
+    data = Trajectories.from_records([trajectory])
+    assert_allclose(model.decide(model.track(data)).belief[0], belief)
+    assert_allclose(model.beliefs(data), [step["belief"] for step in trajectory["steps"]])
+
+
+def test_late_feedback_changes_the_logged_plan_only_from_when_it_came(make_driver):
+    driver = make_driver(MODEL, exploration=0, holdout=0)
+    driver.feed(impression("i", 0, scenario="home", bid=4))
+    driver.feed(event("click", "c", 250_000, impression_id="i"))
+    before, after = (action["plan"]["home"] for action in driver.read("actions"))
+    (trajectory,) = driver.finish()[1]
+    layout, rows = trajectory["plan_layout"], trajectory["steps"][0]["next_plan"].split()
+    logged = [layout["deltas"][int(digit)] for digit in rows[layout["scenarios"].index("home")]]
+    assert before[:4] != after[:4]
+    assert logged == before[:4] + after[4:]
+
+
+def test_in_shadow_mode_the_logged_plan_is_the_one_served(make_driver):
+    driver = make_driver(mode="shadow", holdout=0)
+    driver.feed(*crowd(20))
+    assert {t["steps"][0]["next_plan"] for t in driver.finish()[1]} == {"1" * 10}
+
+
+def boosted_share(settings, control=None):
+    pipeline = Pipeline(load(partitions=1, holdout=0, exploration=0, **settings), [0, 1, 1, 1])
+    pipeline.partitions[0].serve(pipeline.settings, read_model(MODEL), control)
+    for one in crowd(300, bid=5, scenario="feed"):
+        pipeline.produce(one)
+    pipeline.tick()
+    return (np.array([action["plan"]["feed"] for action in pipeline.outputs["actions"]]) > 1).mean()
+
+
+def test_the_target_of_the_settings_and_the_correction_reach_the_actions():
+    overspent = SpendControl(spend=Evidence(1.5))
+    shares = [boosted_share({"spend_target": 1.6}), boosted_share({}), boosted_share({}, overspent)]
+    assert shares[0] > shares[1] > shares[2]
+
+
+def test_a_model_that_cannot_aim_is_refused_under_a_target(make_driver, model_file):
+    with pytest.raises(DisaError, match="cannot aim at spend_target"):
+        make_driver(model_file(), requests=True, spend_target=1)
+    assert "spend_target" in misfit(read_model(model_file(requests=False)), load(spend_target=1))
+
+
+def test_an_old_deployment_keeps_its_recipe_until_a_model_switches_it():
+    pipeline = Pipeline(load(partitions=1, recipe="funnel"), [0, 1, 1, 1])
+
+    def edges_after(number):
+        pipeline.produce(impression(f"i{number}", number))
+        pipeline.tick()
+        return len(pipeline.outputs["actions"][-1]["gap_edges_ms"])
+
+    assert edges_after(0) == 2
+    pipeline.settings = load(partitions=1)
+    pipeline.restart_beliefs()
+    assert (edges_after(1), pipeline.partitions[0].state.format) == (2, 1)
+    with pytest.raises(DisaError, match="made with recipe = 'funnel'"):
+        Partition(load(partitions=1, recipe="censored"), pipeline.stores[0], "unused")
+    pipeline.partitions[0].serve(pipeline.settings, read_model(MODEL))
+    assert edges_after(2) == 9
+    pipeline.settings = load(partitions=1, recipe="censored")
+    pipeline.restart_beliefs()
+    pipeline.finish()
+    (trajectory,) = pipeline.outputs["trajectories"]
+    assert [len(step["next_plan"]) for step in trajectory["steps"]] == [32] * 3
+
+
+def test_the_client_follows_the_default_plan_and_the_worker_logs_it(make_driver):
+    driver, cache = (
+        make_driver(MODEL, default_plan=True, exploration=0.3, holdout=0.2),
+        ActionCache(),
+    )
+    assert cache.lookup("u1", "c", "home", T0) == (1, None)
+    cache.put_control(*driver.default_plan)
+    choices = [cache.lookup(f"u{n}", "c", "home", T0) for n in range(3_000)]
+    driver.feed(
+        *[e | c._asdict() for e, c in zip(crowd(3_000, scenario="home"), choices, strict=True)]
+    )
+    trajectories = driver.finish()[1]
+    treated = [each for each in trajectories if each["arm"] == "treatment"]
+    assert {t["steps"][0]["action_id"] for t in trajectories if t["arm"] == "holdout"} == {None}
+    assert np.mean([t.get("default_drawn", 0) for t in treated]) == pytest.approx(0.3, abs=0.03)
+    counts = Counter((t["steps"][0]["delta"], t["steps"][0]["propensity"]) for t in treated)
+    assert len(counts) == 3
+    for (_, propensity), count in counts.items():
+        assert count / len(treated) == pytest.approx(propensity, abs=0.03)
+    row = treated[0]["plan_layout"]["scenarios"].index("home")
+    for each in treated:
+        assert (0.1, 1, 10)[int(each["default_plan"].split()[row][0])] == each["steps"][0]["delta"]
+    assert driver.counts["served:first"] == 3_000
+
+
+@pytest.mark.parametrize(
+    "order", [("mode", "off"), ("mode", "shadow"), ("ramp", 0), ("default_plan", None)]
+)
+def test_the_default_plan_obeys_the_operator(make_driver, order):
+    cache = ActionCache()
+    cache.put_control(*make_driver(MODEL, default_plan=True, holdout=0).default_plan)
+    assert cache.lookup("u", "c", "home", T0).action_id
+    cache.put_control(*control_record(*order, 0, ""))
+    assert cache.lookup("u", "c", "home", T0) == (1, None)
+
+
+def test_a_table_of_format_2_finishes_its_log():
+    stored, store = msgpack.decode((FIXTURES / "state-v2.msgpack").read_bytes()), MemoryStore()
+    store.write(stored["rows"])
+    settings = load(**stored["settings"])
+    partition = Partition(settings, store, "unused", read_model(MODEL))
+    outputs, inbox = stored["outputs"], deque(enumerate(stored["bundles"]))
+    while inbox or partition.engine.unfinished:
+        batch = partition.process(inbox)
+        store.write(batch.changes)
+        for name, published in outputs.items():
+            published += [json.loads(value) for _, value in batch.records[name]]
+    wanted = oracle.expected(stored["events"], settings.window_ms, settings.grace_ms, False)
+    assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
+    assert [[s["next_plan"] for s in t["steps"]] for t in outputs["trajectories"]] == stored[
+        "plans"
+    ]
