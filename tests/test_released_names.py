@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 RELEASED = {
-    "streams": "Driver Driver.send Driver.advance Driver.read Driver.counts",
+    "streams": "Driver Driver.send Driver.advance Driver.read Driver.counts Driver.default_plan",
     "streams.client": "ActionCache Choice Client Client.lookup Client.rank Client.connected",
     "streams.settings": "Settings",
     "streams.cli.main": "main",
@@ -17,6 +17,7 @@ RELEASED = {
     "disa.steps": "Trajectories Trajectories.from_records",
     "disa.transitions": "Transitions build_transitions",
     "disa.study.world": "COSTLY REFERENCE Episodes Outcomes Requests World World.reward",
+    "disa.study.three_topics": "play_plans",
     "disa.study.play": "Score log_trajectories score",
     "disa.study.envs.adapter": "GymEnvironment",
     "disa.study.envs.catalogue": "BUILT_IN HELPFUL MIXED_COSTS",

@@ -23,12 +23,14 @@ _ARRIVALS_MS = 5 * 86_400_000
 _AT_ONCE = 10_000
 
 
-def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajectories:
+def records(world: World, episodes: int, seed: int, **settings: Any) -> Iterator[dict[str, Any]]:
     """What a new deployment records. With `late_s`, feedback takes that long on average."""
-    records = (
-        each for batch in _play(world, None, episodes, seed, settings) for each in batch[1]()
-    )
-    return Trajectories.from_records(records)
+    for _, sealed in _play(world, None, episodes, seed, settings):
+        yield from sealed()
+
+
+def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajectories:
+    return Trajectories.from_records(records(world, episodes, seed, **settings))
 
 
 def trained(log: Trajectories, seed: int, **settings: Any) -> Model:

@@ -1,6 +1,7 @@
 """Keeps a few users or purchases from deciding a policy. What was published is left as it is."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,12 @@ def cleaned(data: Trajectories, config: LearnConfig) -> tuple[Trajectories, dict
     bots = steps > max(_BOT_FACTOR * np.quantile(steps, 0.99, method="lower"), _FEWEST_BOT_STEPS)
     data = data.take(~bots[user]) if bots.any() else data
     revenue, cost = (_capped(money, data.price) for money in (data.revenue, data.cost))
-    capped = int(((revenue != data.revenue) | (cost != data.cost)).sum())
-    data = replace(data, revenue=revenue, cost=cost)
+    top = ceiling(data.price)
+    scale = top / np.maximum(data.price, top)  # an absurdly dear item keeps its proportions
+    capped = int(((revenue != data.revenue) | (cost != data.cost) | (scale < 1)).sum())
+    money = {"revenue": revenue, "cost": cost, "bid": data.bid, "price": data.price}
+    scaled: dict[str, Any] = {name: scale * column for name, column in money.items()}
+    data = replace(data, **scaled)
     counts = {"users_left_out": int(bots.sum()), "steps_capped": capped}
     return replace(data, reward=settled_reward(data, config)), counts
 

@@ -1,16 +1,19 @@
 """Small logs, models and builders that the method's tests share."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
 
 from disa.estimator.parameters import Chains, Estimator
 from disa.learn import LearnConfig, learn_round
+from disa.model import Model
 from disa.steps import Trajectories
 from disa.study.play import log_trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
+from tests.support.shared import shared_file
 
 KINDS = {
     "funnel": LearnConfig(requests=True),
@@ -24,14 +27,22 @@ KINDS = {
 @pytest.fixture(scope="session", params=KINDS)
 def learned(request):
     """(model, data, config) for each recipe and mode, with a briefly trained policy."""
-    config = replace(KINDS[request.param], policy_steps=75, gate=False)  # any policy will serve
+    return _learned(request.param)
+
+
+@cache
+def _learned(kind):
+    config = replace(KINDS[kind], policy_steps=75, gate=False)  # any policy will serve
     data = log_trajectories(REFERENCE, 800, 0, requests=config.requests, exploration=0.6)
     if config.recipe == "censored":
         data = play_plans(REFERENCE, None, 400, 0, exploration=1).log
     if config.ad_features:
         ads = np.random.default_rng(0).random((len(data.ts_ms), 16))
         data = replace(data, ads=np.where(ads < 0.1, np.nan, ads))
-    return learn_round(None, data, config, 0).model, data, config
+    file = shared_file(
+        f"learned-{kind}", lambda: Model.dumps(learn_round(None, data, config, 0).model)
+    )
+    return Model.loads(file.read_bytes()), data, config
 
 
 @pytest.fixture(scope="session")

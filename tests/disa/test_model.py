@@ -13,10 +13,15 @@ from disa.learn import LearnConfig, fit_estimator
 from disa.transitions import build_transitions
 from tests.support.paths import ROOT
 
+with_q_network = pytest.mark.parametrize(
+    "learned", ["funnel", "funnel-impressions", "paper", "paper-ads-impressions"], indirect=True
+)
+
 
 def cut(data, rows, lengths):
     """The steps at `rows`, regrouped into trajectories of these lengths."""
     names = ("ts_ms", "scenario", "shown", "clicks", "purchases", "delta", "bid", "price", "ads")
+    names += ("plan", "next_plan")
     columns = {name: getattr(data, name) for name in names}
     return replace(
         data, lengths=lengths, **{k: v[rows] for k, v in columns.items() if v is not None}
@@ -46,7 +51,7 @@ def test_a_split_trajectory_gives_the_carry_of_one_pass(learned, split):
 def test_a_key_is_decided_alike_alone_and_in_a_batch(learned):
     model, data, _ = learned
     together = model.decide(model.track(data))
-    assert together.plan.shape == (len(data), 3, 3)
+    assert together.plan.shape == (len(data), 3, len(model.gap_edges_ms) + 1)
     assert together.plan.dtype == together.single.dtype == np.uint8
     for key in range(0, len(data), 37):
         alone = model.decide(model.track(data.take([key])))
@@ -55,6 +60,7 @@ def test_a_key_is_decided_alike_alone_and_in_a_batch(learned):
         assert alone.single[0] == together.single[key]
 
 
+@with_q_network
 def test_a_plans_cell_is_the_choice_that_training_sees(learned):
     model, data, config = learned
     rows = build_transitions(model, data, config.deltas)
@@ -71,6 +77,7 @@ def test_a_plans_cell_is_the_choice_that_training_sees(learned):
     assert_allclose(rows.belief, model.beliefs(data))
 
 
+@with_q_network
 def test_cells_that_agree_settle_the_unknown_scenario_and_the_single_delta(learned):
     model, data, _ = learned
     decision = model.decide(model.track(data))
@@ -104,7 +111,7 @@ def test_any_legal_step_is_served(learned, from_steps):
 def test_empty_batches_and_empty_trajectories(learned):
     model, data, _ = learned
     nothing = data.take([])
-    assert model.decide(model.track(nothing)).plan.shape == (0, 3, 3)
+    assert model.decide(model.track(nothing)).plan.shape == (0, 3, len(model.gap_edges_ms) + 1)
     assert model.beliefs(nothing).shape == (0, 3)
     assert model.log_likelihood(nothing).shape == (0,)
     assert_allclose(model.decide(model.start()[None]).belief[0], model.estimator.initial)

@@ -1,6 +1,6 @@
 """The figures of docs/evaluation.md.
 
-python -m tests.disa.evaluation.measure accuracy|gate|drift
+python -m tests.disa.evaluation.measure accuracy|gate
 """
 
 import sys
@@ -13,16 +13,12 @@ import numpy as np
 from disa.evaluation.estimates import Evaluator
 from disa.evaluation.gate import judge
 from disa.evaluation.hmm import EvaluationHMM
-from disa.learn import LearnConfig, learn_round, train_policy
+from disa.learn import LearnConfig, train_policy
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from disa.training.heldout import split
 from tests.disa.evaluation.worlds import (
-    CONFIG,
-    REVERSED,
-    blend_rounds,
     learned,
-    transition_gap,
     true_reward,
 )
 
@@ -81,24 +77,5 @@ def gate():
             )
 
 
-def drift():
-    before = learned()
-    data = log_trajectories(REVERSED, 20_000, 0, policy=before)
-    target = learn_round(before, data, replace(CONFIG, policy_steps=0), 0).fitted
-    print(f"the old policy earns {true_reward(REVERSED, before, 40_000):.1f}")
-    model, done = before, 0
-    for rounds in (1, 70, 230):
-        model = blend_rounds(model, REVERSED, range(done + 1, rounds), 500)
-        model, done = learn_round(model, data, CONFIG, rounds).model, rounds
-        left = transition_gap(model.estimator, target) / transition_gap(before.estimator, target)
-        print(f"round {rounds}: {left:.0%} of the gap is left, {_outcome(model)}")
-    print(f"refit: {_outcome(learn_round(before, data, CONFIG, 0, refit=True).model)}")
-
-
-def _outcome(model):
-    verdict = model.info["round"]["gate"]["verdict"]
-    return f"gate {verdict}, earns {true_reward(REVERSED, model, 40_000):.1f}"
-
-
 if __name__ == "__main__":
-    {"accuracy": accuracy, "gate": gate, "drift": drift}[sys.argv[1]]()
+    {"accuracy": accuracy, "gate": gate}[sys.argv[1]]()

@@ -36,6 +36,8 @@ def log():
 def corrupt_training(monkeypatch):
     """A round makes its own rewards, so they are corrupted on their way into training."""
 
+    learned()  # before it could be corrupted
+
     def install(corrupt=lambda data: -data.reward):
         def train(model, data, *others):
             return train_policy(model, replace(data, reward=corrupt(data)), *others)

@@ -84,7 +84,7 @@ def test_an_ad_server_that_reads_only_the_single_delta_is_learned_as_such():
 
 @pytest.mark.parametrize("plan", ["2", "23", "2 0", "2x", "２0"])
 def test_a_plan_that_does_not_fit_its_layout_is_refused(plan):
-    with pytest.raises(ValueError, match="trajectory 1: the plan .* does not fit"):
+    with pytest.raises(ValueError, match=r"trajectory 1: the plan .* does not fit"):
         Trajectories.from_records([record("u", 0, plan=plan)])
 
 

@@ -55,7 +55,7 @@ def test_replay(installed, tmp_path):
 
 @pytest.mark.broker
 def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed):
-    printed, scratch = installed("demo", "--shoppers", 16_000, "--seconds", 400)
+    printed, scratch = installed("demo", "--requests", "--shoppers", 8_000, "--seconds", 400)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
     assert versions == sorted(versions)
     assert versions[-1] > versions[0]
@@ -65,3 +65,16 @@ def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed):
     commands = [" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])]
     assert [command for command in commands if str(scratch) in command] == []
     assert list(scratch.glob("disa-*")) == []
+
+
+@pytest.mark.broker
+def test_the_demo_on_three_topics_ends_with_more_revenue_at_about_the_same_spend(
+    installed, tmp_path
+):
+    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 8000")
+    options = "--shoppers", 16_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
+    verdict = installed("demo", *options)[0].splitlines()[-1]
+    assert verdict.startswith("In simulation, treatment earned")
+    gain, _, _, spend, *_ = map(int, re.findall(r"(?<!\(9)([-+]?\d+)%(?! interval)", verdict))
+    assert gain > spend + 10
+    assert abs(spend) < 30
