@@ -1,4 +1,4 @@
-"""Array types, and index arithmetic for trajectories that are laid end to end."""
+"""Array types, index arithmetic for trajectories laid end to end, and a ceiling for outliers."""
 
 from typing import Any
 
@@ -8,6 +8,10 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
+
+_TOP_SHARE, _TOP_FEWEST = 0.01, 5
+_HEADROOM = 2.0
+_NO_CEILING = 1e100  # its square is still finite
 
 
 def first_rows(lengths: Ints) -> Ints:
@@ -29,3 +33,10 @@ def previous(values: NDArray[Any], firsts: Ints, before_first: Any) -> NDArray[A
     shifted[1:] = values[:-1]
     shifted[firsts] = before_first
     return shifted
+
+
+def ceiling(values: Floats) -> float:
+    """Twice the largest positive value, once the top hundredth, or five, are set aside."""
+    positive = np.sort(values[values > 0])
+    aside = max(_TOP_FEWEST, int(_TOP_SHARE * len(positive)))
+    return _HEADROOM * float(positive[-aside - 1]) if len(positive) > 2 * aside else _NO_CEILING

@@ -14,6 +14,7 @@ from streams.errors import DisaError
 
 Mode = Literal["live", "shadow", "off"]
 PREFIX = "DISA_"
+_MAX_STALL_MS = 1_200_000
 _AIMING = (("censored", False), ("funnel", True))
 _CENSORED_STATES = 6
 _CENSORED_EDGES_S = tuple(30.0 * 2**doubling for doubling in range(9))
@@ -43,6 +44,7 @@ class Settings(BaseSettings):
     window_s: Positive = 10_800
     grace_s: NotNegative = 30
     idle_s: NotNegative = 10
+    max_stall_s: NotNegative | None = None
     requests: bool = False
     partitions: Annotated[Count, Field(le=4096)] = 8
 
@@ -155,6 +157,13 @@ class Settings(BaseSettings):
     @property
     def grace_ms(self) -> int:
         return to_ms(self.grace_s)
+
+    @property
+    def stall_hold_ms(self) -> int:
+        """How far behind the others an idle input keeps the watermark."""
+        if self.max_stall_s is not None:
+            return to_ms(self.max_stall_s)
+        return 0 if "idle_s" in self.model_fields_set else min(_MAX_STALL_MS, self.window_ms // 9)
 
     @property
     def gap_edges_ms(self) -> tuple[int, ...]:

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from disa.arrays import Bools, Floats, Ints, first_rows
+from disa.arrays import Bools, Floats, Ints, ceiling, first_rows
 from disa.policy.plan_set import BIDLESS, click_prices, sorts
 from disa.steps import Trajectories
 from disa.tracker import bid_ratio
-from disa.training.cleaning import ceiling
 
 _GROUP_FACTOR = 1.1
 _BANDS = 8

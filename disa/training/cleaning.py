@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from disa.arrays import Floats
+from disa.arrays import Floats, ceiling
 from disa.config import LearnConfig
 from disa.reward import shaped_reward
 from disa.steps import Trajectories
 
 _BOT_FACTOR = 10
 _FEWEST_BOT_STEPS = 200
-_TOP_SHARE, _TOP_FEWEST = 0.01, 5
-_HEADROOM = 2.0
 _MOST_MONEY = 1e100  # its square is still finite
 
 
@@ -32,13 +30,6 @@ def cleaned(data: Trajectories, config: LearnConfig) -> tuple[Trajectories, dict
     data = replace(data, **scaled)
     counts = {"users_left_out": int(bots.sum()), "steps_capped": capped}
     return replace(data, reward=settled_reward(data, config)), counts
-
-
-def ceiling(values: Floats) -> float:
-    """Twice the largest positive value, once the top hundredth, or five, are set aside."""
-    positive = np.sort(values[values > 0])
-    aside = max(_TOP_FEWEST, int(_TOP_SHARE * len(positive)))
-    return _HEADROOM * float(positive[-aside - 1]) if len(positive) > 2 * aside else _MOST_MONEY
 
 
 def _capped(money: Floats, price: Floats) -> Floats:

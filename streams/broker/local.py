@@ -54,6 +54,10 @@ class LocalBroker:
     ) -> None:
         self.directory = Path(directory).absolute()
         self.port = free_port() if port is None else port
+        self.controller_port: int | None = None
+        """A free one, unless this is set before the start."""
+        self.cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        """Of a folder that has none yet."""
         self._properties = dict(properties or {})
         self._log = self.directory / "broker.log"
         self._lock = FileLock(self.directory / "broker.lock", timeout=0, thread_local=False)
@@ -82,7 +86,8 @@ class LocalBroker:
             raise BrokerError(f"The broker is already running on {self.address}.")
         self.kill()
         java = find_java()
-        require_free(self.port)
+        for port in filter(None, (self.port, self.controller_port)):
+            require_free(port)
         command = [java, *_JVM_OPTIONS, "-cp", self.classpath]
         try:
             self._claim_folder()
@@ -125,7 +130,7 @@ class LocalBroker:
         self.stop()
 
     def _claim_folder(self) -> None:
-        controller_port = free_port()
+        controller_port = self.controller_port or free_port()
         while controller_port == self.port:
             controller_port = free_port()
         text = server_properties(self.port, controller_port, self._properties)
@@ -147,8 +152,7 @@ class LocalBroker:
         data = self.directory / self._properties.get("log.dirs", DATA_FOLDER).split(",")[0]
         if (data / "meta.properties").exists():
             return
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        options = [f"--cluster-id={cluster_id}", f"--config={_PROPERTIES_FILE}"]
+        options = [f"--cluster-id={self.cluster_id}", f"--config={_PROPERTIES_FILE}"]
         jvm = self._launch([*command, "kafka.tools.StorageTool", "format", *options])
         with suppress(subprocess.TimeoutExpired):
             jvm.process.wait(_START_TIMEOUT_S)

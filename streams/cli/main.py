@@ -31,7 +31,7 @@ app = typer.Typer(
 _COMMANDS = (
     *(demo.demo, broker.broker, services.worker, services.learner, replay.replay, replay.send),
     *(train.train, export.export, ops.tail, ops.status, ops.resend, ops.lift, ops.monitor),
-    *(ops.dashboard, rollout.mode, rollout.topics, rollout.acls),
+    *(ops.dashboard, ops.acknowledge, rollout.mode, rollout.topics, rollout.acls),
 )
 for command in _COMMANDS:
     app.command()(command)

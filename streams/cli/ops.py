@@ -145,3 +145,14 @@ def _run_monitor(settings: Settings, *, page: bool) -> NoReturn:
 
     start_logging(settings)
     run_service(run())
+
+
+def acknowledge(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Stored with it.")] = "",
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Clear the problem of records that Kafka deleted before they were read."""
+    from streams.ops.health.acknowledge import acknowledge_losses
+
+    typer.echo(asyncio.run(acknowledge_losses(load(config, broker=broker), reason)))

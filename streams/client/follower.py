@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import threading
 import time
@@ -10,7 +11,8 @@ from typing import Self
 
 from streams.client.cache import ActionCache
 from streams.kafka.reader import Message, Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
+from streams.messages.status import WorkerStatus, read_status
 from streams.settings import load
 from streams.wall_clock import now_ms
 
@@ -22,8 +24,8 @@ _PROBE_EVERY_S = 2.0
 class Client(ActionCache):
     """Use it as a context manager, or call `start` and `close`.
 
-    Cut off from Kafka it could not see the mode go off, so after `max_silence_s` without an
-    answer it serves δ = 1 until it is back.
+    Cut off from Kafka it could not see the mode go off, and with no worker nothing replaces an
+    action. So after `max_silence_s` without word from either, it serves δ = 1 until that is back.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Client(ActionCache):
         super().__init__(self._settings.mode, self._settings.ramp)
         self._max_silence_s = max_silence_s
         self._trusted_until = 0.0
+        self._worker_heard_ms: float = 0
         self._closing = threading.Event()
         self._warm: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, name="disa-client", daemon=True)
@@ -63,7 +66,8 @@ class Client(ActionCache):
         self.close()
 
     def _trusted(self) -> bool:
-        return time.monotonic() < self._trusted_until
+        working = now_ms() - self._worker_heard_ms < 1000 * self._max_silence_s
+        return working and time.monotonic() < self._trusted_until
 
     def _run(self) -> None:
         while not self._closing.is_set():
@@ -78,8 +82,14 @@ class Client(ActionCache):
                 self._closing.wait(1)
 
     async def _follow(self) -> None:
-        counts = await ensure_topics(self._settings, ["actions", "control"])
+        counts = await partition_counts(self._settings, ["actions", "control"], ["status"])
+        status = self._settings.topic("status")
+        if "status" not in counts:
+            log.warning("cannot read %s, so will not notice if the workers stop", status)
+            self._worker_heard_ms = math.inf
         async with Reader.of(self._settings, counts) as reader:
+            recent = await reader.offsets_at(now_ms() - round(1000 * self._max_silence_s))
+            reader.seek({place: offset for place, offset in recent.items() if place[0] == status})
             while not self._closing.is_set():
                 asked_at = time.monotonic()
                 async for messages in reader.read_to(await reader.ends()):
@@ -95,8 +105,12 @@ class Client(ActionCache):
         self._trusted_until = 0.0
 
     def _take(self, messages: list[Message]) -> None:
-        control = self._settings.topic("control")
+        control, actions = self._settings.topic("control"), self._settings.topic("actions")
         for message in messages:
-            put = self.put_control if message.topic == control else self.put_action
-            put(message.key, message.value)
+            if message.topic == actions:
+                self.put_action(message.key, message.value)
+            elif message.topic == control:
+                self.put_control(message.key, message.value)
+            elif isinstance(status := read_status(message.value), WorkerStatus):
+                self._worker_heard_ms = max(self._worker_heard_ms, min(status.ts, now_ms()))
         self.expire(now_ms())

@@ -49,6 +49,14 @@ def may_follow_waiting_click(key_state: KeyState, feedback: Feedback) -> bool:
     return any(waiting.kind == CLICK for waiting in key_state.head.pending)
 
 
+def why_unplaced(key_state: KeyState, feedback: Feedback) -> str:
+    if feedback.impression_id is None:
+        return "no_impression"
+    if (named := key_state.impression(feedback.impression_id)) is None:
+        return "unknown_impression"
+    return "before_impression" if feedback.ts < named[1].ts else "after_window"
+
+
 class Attribution:
     def __init__(self, settings: Settings) -> None:
         self._window_ms = settings.window_ms

@@ -5,13 +5,19 @@ its changes, both or neither, before the next call.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import json
 
 from disa.model import Model
 from streams.core.actions import Decider
-from streams.core.attribution import Attribution, may_follow_waiting_click, undo_credit
+from streams.core.attribution import (
+    Attribution,
+    may_follow_waiting_click,
+    undo_credit,
+    why_unplaced,
+)
 from streams.core.beliefs import BeliefUpdater
 from streams.core.outcomes import OutputBuilder, Sealed
 from streams.core.plans import PlanLayouts
@@ -83,14 +89,22 @@ class Engine:
         """Is something due that the last call had no room for?"""
         return self._timers.any_due(self.watermark)
 
-    def process(self, arrivals: list[Arrival], watermark: int, result: Result) -> None:
-        """Joins the events under the old watermark, then moves on to the new one."""
+    def process(
+        self, arrivals: list[Arrival], watermark: int, result: Result, reissue: Iterable[bytes] = ()
+    ) -> None:
+        """Joins the events under the old watermark, then moves on to the new one.
+
+        The keys in `reissue` get a new action, although nothing has happened to them.
+        """
         # A stable sort by time saves reordering steps. Of duplicates, the earliest comes first.
         arrivals = sorted(arrivals, key=lambda arrival: (arrival[0].ts, arrival[0].kind))
         named = self._load([(e.user_id, category) for e, _, _ in arrivals for category in e.ads])
         changed = self._join(arrivals, named, result)
         self.watermark = max(self.watermark, watermark)
         named |= self._load([name for name in self._due(result.changes) if name not in named])
+        stale = list(map(_decode_key, reissue))
+        named |= self._load([name for name in stale if name not in named])
+        changed |= {named[name]: self.watermark for name in stale if named[name].head.steps}
         key_states = list(named.values())
         for key_state in key_states:
             if key_state.head.pending:
@@ -133,7 +147,9 @@ class Engine:
                 continue
             accepted += fresh
             duplicates += not fresh
-            behind += fresh and event.ts < self.watermark
+            if fresh and event.ts < self.watermark:
+                behind += 1
+                result.counts[f"behind_as:{KINDS[event.kind]}"] += 1
         totals = {"accepted": accepted, "duplicate": duplicates, "behind": behind}
         result.counts.update(totals | {"in": accepted + duplicates})
         return changed
@@ -194,6 +210,8 @@ class Engine:
     def _reward(self, key_state: KeyState, result: Result) -> None:
         for feedback, placed in self._attribution.settle(key_state, self.watermark):
             result.records["rewards"].append(self._outputs.reward(key_state, feedback, placed))
+            if placed is None:
+                result.counts[f"unattributed_as:{why_unplaced(key_state, feedback)}"] += 1
             outcome = "unattributed" if placed is None else "attributed"
             result.counts[f"{outcome}:{KINDS[feedback.kind]}"] += 1
 

@@ -6,6 +6,7 @@ explain. That is what makes reading a bundle twice harmless.
 
 from collections import Counter, deque
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec import Struct, msgpack
 
@@ -21,7 +22,7 @@ from streams.core.repartition.bundles import (
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
 from streams.core.state.rows import STATE_FORMAT
-from streams.core.state.store import META, KeyValueStore
+from streams.core.state.store import KEY_STATE, META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.messages.control import SpendControl
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
@@ -49,6 +50,10 @@ class Checkpoint(Struct, gc=False):
     offset: int
     clock: WatermarkTracker
     totals: dict[str, int]
+    order: str = ""
+    """The last of the operator's orders that withdraw the published actions."""
+    reissue_from: bytes | None = None
+    """While the actions are issued anew for that order: the next row."""
 
 
 class _Version(Struct):
@@ -90,15 +95,24 @@ class Partition:
                 raise changed_setting(name, stored, getattr(resolved, name))
         self.engine = Engine(resolved, store, self.state.clock.watermark)
         self.serve(settings, model)
-        self._settings = settings
+        self._settings, self._store, self._hold_ms = settings, store, settings.stall_hold_ms
         self._topics = input_topics(settings)
         self._slice_ms = slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
     def serve(
-        self, settings: Settings, model: Model | None, control: SpendControl | None = None
+        self,
+        settings: Settings,
+        model: Model | None,
+        control: SpendControl | None = None,
+        order: str | None = None,
     ) -> None:
-        """A model of the other recipe switches the partition to it."""
+        """A model of the other recipe switches the partition to it. A new `order` reissues."""
+        if order is not None and order != self.state.order:
+            self.state.order, self.state.reissue_from = (
+                order,
+                KEY_STATE if self.state.order else None,
+            )
         settings = self._resolved(settings, model)
         self.state.settings = {name: getattr(settings, name) for name in FIXED_SETTINGS}
         if settings.recipe == "censored":
@@ -108,6 +122,11 @@ class Partition:
     def _resolved(self, settings: Settings, model: Model | None) -> Settings:
         stored = self.state.settings.get("recipe")
         return settings.resolved(model.recipe if model else None if stored is None else str(stored))
+
+    @property
+    def unfinished(self) -> bool:
+        """Is there work, even with an empty inbox?"""
+        return self.engine.unfinished or self.state.reissue_from is not None
 
     def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
@@ -122,7 +141,7 @@ class Partition:
                 keys += self._unpack(decode_bundle(value), arrivals, batch)
                 if keys >= SLICE_EVENTS and self._watermark_jumped():
                     break
-        self.engine.process(arrivals, clock.watermark, batch)
+        self.engine.process(arrivals, clock.watermark, batch, self._to_reissue())
         batch.offset = state.offset
         # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
@@ -133,6 +152,14 @@ class Partition:
             batch.changes[META] = msgpack.encode(state)
             self._saved_ms = clock.wall_ms
         return batch
+
+    def _to_reissue(self) -> list[bytes]:
+        """The next keys whose cached actions must be replaced."""
+        if self.state.reissue_from is None:
+            return []
+        rows = list(islice(self._store.keys(self.state.reissue_from), BATCH_KEYS + 1))
+        self.state.reissue_from = rows.pop() if len(rows) > BATCH_KEYS else None
+        return [row.removeprefix(KEY_STATE) for row in rows]
 
     def _watermark_jumped(self) -> bool:
         return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
@@ -163,5 +190,5 @@ class Partition:
             keys += len(event.ads) or 1
         if keys:
             batch.produced_ms = min(batch.produced_ms, bundle.produced_ms)
-        clock.observe(bundle, self._settings.grace_ms)
+        clock.observe(bundle, self._settings.grace_ms, self._hold_ms)
         return keys

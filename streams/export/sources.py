@@ -15,7 +15,7 @@ from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.export.manifest import is_export
 from streams.kafka.reader import Message, Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ def _topic_records(settings: Settings) -> Iterator[TrajectoryRecord]:
 
 
 async def _topic_batches(settings: Settings) -> AsyncGenerator[list[TrajectoryRecord], None]:
-    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader:
         ends = await reader.ends()
         async for messages in reader.read_to(ends):
             yield _readable([m for m in messages if m.offset < ends[m.topic, m.partition]])

@@ -12,7 +12,7 @@ from streams.export.exporter import Exporter
 from streams.export.manifest import Manifest
 from streams.export.sources import message_place, parse_record
 from streams.kafka.reader import Message, Offsets, Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.models.files import misfit
 from streams.models.history import read_history
 from streams.process.lifecycle import stop_signal
@@ -35,7 +35,7 @@ async def export_topic(
     committed: Callable[[Manifest], None],
 ) -> None:
     """Up to the topic's present end or, given `every_s`, until SIGTERM or SIGINT."""
-    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader:
         run = _Run(reader, exporter, settings, committed)
         await run.resume()
         if every_s is None:

@@ -16,8 +16,11 @@ from aiokafka.errors import (
 )
 
 from streams.errors import DisaError
+from streams.kafka import mends  # noqa: F401
 from streams.settings import Settings
 
+REQUEST_TIMEOUT_MS = 7_000
+"""A frozen node accepts connections and never answers, so each try at it takes this long."""
 _DIAGNOSIS_S = 5
 
 
@@ -25,6 +28,7 @@ def client_options(settings: Settings) -> dict[str, Any]:
     options: dict[str, Any] = {
         "bootstrap_servers": _addresses(settings),
         "client_id": "disa",
+        "request_timeout_ms": REQUEST_TIMEOUT_MS,
         "security_protocol": settings.security_protocol,
     }
     if settings.security_protocol.endswith("SSL"):

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.control import ControlState, control_record
 from streams.settings import Settings
@@ -15,14 +15,14 @@ from streams.wall_clock import now_ms
 async def send_control(settings: Settings, values: Mapping[str, object], reason: str) -> None:
     """Readers take them in this order. No transaction, so that nothing can hold them up."""
     records = [control_record(name, value, now_ms(), reason) for name, value in values.items()]
-    await ensure_topics(settings, ["control"])
+    await partition_counts(settings, ["control"])
     async with Writer(settings) as writer:
         await writer.write([(settings.topic("control"), 0, records)])
 
 
 async def read_control(settings: Settings) -> ControlState:
     control = ControlState()
-    async with Reader.of(settings, await ensure_topics(settings, ["control"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["control"])) as reader:
         async for messages in reader.read_to(await reader.ends()):
             for message in messages:
                 with suppress(DisaError):  # workers pass over it too, and log it

@@ -2,10 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, Self
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaTimeoutError
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
@@ -56,21 +59,21 @@ class Reader:
         await self._consumer.stop()
 
     async def beginnings(self) -> Offsets:
-        return dict(await self._ask(self._consumer.beginning_offsets(self._partitions)))
+        return dict(await self._ask(lambda: self._consumer.beginning_offsets(self._partitions)))
 
     async def ends(self) -> Offsets:
         """Where the committed records end now."""
-        return dict(await self._ask(self._consumer.end_offsets(self._partitions)))
+        return dict(await self._ask(lambda: self._consumer.end_offsets(self._partitions)))
 
     async def offsets_at(self, wall_ms: int) -> Offsets:
         """The first records written at or after a time, or else the ends."""
         ends = await self.ends()
         times = dict.fromkeys(self._partitions, max(wall_ms, 0))
-        found = await self._ask(self._consumer.offsets_for_times(times))
+        found = await self._ask(lambda: self._consumer.offsets_for_times(times))
         return ends | {partition: at.offset for partition, at in found.items() if at is not None}
 
     async def positions(self) -> Offsets:
-        return {p: await self._ask(self._consumer.position(p)) for p in self._partitions}
+        return {p: await self._ask(partial(self._consumer.position, p)) for p in self._partitions}
 
     def seek(self, offsets: Offsets) -> None:
         for partition, offset in offsets.items():
@@ -96,6 +99,10 @@ class Reader:
             if messages := await self.poll(0.05):
                 yield messages
 
-    async def _ask(self, question: Any) -> Any:
+    async def _ask(self, question: Callable[[], Awaitable[Any]]) -> Any:
+        """aiokafka gives up after one request's time, before a failed node is replaced."""
         with explained(self._doing):
-            return await asyncio.wait_for(question, self._settings.stall_s)
+            async with asyncio.timeout(self._settings.stall_s):
+                while True:
+                    with suppress(KafkaTimeoutError):
+                        return await question()

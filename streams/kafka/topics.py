@@ -20,12 +20,14 @@ MAX_RECORD_BYTES = 8 * 1024 * 1024
 TOMBSTONE_MS = 24 * 3_600_000
 _SINGLE = ("models", "control", "status")
 _HOUR_MS = 3_600_000
+_ONE_NODE_DOWN = 2
 
 
 class Topic(NamedTuple):
     name: str
     partitions: int
     configuration: dict[str, str]
+    replicas: int = 1
 
 
 def input_roles(settings: Settings) -> list[str]:
@@ -48,7 +50,10 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
         "models": compacted,
         "control": compacted,
     }
-    kept: dict[str, object] = {"retention.ms": to_ms(settings.retention_s)}
+    kept: dict[str, object] = {
+        "cleanup.policy": "delete",
+        "retention.ms": to_ms(settings.retention_s),
+    }
     return special.get(role, kept) | {"max.message.bytes": MAX_RECORD_BYTES}
 
 
@@ -56,7 +61,8 @@ def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
     """The topic as it would be created."""
     durable = {"min.insync.replicas": 2 if replicas >= 3 else 1}
     configuration = {k: str(v) for k, v in (_configuration(settings, role) | durable).items()}
-    return Topic(settings.topic(role), 1 if role in _SINGLE else settings.partitions, configuration)
+    partitions = 1 if role in _SINGLE else settings.partitions
+    return Topic(settings.topic(role), partitions, configuration, replicas)
 
 
 @asynccontextmanager
@@ -70,13 +76,27 @@ async def _admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminC
             await admin.close()
 
 
-async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
+async def _replicas(admin: AIOKafkaAdminClient) -> dict[str, list[list[int]]]:
+    """By topic and partition, the nodes that hold it, whether they are up or not."""
     # Asking for all topics, since asking by name makes some brokers create them.
     return {
-        topic["topic"]: len(topic["partitions"])
+        topic["topic"]: [partition["replicas"] for partition in topic["partitions"]]
         for topic in await admin.describe_topics()
         if topic["partitions"]
     }
+
+
+async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
+    return {name: len(partitions) for name, partitions in (await _replicas(admin)).items()}
+
+
+async def _nodes(admin: AIOKafkaAdminClient) -> int:
+    return len((await admin.describe_cluster())["brokers"])
+
+
+async def wanted_replicas(settings: Settings) -> int:
+    async with _admin(settings, "describing the cluster") as admin:
+        return settings.replication_factor or min(3, await _nodes(admin))
 
 
 async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, int]:
@@ -100,8 +120,12 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
 
 
 async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[str]) -> None:
-    brokers = len((await admin.describe_cluster())["brokers"])
-    replicas = settings.replication_factor or min(3, brokers)
+    replicas = settings.replication_factor or min(3, await _nodes(admin))
+    if replicas == _ONE_NODE_DOWN and not settings.replication_factor:
+        raise DisaError(
+            "only two Kafka nodes are up, and topics made now would stay short of replicas. "
+            "Start the third, or set replication_factor = 2 if there is none"
+        )
     wanted = [wanted_topic(settings, role, replicas) for role in roles]
     topics = [
         NewTopic(t.name, t.partitions, replicas, topic_configs=t.configuration) for t in wanted
@@ -121,15 +145,18 @@ async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str,
         _admin(settings, "describing the topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
-        counts = await _partition_counts(admin)
-        names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
+        held = await _replicas(admin)
+        names = {r: settings.topic(r) for r in roles if settings.topic(r) in held}
         asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
         found = {
             name: {entry[0]: entry[1] for entry in entries}
             for response in await admin.describe_configs(asked)
             for *_, name, entries in response.resources
         }
-    return {role: Topic(name, counts[name], found[name]) for role, name in names.items()}
+    return {
+        role: Topic(name, len(held[name]), found[name], min(map(len, held[name])))
+        for role, name in names.items()
+    }
 
 
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
@@ -142,11 +169,15 @@ async def partition_counts(
 ) -> dict[str, int]:
     """By role, creating none. An optional topic that is missing is left out."""
     roles = list(roles)
-    topics = await existing_topics(settings, [*roles, *optional])
+    async with _admin(settings, "looking for the topics") as admin:
+        counts = await asyncio.wait_for(_partition_counts(admin), settings.stall_s)
+    topics = {
+        r: counts[settings.topic(r)] for r in (*roles, *optional) if settings.topic(r) in counts
+    }
     for role in roles:
         if role not in topics:
             raise DisaError(
                 f"Kafka at {settings.broker} has no topic {settings.topic(role)} that this user "
-                "may see: has a worker run there, with the same topic_prefix?"
+                "may see, so no deployment is there: has a worker run, with the same topic_prefix?"
             )
-    return {role: topic.partitions for role, topic in topics.items()}
+    return topics

@@ -2,11 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import InvalidProducerEpoch, ProducerFenced
+from aiokafka.errors import (
+    InvalidProducerEpoch,
+    InvalidProducerIdMapping,
+    KafkaTimeoutError,
+    ProducerFenced,
+)
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
@@ -26,21 +31,27 @@ class FencedError(DisaError):
     """Another process has started a writer with the same transactional id."""
 
 
+class ExpiredError(DisaError):
+    """Kafka has forgotten the transactional id, which was unused for long. Nothing was written."""
+
+
 class Writer:
     """Starting one with a transactional id fences every earlier writer with that id."""
 
     def __init__(self, settings: Settings, transactional_id: str | None = None) -> None:
         self._settings = settings
         self._transactional_id = transactional_id
-        self._producer = AIOKafkaProducer(
-            **client_options(settings),
+        self._producer = self._new_producer()
+
+    def _new_producer(self) -> AIOKafkaProducer:
+        return AIOKafkaProducer(
+            **client_options(self._settings),
             enable_idempotence=True,
-            transactional_id=transactional_id,
-            transaction_timeout_ms=to_ms(settings.stall_s),
+            transactional_id=self._transactional_id,
+            transaction_timeout_ms=to_ms(self._settings.stall_s),
             compression_type="snappy",  # aiokafka runs lz4 at a level that costs far more CPU
             max_batch_size=_BATCH_BYTES,
             max_request_size=MAX_RECORD_BYTES,
-            request_timeout_ms=to_ms(settings.stall_s),
             retry_backoff_ms=50,
         )
 
@@ -51,6 +62,12 @@ class Writer:
     async def __aexit__(self, *_: object) -> None:
         # With the broker gone, aiokafka would wait for ever for what is unsent.
         await asyncio.wait([asyncio.ensure_future(self._producer.stop())], timeout=3)
+
+    async def renew(self) -> None:
+        """Starts again after an `ExpiredError`."""
+        await self.__aexit__()
+        self._producer = self._new_producer()
+        await self.__aenter__()
 
     async def write(self, record_batches: Iterable[RecordBatch]) -> int:
         """Returns the offset of the last record, or -1 if there was none.
@@ -64,13 +81,20 @@ class Writer:
                     if number and self._transactional_id is None:
                         # Or this one might be stored although the one before was rejected.
                         await asyncio.wait_for(asyncio.shield(sent[-1][1]), self._settings.stall_s)
-                    future = await self._producer.send_batch(batch, topic, partition=partition)
+                    future = await self._enqueue(batch, topic, partition)
                 sent.append((topic, future, batch.record_count()))
         last = -1
         for topic, future, count in sent:
             with explained(f"writing to {topic}"):
                 last = (await asyncio.wait_for(future, self._settings.stall_s)).offset + count - 1
         return last
+
+    async def _enqueue(self, batch: Any, topic: str, partition: int) -> Any:
+        """While the batch before it waits for a new leader, aiokafka times out without queueing."""
+        async with asyncio.timeout(self._settings.stall_s):
+            while True:
+                with suppress(KafkaTimeoutError):
+                    return await self._producer.send_batch(batch, topic, partition=partition)
 
     async def report(self, status: Status) -> None:
         record = (status.name.encode(), encode(status))
@@ -102,6 +126,8 @@ class Writer:
                     f"fenced: another process has taken over {self._transactional_id}, "
                     "or its transaction timed out"
                 ) from error
+            if isinstance(error.__cause__, InvalidProducerIdMapping):
+                raise ExpiredError(f"Kafka has forgotten {self._transactional_id}") from error
             raise
 
     async def abort(self) -> None:

@@ -52,7 +52,7 @@ class Learner:
         """Returns after SIGTERM or SIGINT, abandoning the round in hand."""
         settings = self._settings
         with own_folder(self._data_dir):
-            counts = await ensure_topics(settings, ["trajectories", "status"])
+            counts = await ensure_topics(settings, ["trajectories", "status", "models", "control"])
             async with (
                 open_live(settings) as live,  # refuses wrong settings before anyone is fenced
                 Writer(settings, f"{settings.group_id}-learner") as models,

@@ -39,6 +39,7 @@ VALUES: dict[str, Any] = {
     "ramp": Annotated[float, Meta(ge=0, le=100)],
     "pin": bool,
     "refit": str,  # the request's id, which the resulting model repeats
+    "acknowledged": dict[str, int],  # the losses that are known, as workers count them
     "spend_control": SpendControl,
     "default_plan": DefaultPlan | None,
 }

@@ -54,6 +54,8 @@ class WorkerStatus(Struct, tag="worker", tag_field="role"):
     """Events by `LATENCY_BUCKETS_S`, and one more for the slower; each counts as its batch's
     oldest, from the input record's timestamp to the commit."""
     latency_sum_s: float
+    lost: dict[str, int] = {}
+    """By `topic[partition]`: the offsets that Kafka has ever deleted unread."""
 
 
 class LearnerStatus(Struct, tag="learner", tag_field="role"):

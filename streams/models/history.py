@@ -7,7 +7,7 @@ from typing import NamedTuple
 from disa.model import Model
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.models.files import read_published, settings_for
 from streams.models.lineage import origin
 from streams.settings import Settings
@@ -57,7 +57,7 @@ class ModelHistory:
 
 async def read_history(settings: Settings) -> ModelHistory:
     """If no model fits, the newest fills in the settings that the operator did not choose."""
-    async with Reader.of(settings, await ensure_topics(settings, ["models"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["models"])) as reader:
         records = [
             (message.offset, message.timestamp, message.value)
             async for messages in reader.read_to(await reader.ends())

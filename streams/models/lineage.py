@@ -5,13 +5,14 @@ restores  of a rollback: the version that first had these parameters
 offsets   by partition of the trajectory topic: everything before has been learned
 floor     likewise: everything before was set aside by a rollback
 refit     the id of the last request for a refit that was answered or cancelled
+replaced  random, drawn anew by each rollback and each published file
 """
 
 from typing import Any
 
 from disa.model import Model
 
-_CARRIED = ("offsets", "floor", "refit")
+_CARRIED = ("offsets", "floor", "refit", "replaced")
 _OWN = (*_CARRIED, "source", "restores", "reason")
 
 

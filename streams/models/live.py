@@ -8,7 +8,7 @@ from dataclasses import replace
 from disa.model import Model
 from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.kafka.reader import Message, Offsets, Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.messages.control import ControlState
 from streams.models.files import read_published
 from streams.models.lineage import carried
@@ -39,6 +39,12 @@ class LiveState:
     def pinned(self) -> bool:
         """While it is, the learner publishes nothing."""
         return bool(self.control.get("pin"))
+
+    @property
+    def order(self) -> str:
+        """Changes when the mode does, or an operator replaces the model."""
+        mode, model = self.control.in_force.get("mode"), self.model
+        return f"{self.settings.mode} {mode and mode.ts} {model.info.get('replaced') if model else None}"
 
     @property
     def refit_request(self) -> str | None:
@@ -117,7 +123,9 @@ async def open_live(
     settings: Settings, fixed_model: Model | None = None
 ) -> AsyncIterator[LiveState]:
     """A `LiveState` that has caught up."""
-    async with Reader.of(settings, await ensure_topics(settings, ["models", "control"])) as reader:
+    async with Reader.of(
+        settings, await partition_counts(settings, ["models", "control"])
+    ) as reader:
         live = LiveState(settings, reader, fixed_model)
         await live.start()
         yield live

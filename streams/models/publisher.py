@@ -5,7 +5,7 @@ from dataclasses import replace
 from disa.model import Model, ModelError
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
-from streams.kafka.writer import Writer
+from streams.kafka.writer import ExpiredError, RecordBatch, Writer
 from streams.models.live import LiveState
 
 KEPT_VERSIONS = 500
@@ -29,10 +29,27 @@ async def publish(
     records: list[tuple[bytes, bytes | None]] = [(b"%d" % model.version, _servable(model))]
     if model.version > KEPT_VERSIONS:
         records.append((b"%d" % (model.version - KEPT_VERSIONS), None))
+    try:
+        last = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
+    except ExpiredError:
+        await writer.renew()
+        last = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
+    await live.read_models_before(last + 1)
+    return model
+
+
+async def _write(
+    writer: Writer,
+    live: LiveState,
+    batch: RecordBatch,
+    model: Model,
+    parent: Model | None,
+    unless_pinned: bool,
+) -> int:
     async with writer.transaction():
-        last = await writer.write([(topic, 0, records)])
+        last = await writer.write([batch])
         # Our record has its place in the log now, and nobody can read it yet.
-        await live.read_models_before(last + 1 - len(records))
+        await live.read_models_before(last + 1 - len(batch[2]))
         await live.catch_up()
         if live.model is not parent or live.highest_version >= model.version:
             await writer.abort()
@@ -40,8 +57,7 @@ async def publish(
         if unless_pinned and live.pinned:
             await writer.abort()
             raise OvertakenError("the live model was pinned meanwhile")
-    await live.read_models_before(last + 1)
-    return model
+    return last
 
 
 def _servable(model: Model) -> bytes:

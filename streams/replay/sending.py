@@ -7,7 +7,7 @@ from itertools import count, islice
 
 from rich.progress import Progress
 
-from streams.kafka.topics import ensure_topics, input_roles
+from streams.kafka.topics import input_roles, partition_counts
 from streams.kafka.writer import Writer
 from streams.logs import SortedLog
 from streams.messages.inputs import TOPIC_ROLES
@@ -35,7 +35,7 @@ async def send_log(
     log: SortedLog, settings: Settings, pace: Pace, bars: Progress, *, refusals: bool = True
 ) -> None:
     """Each topic's events go round its partitions, so that all of them move on in event time."""
-    counts = await ensure_topics(settings, [*input_roles(settings), "dead-letters"])
+    counts = await partition_counts(settings, [*input_roles(settings), "dead-letters"])
     turns = {role: count() for role in counts}
     bar, loop = bars.add_task("Sending", total=len(log)), asyncio.get_running_loop()
     async with Writer(settings) as writer:

@@ -42,7 +42,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             topics("Write", "models", "status", *["control"] * settings.default_plan),
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
-        "ad-server": [topics("Read", "actions", "control"), topics("Write", *inputs)],
+        "ad-server": [topics("Read", "actions", "control", "status"), topics("Write", *inputs)],
         "viewer": [topics("Read", *watched)],
         "monitor": [
             topics("Read", "actions", "rewards", "models", "control", "status"),

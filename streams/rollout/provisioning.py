@@ -10,14 +10,14 @@ from streams.terminal import columns
 
 _USUAL_REPLICAS = 3
 _EXACT_PARTITIONS = ("events", "changelog", "models", "control")
-_AT_LEAST = ("max.message.bytes", "retention.ms", "delete.retention.ms")
+_AT_LEAST = ("max.message.bytes", "retention.ms", "delete.retention.ms", "min.insync.replicas")
 
 
 def topic_commands(settings: Settings) -> Iterator[str]:
     """Lines of shell for Kafka's own tool."""
     replicas = settings.replication_factor or _USUAL_REPLICAS
     for role in topics.all_roles(settings):
-        name, partitions, configuration = topics.wanted_topic(settings, role, replicas)
+        name, partitions, configuration, _ = topics.wanted_topic(settings, role, replicas)
         words = ["--create", "--if-not-exists", f"--topic={name}", f"--partitions={partitions}"]
         words += [f"--replication-factor={replicas}"]
         words += [f"--config={key}={value}" for key, value in configuration.items()]
@@ -34,7 +34,8 @@ async def check_topics(settings: Settings, *, create: bool) -> AsyncIterator[str
     if create:
         await topics.ensure_topics(settings, roles)
     found = await topics.existing_topics(settings, roles)
-    faults = {role: "; ".join(topic_faults(settings, role, found.get(role))) for role in roles}
+    replicas = await topics.wanted_replicas(settings)
+    faults = {r: "; ".join(topic_faults(settings, r, found.get(r), replicas)) for r in roles}
     rows = [
         [settings.topic(role), str(found[role].partitions) if role in found else "-", fault or "ok"]
         for role, fault in faults.items()
@@ -48,14 +49,18 @@ async def check_topics(settings: Settings, *, create: bool) -> AsyncIterator[str
         )
 
 
-def topic_faults(settings: Settings, role: str, found: topics.Topic | None) -> Iterator[str]:
+def topic_faults(
+    settings: Settings, role: str, found: topics.Topic | None, replicas: int = 1
+) -> Iterator[str]:
     """Only what could lose data or stop a worker. Segment sizes and the like may differ."""
     if found is None:
         yield "missing or hidden"
         return
     if role in topics.input_roles(settings):
         return
-    wanted = topics.wanted_topic(settings, role, 1)
+    wanted = topics.wanted_topic(settings, role, replicas)
+    if found.replicas < replicas:
+        yield f"needs {replicas} replicas, not {found.replicas}"
     if role in _EXACT_PARTITIONS and found.partitions != wanted.partitions:
         yield f"needs partitions = {wanted.partitions}"
     if not found.configuration:

@@ -11,7 +11,7 @@ from disa.model import Model
 from streams.errors import DisaError
 from streams.kafka.control import send_control
 from streams.kafka.reader import Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.status import LearnerStatus
 from streams.models.files import misfit, read_model
@@ -116,12 +116,13 @@ def _check_deltas(model: Model, history: ModelHistory) -> None:
 
 
 async def _trajectory_ends(settings: Settings) -> dict[str, int]:
-    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader:
         return {str(partition): end for (_, partition), end in (await reader.ends()).items()}
 
 
 async def _publish(live: LiveState, model: Model, notes: dict[str, Any]) -> Model:
     """The operator's model wins over a round that ends at the same moment, and over a refit."""
+    notes = notes | {"replaced": secrets.token_hex(8)}
     async with Writer(live.settings, f"{live.settings.group_id}-operator") as writer:
         for _ in range(_ATTEMPTS):
             await live.catch_up()

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from streams.kafka.reader import Message, Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.messages.status import STATUS_EVERY_S, Status, WorkerStatus, read_status
 from streams.settings import Settings
 from streams.wall_clock import now_ms
@@ -19,7 +19,7 @@ async def running(
     """The processes that reported lately, once `until` holds of every worker or time is up."""
     latest: dict[str, Status] = {}
     deadline = time.monotonic() + _PATIENCE_S
-    async with Reader.of(settings, await ensure_topics(settings, ["status"])) as reader:
+    async with Reader.of(settings, await partition_counts(settings, ["status"])) as reader:
         reader.seek(await reader.offsets_at(now_ms() - _RUNNING_WITHIN_MS))
         async for messages in reader.read_to(await reader.ends()):
             _take(latest, messages)

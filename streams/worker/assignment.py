@@ -80,6 +80,10 @@ class Assignment:
     def recovered(self) -> bool:
         return self.ingest is not None and all(task.partition for task in self.tasks.values())
 
+    def lost(self) -> dict[str, int]:
+        counts = {"{}[{}]".format(*each): self._group.lost(*each) for each in self._assigned}
+        return {name: count for name, count in counts.items() if count}
+
     def wants(self, topic: str, partition: int) -> bool:
         if self.ingest is None or (topic, partition) not in self._assigned:
             return False

@@ -50,6 +50,12 @@ class ConsumerGroup(Protocol):
 
     def end_offsets(self, topic: str, partition: int) -> EndOffsets | None: ...
 
+    def lost(self, topic: str, partition: int) -> int:
+        """How many offsets Kafka deleted before any worker had read them, over the group's life."""
+
+    def refusal(self) -> str | None:
+        """Why Kafka will not let this worker join, if it will not."""
+
     async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None: ...
 
     async def leave_group(self) -> None: ...

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import rocksdict
 from msgspec import Struct, msgpack
 
 from streams.core.partition import read_checkpoint
-from streams.core.state.store import META, TIMER, Changes
+from streams.core.state.store import KEY_STATE, META, TIMER, Changes
 from streams.errors import DisaError
 from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import TOMBSTONE_MS
@@ -32,7 +32,7 @@ _MIB = 1024 * 1024
 class _Position(Struct):
     lineage: str
     offset: int
-    """Of the last checkpoint row in the changelog."""
+    """Of the last row that the table has from the changelog."""
     wall_ms: int
 
 
@@ -54,6 +54,10 @@ def _options() -> rocksdict.Options:
     return options
 
 
+class DamagedError(DisaError):
+    """The table's files are not as they were written."""
+
+
 class RocksDBStore:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -66,6 +70,8 @@ class RocksDBStore:
         try:
             yield
         except Exception as error:  # rocksdict raises nothing narrower
+            if str(error).startswith("Corruption"):
+                raise DamagedError(f"the table in {self._path} is damaged: {error}") from error
             raise DisaError(
                 f"cannot use the table in {self._path}: {error}. If the folder is damaged, delete "
                 "it: it is rebuilt from the changelog"
@@ -80,14 +86,24 @@ class RocksDBStore:
             self._db.close()
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
+        with self._explained():
+            return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
 
     def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        rows = self._db.items(from_key=start, read_opt=rocksdict.ReadOptions())
-        for key, value in cast("Iterator[tuple[bytes, bytes]]", rows):
-            if not key.startswith(TIMER):
-                return
-            yield key, value
+        return ((row.key(), row.value()) for row in self._scan(start, TIMER))
+
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        return (row.key() for row in self._scan(start, KEY_STATE))
+
+    def _scan(self, start: bytes, prefix: bytes) -> Iterator[Any]:
+        """An iterator that meets a damaged block just ends, and only its status tells."""
+        with self._explained():
+            row: Any = self._db.iter(rocksdict.ReadOptions())
+            row.seek(start)
+            while row.valid() and row.key().startswith(prefix):
+                yield row
+                row.next()
+            row.status()
 
     def write(self, changes: Changes, reached: tuple[str, int] | None = None) -> None:
         """`reached` is the changelog's lineage, and its offset that these changes end at."""
@@ -108,35 +124,42 @@ class RocksDBStore:
         return sum(self._db.property_int_value(name) or 0 for name in names)
 
     async def recover(self, settings: Settings, partition: int) -> None:
-        """Catches up with the changelog. The partition's earlier owner must have been fenced."""
+        """Catches up with the changelog. The partition's earlier owner must have been fenced.
+
+        Every write notes how far it has come, so a rebuild that is cut short goes on from there.
+        """
         changelog = (settings.topic("changelog"), partition)
         async with Reader(settings, [changelog]) as reader:
-            ends = await reader.ends()
-            if (row := self.get_many([_POSITION])[0]) is not None:
-                kept = msgpack.decode(row, type=_Position)
-                # An older table may have missed deletions whose tombstones are gone.
-                if now_ms() - kept.wall_ms < TOMBSTONE_MS // 2 and kept.offset < ends[changelog]:
-                    reader.seek({changelog: kept.offset})
-                    reached = await self._replay(reader, ends)
-                    if reached is not None and reached[0] == kept.lineage:
-                        self.write({}, reached)
-                        return
+            start, ends = (await reader.beginnings())[changelog], await reader.ends()
+            lineage = await _lineage(reader, start, ends)
+            row = self.get_many([_POSITION])[0]
+            kept = None if row is None else msgpack.decode(row, type=_Position)
+            # An older table may have missed deletions whose tombstones are gone.
+            fresh = kept is not None and now_ms() - kept.wall_ms < TOMBSTONE_MS // 2
+            if kept and fresh and kept.lineage == lineage and kept.offset < ends[changelog]:
+                start = kept.offset
+            elif next(self._scan(b"", b""), None) is not None:
                 log.warning("%s is stale or from another deployment: rebuilding it", self._path)
-                reader.seek(await reader.beginnings())
-            self._wipe()
-            self.write({}, await self._replay(reader, ends))
-
-    async def _replay(self, reader: Reader, ends: Offsets) -> tuple[str, int] | None:
-        """Returns the changelog's lineage and last offset, or None if it read no checkpoint."""
-        checkpoint, offset = None, 0
-        async for messages in reader.read_to(ends):
-            changes = {message.key or b"": message.value for message in messages}
-            self.write(changes)
-            checkpoint, offset = changes.get(META, checkpoint), messages[-1].offset
-        return None if checkpoint is None else (read_checkpoint(checkpoint).lineage, offset)
+                self._wipe()
+            reader.seek({changelog: start})
+            async for messages in reader.read_to(ends):
+                changes = {message.key or b"": message.value for message in messages}
+                self.write(changes, (lineage or "", messages[-1].offset))
 
     def _wipe(self) -> None:
-        if next(iter(self._db.keys()), None) is not None:
-            self.close()
-            shutil.rmtree(self._path)
-            self._db = self._open()
+        self.close()
+        shutil.rmtree(self._path)
+        self._db = self._open()
+
+
+async def _lineage(reader: Reader, start: int, ends: Offsets) -> str | None:
+    """That of the changelog's last checkpoint, which only aborted records can follow."""
+    ((changelog, end),), reach = ends.items(), 2
+    while True:
+        reader.seek({changelog: max(start, end - reach)})
+        rows = [m.value async for some in reader.read_to(ends) for m in some if m.key == META]
+        if rows and rows[-1]:
+            return read_checkpoint(rows[-1]).lineage
+        if end - reach <= start:
+            return None
+        reach *= 16

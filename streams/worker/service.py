@@ -145,6 +145,8 @@ class Worker:
         while True:
             if self._group.crash_reason is not None:
                 raise DisaError(f"the Kafka consumer failed: {self._group.crash_reason!r}")
+            if refusal := self._group.refusal():
+                raise DisaError(f"Kafka refuses this worker: {refusal}")
             before, status = self.status, self._snapshot()
             self.status = status
             if before is None or (before.state, before.model) != (status.state, status.model):
@@ -185,6 +187,7 @@ class Worker:
             partitions=[t.status(self._group.end_offsets(events, t.number)) for t in tasks],
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
+            lost=assignment.lost() if assignment else {},
         )
 
 

@@ -7,6 +7,7 @@ For each batch: compute; commit outputs and changed rows in one transaction; wri
 import asyncio
 import logging
 import secrets
+import shutil
 from collections import deque
 from collections.abc import Callable
 from copy import copy
@@ -22,7 +23,7 @@ from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.wall_clock import now_ms
 from streams.worker.group import FetchedRecords
-from streams.worker.rocksdb import RocksDBStore
+from streams.worker.rocksdb import DamagedError, RocksDBStore
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class StreamTask:
         self._partition_counts = partition_counts
         self._committed = committed
         self._inbox: deque[tuple[int, bytes | None]] = deque()
+        self._taken: list[tuple[int, bytes | None]] = []
+        """The inbox before the batch in hand, should that have to be done again."""
         self._woken = asyncio.Event()
         self._closing = False
         self._applied = 0
@@ -73,29 +76,42 @@ class StreamTask:
     async def run(self) -> None:
         settings = self._settings
         async with Writer(settings, f"{settings.group_id}-beliefs-{self.number}") as writer:
-            self._store = store = RocksDBStore(self._path)
             try:
-                await store.recover(settings, self.number)
-                self.partition = Partition(settings, store, secrets.token_hex(8), self._live.model)
-                self._note_progress(self.partition)
-                log.info("recovered partition %d", self.number)
-                await self._work(self.partition, store, writer)
-            finally:
-                self._store = None
-                store.close()
+                await self._serve(writer)
+            except DamagedError as error:
+                log.error("%s. Rebuilding it from the changelog", error)
+                self.partition, self.busy_since_ms = None, None
+                self._status = PartitionStatus(self.number)
+                self._inbox = deque(sorted({*self._taken, *self._inbox}))
+                shutil.rmtree(self._path)
+                await self._serve(writer)
+
+    async def _serve(self, writer: Writer) -> None:
+        self._store = store = RocksDBStore(self._path)
+        try:
+            await store.recover(self._settings, self.number)
+            lineage, model = secrets.token_hex(8), self._live.model
+            self.partition = Partition(self._settings, store, lineage, model)
+            self._note_progress(self.partition)
+            log.info("recovered partition %d", self.number)
+            await self._work(self.partition, store, writer)
+        finally:
+            self._store = None
+            store.close()
 
     async def _work(self, partition: Partition, store: RocksDBStore, writer: Writer) -> None:
         live, revision = self._live, -1
         while not self._closing:
-            if not self._inbox and not partition.engine.unfinished:
+            if revision != live.revision:
+                revision, control = live.revision, live.control.get("spend_control")
+                partition.serve(live.settings, live.model, control, live.order)
+            if not self._inbox and not partition.unfinished:
                 self._woken.clear()
                 await self._woken.wait()
                 continue
-            if revision != live.revision:
-                revision = live.revision
-                partition.serve(live.settings, live.model, live.control.get("spend_control"))
             self.busy_since_ms = now_ms()
             self._warn_of_loss(partition)
+            self._taken = list(self._inbox)
             batch = partition.process(self._inbox)
             if batch.changes:
                 offset = await self._commit(batch, writer)
@@ -104,7 +120,7 @@ class StreamTask:
                 self._committed(batch)
             self._note_progress(partition)
             self.busy_since_ms = None
-            gather = batch.changes and not self._inbox and not partition.engine.unfinished
+            gather = batch.changes and not self._inbox and not partition.unfinished
             await asyncio.sleep(self._settings.batch_ms / 1000 if gather else 0)
 
     async def _commit(self, batch: BatchResult, writer: Writer) -> int:
@@ -134,7 +150,7 @@ class StreamTask:
         status = self._status
         status.recovered, status.totals = True, partition.state.totals
         status.watermark = None if watermark in (NO_WATERMARK, END_OF_TIME) else watermark
-        status.drained = watermark == END_OF_TIME and not partition.engine.unfinished
+        status.drained = watermark == END_OF_TIME and not partition.unfinished
 
     def status(self, end_offsets: EndOffsets | None) -> PartitionStatus:
         status = self._status

@@ -99,6 +99,19 @@ class Deployment:
         self.processes.append(Process(command, changed, self.folder / f"{name}.log", module))
         return self.processes[-1]
 
+    def disa(self, *arguments, status=0):
+        """Runs a command under these settings, and returns all that it printed."""
+        command = [sys.executable, "-m", "streams", *map(str, arguments)]
+        run = subprocess.run(
+            command,
+            env=environment(self.settings),
+            capture_output=True,
+            check=False,
+            timeout=PATIENCE_S,
+        )
+        assert run.returncode == status, run.stdout + run.stderr
+        return (run.stdout + run.stderr).decode()
+
     def send(self, *events, partition=0):
         for event in events:
             self.write(event["type"] + "s", json.dumps(event), partition=partition)

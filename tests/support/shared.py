@@ -62,7 +62,9 @@ def shared_broker():
         fcntl.flock(users, fcntl.LOCK_SH)
         with FileLock(f"{note}.lock"):
             if not note.exists():
-                kafka = LocalBroker(folder / "kafka")
+                kafka = LocalBroker(
+                    folder / "kafka", None, {"group.max.session.timeout.ms": "200000"}
+                )
                 kafka.start()
                 owned.callback(kafka.kill)
                 note.write_text(json.dumps([kafka.address, kafka.pid]))

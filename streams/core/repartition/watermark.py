@@ -7,6 +7,7 @@ it arrived, so the "idle" of a reader that has died does not let time move on.
 from msgspec import Struct
 
 from streams.core.repartition.bundles import Bundle, Flow, source_id
+from streams.messages.inputs import KINDS
 
 NO_WATERMARK = -(2**62)
 END_OF_TIME = 2**62
@@ -36,7 +37,7 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
                 for partition in range(count):
                     self.sources.setdefault(source_id(kind, partition), SourceState())
 
-    def observe(self, bundle: Bundle, grace_ms: int) -> None:
+    def observe(self, bundle: Bundle, grace_ms: int, hold_ms: int = 0) -> None:
         # The time is the other workers' or this one's, so a clock that was wrong is forgotten.
         marked = {marker.source for marker in bundle.markers}
         others = [state.wall_ms for source, state in self.sources.items() if source not in marked]
@@ -52,15 +53,29 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
             source.progress = max(source.progress, marker.progress)
             source.watermark = END_OF_TIME if marker.flow == Flow.ENDED else source.progress
             if marker.flow == Flow.IDLE:
-                idle.append(source)
+                idle.append(marker.source)
         level = self._level(grace_ms)
-        for source in idle:
-            source.watermark = max(source.progress, level)
+        for number in idle:
+            source = self.sources[number]
+            source.watermark = max(
+                source.progress, level - hold_ms, min(level, self._heard(number))
+            )
         least = min([source.watermark for source in self.sources.values()])
         if least == END_OF_TIME:
             self.watermark = END_OF_TIME
         else:
             self.watermark = max(self.watermark, min(least, self.wall_ms) - grace_ms)
+
+    def _heard(self, number: int) -> int:
+        """Where an idle source waits, in case its producer has only stalled.
+
+        That is at its own progress, or else its topic's. An empty topic waits for nothing.
+        """
+        if (own := self.sources[number].progress) != NO_WATERMARK:
+            return own
+        kind = number % len(KINDS)
+        known = max([s.progress for n, s in self.sources.items() if n % len(KINDS) == kind])
+        return END_OF_TIME if known == NO_WATERMARK else known
 
     def _level(self, grace_ms: int) -> int:
         """Where event time stands, leaving idle sources aside."""

@@ -23,6 +23,9 @@ class KeyValueStore(Protocol):
     def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The timer rows from `start` on, in key order."""
 
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        """The keys of the main rows from `start` on, in order."""
+
 
 class MemoryStore:
     """The table of `Driver` and of a replay in process."""
@@ -38,6 +41,9 @@ class MemoryStore:
         for index in range(bisect_left(self._timer_keys, start), len(self._timer_keys)):
             key = self._timer_keys[index]
             yield key, self.rows[key]
+
+    def keys(self, start: bytes) -> Iterator[bytes]:
+        return iter(sorted(key for key in self.rows if key >= start and key.startswith(KEY_STATE)))
 
     def write(self, changes: Changes) -> None:
         for key, value in changes.items():

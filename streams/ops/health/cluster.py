@@ -108,6 +108,9 @@ class Cluster:
         newest = {(s.topic, s.partition): s for w in self.workers(now_ms) for s in w.inputs}
         return [newest[place] for place in sorted(newest)]
 
+    def lost(self, now_ms: int) -> Counter[str]:
+        return Counter({name: n for w in self.workers(now_ms) for name, n in w.lost.items()})
+
     def totals(self) -> Counter[str]:
         latest = [history[-1].status.totals for history in self.history.values() if history]
         return sum(map(Counter, latest), Counter[str]())

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from streams.ops.health.cluster import under
+from streams.ops.health.inputs import input_findings
 from streams.ops.health.report import Report
 
 _ENOUGH_STEPS = 20
@@ -23,6 +24,7 @@ def findings(report: Report) -> list[Finding]:
     """Problems come first."""
     checks = (_spend, _workers, _partitions, _helpers, _traffic)
     found = [finding for check in checks for finding in check(report)]
+    found += [Finding(*each) for each in input_findings(report)]
     return sorted(found, key=lambda finding: finding.level)
 
 

@@ -1,6 +1,6 @@
 """The state of a deployment, as `disa status` and the dashboard show it."""
 
-from collections import deque
+from collections import Counter, deque
 from typing import Literal
 
 from msgspec import Struct
@@ -69,6 +69,10 @@ class Report(Struct):
     dead_letters: dict[str, int]
     latency_p99_s: float | None
     last_round: str | None
+    lost: dict[str, int] = {}
+    """By `topic[partition]`: the offsets deleted unread that nobody has acknowledged."""
+    grace_s: float = 0
+    max_stall_s: float = 0
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
@@ -92,6 +96,9 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         dead_letters=under(totals, "refused"),
         latency_p99_s=cluster.latency_s(0.99, now_ms),
         last_round=f"{rounds[-1].get('outcome')}. {rounds[-1].get('reason')}" if rounds else None,
+        lost=dict(cluster.lost(now_ms) - Counter(rollout.control.get("acknowledged"))),
+        grace_s=settings.grace_s,
+        max_stall_s=settings.stall_hold_ms / 1000,
     )
 
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from disa.arrays import Floats
+from disa.arrays import Floats, ceiling
 from disa.lift import Lift, UserTotals, lift
 from streams.messages.arms import RAMP_BUCKETS, Arm, Arms, ramp_limit
 from streams.messages.inputs import Amount
@@ -119,9 +119,11 @@ class Experiment:
             return Spend(settings.spend_alert_ratio, settings.spend_ceiling_ratio, blind=blind)
         treated, held = (
             ArmCost(share, float(arm.cost.sum()), GROUPS * float(arm.cost.var(ddof=1)))
-            for share, arm in zip(self._shares, self._groups(), strict=True)
+            for share, arm in zip(self._shares, _tamed(self._groups()), strict=True)
         )
-        return judge(treated, held, settings)
+        totals = [arm.cost.sum() / s for s, arm in zip(self._shares, self._groups(), strict=True)]
+        ratio = float(totals[0] / totals[1]) if totals[1] else None
+        return structs.replace(judge(treated, held, settings), ratio=ratio)
 
     def lift(self, users: int) -> Lift | None:
         """`users`, the number in all arms together, only sets the scale."""
@@ -147,7 +149,9 @@ class Experiment:
             return None
         treated, held = (
             Totals(arm.revenue / share, arm.cost / share)
-            for share, arm in zip(self._shares, self._groups(range(first, end)), strict=True)
+            for share, arm in zip(
+                self._shares, _tamed(self._groups(range(first, end))), strict=True
+            )
         )
         return end * self._slice_ms, treated, held
 
@@ -155,3 +159,9 @@ class Experiment:
         parts = [part for n, part in self._slices.items() if numbers is None or n in numbers]
         money: Floats = sum([part.money for part in parts], _Slice().money)
         return [UserTotals(*arm.T) for arm in money]
+
+
+def _tamed(arms: list[UserTotals]) -> list[UserTotals]:
+    """With one ceiling for the groups of both arms, so that no few users decide."""
+    revenue, cost = (ceiling(np.concatenate(money)) for money in list(zip(*arms, strict=True))[:2])
+    return [UserTotals(a.revenue.clip(0, revenue), a.cost.clip(0, cost), a.reward) for a in arms]

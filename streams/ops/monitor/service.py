@@ -12,7 +12,7 @@ from typing import Literal
 from streams.errors import DisaError
 from streams.kafka.control import send_control
 from streams.kafka.reader import Reader
-from streams.kafka.topics import ensure_topics
+from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.control import TRIP_REASON
 from streams.messages.status import STATUS_EVERY_S, MonitorStatus, Spend
@@ -71,7 +71,7 @@ class Monitor:
 
     async def _work(self) -> None:
         settings = self._settings
-        counts = await ensure_topics(settings, _ROLES)
+        counts = await partition_counts(settings, _ROLES)
         async with AsyncExitStack() as stack:
             readers = {
                 role: await stack.enter_async_context(Reader.of(settings, {role: count}))

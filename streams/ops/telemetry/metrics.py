@@ -55,6 +55,8 @@ METRICS: dict[Role, list[Spec]] = {
         ("input_lag_records", "topic partition", "Input offsets not yet routed."),
         ("input_silent_seconds", "topic partition", "Time since a record last arrived."),
         ("input_idle", "topic partition", "1 if fully read and silent for idle_s, else 0."),
+        ("lost_offsets_total", "place", "Offsets that Kafka deleted unread, by topic[partition]."),
+        ("unattributed_total", "partition cause", "Clicks and purchases that reached no step."),
         ("latency_seconds", "", "From an input record's timestamp to its batch's commit."),
         ("worker_state", "state", "1 for the state that the worker is in, 0 for the others."),
         ("worker_progress_age_seconds", "", "Time since its slowest part last moved."),

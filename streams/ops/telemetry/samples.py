@@ -35,6 +35,8 @@ def worker_samples(status: WorkerStatus, now_ms: int) -> Iterator[Sample]:
         yield "disa_input_lag_records", place, source.lag
         yield "disa_input_silent_seconds", place, source.silent_ms / 1000
         yield "disa_input_idle", place, source.flow == "idle"
+    for name, count in status.lost.items():
+        yield "disa_lost_offsets_total", (name,), count
     edges = [*LATENCY_BUCKETS_S, "+Inf"]
     for edge, count in zip(edges, accumulate(status.latency_counts), strict=True):
         yield "disa_latency_seconds_bucket", (edge,), count
@@ -62,6 +64,8 @@ def _totals(number: int, totals: dict[str, int]) -> Iterator[Sample]:
     for action in ("first", "fresh", "stale", "unreported"):
         yield "disa_steps_served_total", (number, action), totals.get(f"served:{action}", 0)
     for total, count in totals.items():
+        if total.startswith("unattributed_as:"):
+            yield "disa_unattributed_total", (number, total.partition(":")[2]), count
         if total.startswith("state:"):
             yield "disa_actions_by_state_total", (number, total.removeprefix("state:")), count
 

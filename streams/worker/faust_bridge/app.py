@@ -13,6 +13,7 @@ from streams.core.repartition.router import EndOffsets
 from streams.errors import DisaError
 from streams.settings import Settings
 from streams.wall_clock import now_ms
+from streams.worker.faust_bridge.assignor import EvenAssignor
 from streams.worker.faust_bridge.consumer import RunConsumer, RunTransport
 from streams.worker.group import FetchedRecords, Member
 
@@ -53,6 +54,7 @@ class BatchApp(faust.App):
             stream_wait_empty=False,
             stream_recovery_delay=0,
             broker_commit_interval=60,
+            PartitionAssignor=EvenAssignor,
         )
         self.on_partitions_revoked.connect(self._revoked)
         self.on_partitions_assigned.connect(cast(Any, self._assigned))
@@ -102,6 +104,12 @@ class BatchApp(faust.App):
 
     def end_offsets(self, topic: str, partition: int) -> EndOffsets | None:
         return cast(RunConsumer, self.consumer).end_offsets(TP(topic, partition))
+
+    def lost(self, topic: str, partition: int) -> int:
+        return cast(RunConsumer, self.consumer).lost(TP(topic, partition))
+
+    def refusal(self) -> str | None:
+        return cast(RunConsumer, self.consumer).refusal()
 
     async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None:
         if offsets:

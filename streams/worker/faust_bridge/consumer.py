@@ -11,13 +11,19 @@ from collections.abc import Coroutine, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    IllegalStateError,
+    InvalidSessionTimeoutError,
+    KafkaError,
+)
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
 from streams.core.repartition.router import EndOffsets
-from streams.kafka.connection import client_options
+from streams.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.settings import to_ms
+from streams.worker.faust_bridge.losses import Losses
 from streams.worker.group import FetchedRecords
 
 if TYPE_CHECKING:
@@ -32,12 +38,14 @@ class _Thread(driver.AIOKafkaConsumerThread):
     """Its coroutines run on the consumer's own thread."""
 
     _epoch = -1
+    losses: Losses | None = None
     _reported: dict[TP, tuple[int, int, float]]
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = cast("BatchApp", self.app).settings
+        joining_ms = max(REQUEST_TIMEOUT_MS, to_ms(settings.session_timeout_s) + 2_000)
         return AIOKafkaConsumer(
-            **client_options(settings),
+            **client_options(settings) | {"request_timeout_ms": joining_ms},
             group_id=settings.group_id,
             partition_assignment_strategy=[self.app.assignor],
             enable_auto_commit=False,
@@ -48,7 +56,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             session_timeout_ms=to_ms(settings.session_timeout_s),
             heartbeat_interval_ms=min(1_000, to_ms(settings.session_timeout_s) // 3),
             rebalance_timeout_ms=max(30_000, to_ms(settings.session_timeout_s)),
-            request_timeout_ms=max(40_000, to_ms(settings.session_timeout_s) + 10_000),
+            max_poll_interval_ms=2**31 - 1,  # a rebuild fetches nothing; the worker has a watchdog
             metadata_max_age_ms=10_000,
         )
 
@@ -57,24 +65,43 @@ class _Thread(driver.AIOKafkaConsumerThread):
     ) -> list[FetchedRecords]:
         consumer = self._ensure_consumer()
         partitions = [TopicPartition(*tp) for tp in wanted]
-        fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
+        if epoch != self._epoch or self.losses is None:
+            self._epoch, self._reported, self.losses = epoch, {}, Losses(consumer)
+        losses = self.losses
+        try:
+            await losses.prepare(partitions)
+        except KafkaError as error:
+            log.info("the committed offsets are not known yet: %s", error)
+            await asyncio.sleep(0.1)
+            return []
         if epoch != cast("BatchApp", self.app).epoch:
-            # The fetch outlived a rebalance, and may have taken the new assignment's records.
+            return []
+        fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
+        positions = {
+            tp: state.position
+            for tp in partitions
+            if (state := self.state_of(tp)) is not None and state.has_valid_position
+        }
+        checked = True
+        try:
+            for tp, position in positions.items():
+                await losses.check(
+                    tp, fetched[tp][0].offset if tp in fetched else position, position
+                )
+        except KafkaError:
+            checked = False
+        if not checked or epoch != cast("BatchApp", self.app).epoch:
+            # A fetch that outlived a rebalance may have taken the new assignment's records.
             for tp, messages in fetched.items():
                 if self.state_of(tp) is not None:
                     consumer.seek(tp, messages[0].offset)
             return []
-        if epoch != self._epoch:
-            self._epoch, self._reported = epoch, {}
         runs, now = [], time.monotonic()
-        for tp in wanted:
-            state = self.state_of(tp)
-            if state is None or not state.has_valid_position:
-                continue
-            position, number, reported_at = self._reported.get(tp, (None, 0, 0.0))
-            if state.position != position or now - reported_at > _HEARTBEAT_S:
-                self._reported[tp] = state.position, number + 1, now
-                runs.append(FetchedRecords(*tp, fetched.get(tp, []), state.position, number, epoch))
+        for tp, position in positions.items():
+            before, number, reported_at = self._reported.get(tp, (None, 0, 0.0))
+            if position != before or now - reported_at > _HEARTBEAT_S:
+                self._reported[tp] = position, number + 1, now
+                runs.append(FetchedRecords(*tp, fetched.get(tp, []), position, number, epoch))
         return runs
 
     def state_of(self, tp: TP) -> Any:
@@ -84,7 +111,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def commit_quietly(self, offsets: Mapping[tuple[str, int], int]) -> None:
         """A commit only saves reading again, so one that fails is no harm."""
-        positions = {TopicPartition(*tp): offset for tp, offset in offsets.items()}
+        if (losses := self.losses) is None:
+            return
+        partitions = {TopicPartition(*tp): offset for tp, offset in offsets.items()}
+        positions = {tp: losses.to_commit(tp, offset) for tp, offset in partitions.items()}
         try:
             await self._ensure_consumer().commit(positions)
         except (KafkaError, IllegalStateError) as error:
@@ -134,6 +164,22 @@ class RunConsumer(driver.Consumer):
 
     async def commit_offsets(self, offsets: Mapping[tuple[str, int], int]) -> None:
         await self._on_thread(self._thread.commit_quietly(offsets))
+
+    def lost(self, tp: TP) -> int:
+        return self._thread.losses.total(TopicPartition(*tp)) if self._thread.losses else 0
+
+    def refusal(self) -> str | None:
+        """aiokafka keeps this for the next fetch, and a worker without partitions makes none."""
+        coordinator = getattr(self._thread._consumer, "_coordinator", None)
+        error = getattr(coordinator, "_pending_exception", None)
+        if isinstance(error, InvalidSessionTimeoutError):
+            return (
+                "session_timeout_s is outside the broker's group.min.session.timeout.ms "
+                "and group.max.session.timeout.ms"
+            )
+        if isinstance(error, GroupAuthorizationFailedError):
+            return "this user may not join the group; `disa acls` lists what each role needs"
+        return None
 
     async def leave_group(self) -> None:
         if (consumer := self._thread._consumer) is not None:

@@ -1,0 +1,65 @@
+"""Findings about what comes in: records lost, topics that stall, clocks, and money left over."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from streams.ops.health.cluster import under
+from streams.ops.health.report import InputRow, Report
+
+Found = tuple[Literal["problem", "warning"], str]
+
+_STALLED_S = 30
+_SKEWED_S = 10
+_ENOUGH_EVENTS = 20
+_UNATTRIBUTED = {
+    "before_impression": "dated over grace_s before their impression: check the producers' clocks",
+    "after_window": "dated over window_s after their impression",
+    "unknown_impression": "naming an impression that has not come, or that was sealed",
+    "no_impression": "with no impression before them",
+}
+
+
+def input_findings(report: Report) -> Iterator[Found]:
+    for place, count in sorted(report.lost.items()):
+        text = f"Kafka deleted {count:,} offsets of {place} before they were read."
+        cure = "Send those events again if you can, lengthen the topic's retention, and run"
+        yield "problem", f"{text} {cure} `disa acknowledge`."
+    topics = defaultdict(list)
+    for row in report.inputs:
+        topics[row.topic].append(row)
+    for topic, rows in topics.items():
+        yield from _timing(report, topic, rows)
+    yield from _outcomes(Counter(report.last_minute), Counter(report.totals))
+
+
+def _timing(report: Report, topic: str, rows: list[InputRow]) -> Iterator[Found]:
+    progress = [row.progress for row in rows if row.progress is not None]
+    silent_s = min(row.silent_s for row in rows)
+    others_flow = any(row.silent_s < _STALLED_S / 2 for row in report.inputs if row.topic != topic)
+    if progress and others_flow and silent_s >= _STALLED_S:
+        text = f"{topic} has been silent for {silent_s:,.0f} s while other inputs flow."
+        limit = f"results stay exact for {report.max_stall_s:,.0f} s (max_stall_s)"
+        yield "warning", f"{text} If its producer has stalled, {limit}."
+    if (ahead_s := (max(progress, default=0) - report.ts) / 1000) > _SKEWED_S:
+        text = f"Clock skew: the events of {topic} are dated {ahead_s:,.0f} s ahead of this clock."
+        effect = (
+            f"Feedback over {report.grace_s:g} s (grace_s) before its impression earns nothing."
+        )
+        yield "warning", f"{text} {effect} Set that producer's clock."
+
+
+def _outcomes(recent: Counter[str], totals: Counter[str]) -> Iterator[Found]:
+    counts = recent if recent["in"] else totals
+    if counts["in"] and under(counts, "refused") and not counts["accepted"] + counts["duplicate"]:
+        if counts["in"] >= _ENOUGH_EVENTS or not totals["accepted"]:
+            text = f"All of the last {counts['in']:,} records were refused."
+            yield "problem", f"{text} `disa tail dead-letters` says why."
+    for cause, count in under(recent, "unattributed_as").items():
+        if cause == "before_impression" or count >= max(_ENOUGH_EVENTS, recent["accepted"] / 10):
+            text = f"In the last minute, {count:,} clicks and purchases were unattributed,"
+            yield "warning", f"{text} {_UNATTRIBUTED.get(cause, cause)}."
+    if behind := under(recent, "behind_as"):
+        kinds = ", ".join(f"{count:,} {kind}s" for kind, count in behind.items())
+        cure = "Raise grace_s if they are out of order, or max_stall_s if their producer stalled."
+        yield "warning", f"In the last minute, {kinds} came behind the watermark. {cure}"

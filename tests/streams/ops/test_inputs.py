@@ -1,0 +1,65 @@
+"""What status says of the inputs, and a guard that no few users can blind or trip."""
+
+import pytest
+
+from streams.messages.arms import Arms
+from streams.messages.outputs import encode
+from streams.messages.status import InputStatus
+from streams.ops.health.cluster import Cluster
+from streams.ops.health.findings import findings
+from streams.ops.health.mode import Rollout
+from streams.ops.health.report import make_report
+from streams.ops.monitor.state import MonitorState
+from streams.settings import Settings
+from tests.streams.ops.records import NOW, clicks, partition, reward, worker
+
+
+def said(*statuses):
+    cluster = Cluster()
+    for status in statuses:
+        cluster.take(encode(status))
+    found = findings(make_report(cluster, Rollout(Settings()), NOW))
+    return "\n".join(f"{finding.level}: {finding.text}" for finding in found)
+
+
+def grown(**totals):
+    return worker(NOW - 9_000, partitions=[partition(0, NOW - 9_000)]), worker(
+        partitions=[partition(totals=totals)]
+    )
+
+
+def test_a_stalled_topic_is_named_only_while_others_flow():
+    stalled = InputStatus("ads.impressions", 0, 0, NOW - 60_000, "idle", 60_000)
+    text = said(worker(inputs=[stalled, clicks()]))
+    assert "ads.impressions has been silent for 60 s" in text
+    assert "exact for 1,200 s" in text
+    assert "silent for" not in said(worker(inputs=[stalled, clicks(silent_ms=60_000)]))
+
+
+def test_a_fast_clock_is_named_and_so_is_what_it_does():
+    fast = InputStatus("ads.impressions", 0, 0, NOW + 240_000, "current", 0)
+    assert "skew: the events of ads.impressions are dated 240 s ahead" in said(
+        worker(inputs=[fast])
+    )
+    text = said(*grown(**{"in": 9, "accepted": 9, "unattributed_as:before_impression": 4}))
+    assert "4 clicks and purchases were unattributed, dated over grace_s before" in text
+
+
+def test_it_is_a_problem_if_every_record_is_refused():
+    assert "problem: All of the last 5 records" in said(*grown(**{"in": 5, "refused:malformed": 5}))
+    assert "All of" not in said(*grown(**{"in": 50, "accepted": 1, "refused:malformed": 49}))
+
+
+@pytest.mark.parametrize("bots_in", ["treatment", "holdout"])
+@pytest.mark.parametrize(("ratio", "trips"), [(4, True), (1, False)])
+def test_no_few_users_blind_the_guard_or_trip_it(bots_in, ratio, trips):
+    settings = Settings(spend_ceiling_ratio=2)
+    arms, state, users = (
+        Arms(settings),
+        MonitorState(settings, NOW),
+        [f"u{n}" for n in range(3_000)],
+    )
+    paid = [reward(settings, user, ratio if arms.of(user) == "treatment" else 1) for user in users]
+    bots = [user for user in users if arms.of(user) == bots_in][:3]
+    state.take("rewards", paid + [reward(settings, bot, 1) for bot in bots] * 1_500, NOW)
+    assert state.view(NOW).spend.over_ceiling == trips

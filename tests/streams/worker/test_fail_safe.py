@@ -1,0 +1,139 @@
+"""The world around the workers fails: it is right, or it is said, or δ is 1."""
+
+import json
+import time
+
+import pytest
+from confluent_kafka import TopicPartition
+
+from streams.client import Client
+from streams.errors import DisaError
+from streams.worker.faust_bridge.assignor import even_out
+from tests.support.deployment import Deployment
+from tests.support.logs import T0, event, impression
+from tests.support.plans import MODEL
+
+HOUR = 3_600_000
+
+
+@pytest.fixture
+def deploy(broker, tmp_path):
+    made = []
+
+    def make(**settings):
+        made.append(Deployment(broker.address, tmp_path, **settings))
+        made[-1].create(impressions=1, clicks=1, purchases=1)
+        return made[-1]
+
+    yield make
+    for deployment in made:
+        deployment.__exit__()
+
+
+def crowd(first, last, ts=0, **fields):
+    return [impression("i", ts, f"u{number}", **fields) for number in range(first, last)]
+
+
+def test_records_deleted_unread_are_a_problem_until_acknowledged(deploy):
+    site = deploy()
+    site.send(*crowd(0, 100))
+    worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 100)
+    assert worker.stop() == 0
+    site.send(*crowd(100, 2_200))
+    topic = site.settings.topic("impressions")
+    for deleted in site.admin.delete_records([TopicPartition(topic, 0, 1_600)]).values():
+        deleted.result()
+    for _ in range(2):  # also after a restart
+        worker = site.start()
+        site.until(lambda: site.totals(site.processes[-1])["accepted"] == 700)
+        site.until(lambda: site.status(site.processes[-1])["lost"] == {f"{topic}[0]": 1_500})
+        assert f"deleted 1,500 offsets of {topic}[0]" in site.disa("status", status=1)
+        assert worker.stop() == 0
+    worker = site.start()
+    site.until(lambda: site.status(worker).get("lost"))
+    assert "loss of 1,500 offsets" in site.disa("acknowledge")
+    assert "deleted" not in site.disa("status")
+
+
+def test_a_flipped_byte_in_a_table_is_noticed_and_the_table_rebuilt(deploy):
+    site = deploy(partitions=1)
+    site.send(*crowd(0, 2_000))
+    worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 2_000)
+    assert worker.stop() == 0
+    table = max((site.folder / "worker").rglob("*.sst"), key=lambda path: path.stat().st_size)
+    content = bytearray(table.read_bytes())
+    content[len(content) * 9 // 10] ^= 1
+    table.write_bytes(content)
+    worker = site.start()
+    site.send(event("click", "later", 9 * HOUR, "other"))
+    assert len(site.read_at_least("trajectories", 2_000)) == 2_000
+    assert "is damaged: Corruption" in worker.output()
+    assert worker.stop() == 0
+
+
+def test_a_rollback_replaces_cached_actions_and_a_client_stops_with_the_workers(
+    deploy, tmp_path, monkeypatch
+):
+    def boosted():
+        newest = {action["user_id"]: action for action in site.read("actions")}
+        return sum(
+            10 in action["plan"]["home"]
+            for action in newest.values()
+            if action["belief"] and "home" in action["plan"]
+        )
+
+    site, now = deploy(holdout=0, exploration=0), int(time.time() * 1000) - T0
+    idle = tmp_path / "idle.json"
+    idle.write_text(json.dumps(json.loads(MODEL.read_bytes()) | {"plan_set": None}))
+    worker = site.start()
+    site.until(lambda: site.running(worker))
+    site.disa("models", "publish", idle)
+    site.disa("models", "publish", MODEL)
+    site.send(*crowd(0, 200, now, scenario="home", bid=0.5))
+    site.until(lambda: boosted() == 200)
+    site.disa("models", "rollback")
+    site.until(lambda: boosted() == 0)
+    site.disa("models", "publish", MODEL)
+    site.until(lambda: boosted() == 200)
+    site.disa("mode", "shadow")
+    site.until(lambda: boosted() == 0)
+    site.disa("mode", "live")
+    site.until(lambda: boosted() == 200)
+
+    monkeypatch.setenv("DISA_TOPIC_PREFIX", site.settings.topic_prefix)
+    with Client(broker=site.settings.broker, max_silence_s=6) as client:
+        site.until(lambda: client.lookup("u0", "c", "home", T0 + now).delta == 10)
+        worker.kill()
+        site.until(lambda: client.lookup("u0", "c", "home", T0 + now).delta == 1)
+
+
+def test_a_session_timeout_that_the_broker_refuses_is_named(deploy):
+    worker = deploy().start(session_timeout_s=300)
+    assert worker.popen.wait(30) == 1
+    assert "session_timeout_s is outside" in worker.output()
+
+
+def test_a_mistyped_prefix_is_an_error_and_creates_nothing(broker, tmp_path, monkeypatch):
+    with Deployment(broker.address, tmp_path) as site:
+        for command in (["mode", "off"], ["models", "list"], ["monitor", "--http-port", 0]):
+            assert "no deployment is there" in site.disa(*command, status=1)
+        monkeypatch.setenv("DISA_TOPIC_PREFIX", site.settings.topic_prefix)
+        with pytest.raises(DisaError, match="no deployment is there"):
+            Client(broker=broker.address).start()
+        topics = site.admin.list_topics(timeout=10).topics
+        assert not [name for name in topics if name.startswith(site.settings.topic_prefix)]
+
+
+@pytest.mark.parametrize("workers", range(4, 10))
+def test_partitions_are_spread_evenly_and_move_little(workers):
+    members = {f"w{n}": {"events": list(range(8))[2 * n : 2 * n + 2]} for n in range(workers)}
+    before = {name: set(assigned["events"]) for name, assigned in members.items()}
+    even_out(members)
+    shares = {name: assigned["events"] for name, assigned in members.items()}
+    assert sorted(sum(shares.values(), start=[])) == list(range(8))  # noqa: RUF017
+    assert max(map(len, shares.values())) - min(map(len, shares.values())) <= 1
+    assert sum(len(set(shares[name]) - before[name]) for name in shares) == min(
+        max(workers - 4, 0), 4
+    )
