@@ -22,6 +22,7 @@ RATIOS = {
     "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
     "Quix Streams' cost / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
     "our cost / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
+    "the censored recipe's cost / funnel's": ("plans.cpu_us", "ours.cpu_us"),
     "two workers' cost / one's": ("two_workers.cpu_us", "ours.cpu_us"),
     "p99 / the relay's (at most 3)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
     "the same after idling": ("latency.ours_after_idle_p99_ms", "latency.relay_after_idle_p99_ms"),
@@ -60,6 +61,7 @@ def measures(
     full = Workload(keys(KEYS), STEPS)
     return {
         "ours": lambda: ours(full),
+        "plans": lambda: cost.ours(bench, full, plans=True),
         "floor": lambda: cost.floor(bench, full),
         "quix": lambda: peer("quix"),
         "faust": lambda: peer("faust_tutorial"),

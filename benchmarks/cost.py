@@ -23,8 +23,8 @@ class Bench:
     def rig(self, **settings: object) -> Rig:
         return Rig(self.broker, self.scratch, **settings)
 
-    def model(self, *, requests: bool = False) -> Path:
-        return model_file(self.scratch, requests=requests)
+    def model(self, *, requests: bool = False, plans: bool = False) -> Path:
+        return model_file(self.scratch, requests=requests, plans=plans)
 
 
 def drain(rig: Rig, workers: list[Contender]) -> Figures:
@@ -50,8 +50,8 @@ def drain(rig: Rig, workers: list[Contender]) -> Figures:
     }
 
 
-def ours(bench: Bench, workload: Workload, workers: int = 1) -> Figures:
-    model = bench.model(requests=workload.requests)
+def ours(bench: Bench, workload: Workload, workers: int = 1, *, plans: bool = False) -> Figures:
+    model = bench.model(requests=workload.requests, plans=plans)
     with bench.rig(requests=workload.requests) as rig:
         events = rig.load(workload.rows())
         started = [rig.worker(str(number), model, "--bounded") for number in range(workers)]

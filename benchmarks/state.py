@@ -58,7 +58,7 @@ def _logged_at(log: str, word: str) -> float:
 
 def one_event_a_batch(bench: Bench, steps: int) -> Figures:
     """The core on RocksDB, in process, when no two events of a key ever share a batch."""
-    settings, keys, rounds = load(), 500, 400
+    settings, keys, rounds = load(recipe="funnel"), 500, 400
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
         table = RocksDBStore(Path(folder))
         engine = Engine(settings, table)

@@ -10,6 +10,7 @@ import orjson
 
 from disa.learn import LearnConfig, learn_round
 from disa.study.play import log_trajectories
+from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
 
 T0 = 1_700_000_000_000
@@ -74,7 +75,7 @@ def _ad(category: int, number: int) -> dict[str, object]:
 
 
 @cache
-def model_file(folder: Path, *, requests: bool) -> Path:
+def model_file(folder: Path, *, requests: bool, plans: bool = False) -> Path:
     """An estimator and a policy, trained on the reference world spread over nine scenarios."""
 
     def spread(table: tuple[tuple[float, ...], ...]) -> np.ndarray:
@@ -88,10 +89,15 @@ def model_file(folder: Path, *, requests: bool) -> Path:
         click_chance=spread(REFERENCE.click_chance),
         rival_mean=spread((REFERENCE.rival_mean,))[0],
     )
-    data = log_trajectories(world, 20_000, 0, requests=requests)
-    model = learn_round(None, data, LearnConfig(requests=requests), 0).model
+    if plans:
+        data = play_plans(world, None, 20_000, 0, exploration=1).log
+        config = LearnConfig.for_recipe("censored", spend_target=1)
+    else:
+        data = log_trajectories(world, 20_000, 0, requests=requests)
+        config = LearnConfig(requests=requests)
+    model = learn_round(None, data, config, 0).model
     if model is None or model.policy is None:
         raise RuntimeError("the benchmark's model has no policy")
-    path = folder / f"model-{requests}.json"
+    path = folder / f"model-{requests}-{plans}.json"
     path.write_bytes(model.dumps())
     return path

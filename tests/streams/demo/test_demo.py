@@ -54,8 +54,10 @@ def test_replay(installed, tmp_path):
 
 
 @pytest.mark.broker
-def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed):
-    printed, scratch = installed("demo", "--requests", "--shoppers", 8_000, "--seconds", 400)
+def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed, tmp_path):
+    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 2500\nlearn_every_s = 12")
+    options = "--shoppers", 6_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
+    printed, scratch = installed("demo", "--requests", *options)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
     assert versions == sorted(versions)
     assert versions[-1] > versions[0]
