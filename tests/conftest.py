@@ -11,6 +11,7 @@ for _library in ("OPENBLAS", "OMP", "MKL"):
 
 LONGEST_FIRST = (
     "test_demo.py",
+    "test_three_topics.py",
     "test_faults.py",
     "test_worker.py",
     "test_gains.py",

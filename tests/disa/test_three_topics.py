@@ -12,6 +12,7 @@ from benchmarks.gains.rivals import spend_by_period
 from disa.evaluation.gate import judge
 from disa.learn import learn_round
 from disa.model import Model
+from disa.study.play import log_trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
 from disa.study.worlds import FLAT, Fatigue
@@ -45,7 +46,7 @@ def test_plans_earn_more_at_a_better_roi_and_at_the_same_spend():
 
 
 def test_a_q_network_with_requests_aims_at_its_target():
-    log = logged(REFERENCE, 8_000, 0, requests=True, exploration=0.5)
+    log = log_trajectories(REFERENCE, 8_000, 0, exploration=0.5)
     model = trained(log, 0, requests=True, spend_target=1)
     score, manual = scored(REFERENCE, model, 3_000, 1, requests=True), played(REFERENCE, None)
     assert score.cost == pytest.approx(manual.cost, rel=0.15)

@@ -19,6 +19,7 @@ def log():
     return log_trajectories(REFERENCE, 1000, 0)
 
 
+@pytest.mark.slow
 def test_a_log_of_one_delta_speaks_only_of_that_delta():
     found = evaluate(learned(), None, log_trajectories(REFERENCE, 1000, 0, exploration=0), CONFIG)
     assert (found["supported"], found["ranking"], found["gain"]) == (

@@ -14,6 +14,8 @@ from streams.errors import DisaError
 from streams.models.files import write_model
 from tests.disa.evaluation.worlds import learned
 
+pytestmark = pytest.mark.slow
+
 FIELDS = ("shown", "clicks", "purchases", "delta", "bid", "price", "cost", "revenue", "reward")
 
 

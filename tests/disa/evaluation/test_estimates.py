@@ -19,6 +19,8 @@ from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from tests.disa.evaluation.worlds import CONFIG, learned, true_reward
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def log():

@@ -24,6 +24,8 @@ from tests.disa.evaluation.worlds import (
     true_reward,
 )
 
+pytestmark = pytest.mark.slow
+
 QUICK = replace(CONFIG, policy_steps=200)
 
 

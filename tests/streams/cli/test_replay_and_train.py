@@ -10,6 +10,8 @@ from tests.support import oracle
 from tests.support.commands import disa, outputs, read_lines, write_lines
 from tests.support.logs import impression, tangled_log
 
+pytestmark = pytest.mark.slow
+
 WINDOW, GRACE = 10_800_000, 30_000
 
 

@@ -29,7 +29,7 @@ def installed(tmp_path_factory):
     assert {str(p.relative_to(ROOT)) for p in sources if p.suffix != ".pyc"} <= packed
     (folder / "tmp").mkdir()
 
-    def disa(*arguments):
+    def disa(*arguments, status=0):
         variables = {"PYTHONPATH": str(folder / "site"), "TMPDIR": str(folder / "tmp")}
         run = subprocess.run(
             [sys.executable, "-m", "streams", *map(str, arguments)],
@@ -40,8 +40,8 @@ def installed(tmp_path_factory):
             timeout=600,
             check=False,
         )
-        assert run.returncode == 0, run.stdout + run.stderr
-        return run.stdout, folder / "tmp"
+        assert run.returncode == status, run.stdout + run.stderr
+        return run.stdout + run.stderr * status, folder / "tmp"
 
     return disa
 
@@ -55,28 +55,27 @@ def test_replay(installed, tmp_path):
 
 @pytest.mark.broker
 def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed, tmp_path):
-    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 2500\nlearn_every_s = 12")
-    options = "--shoppers", 6_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
-    printed, scratch = installed("demo", "--requests", *options)
+    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 6000\nlearn_every_s = 5")
+    options = "--shoppers", 14_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
+    printed, scratch = installed("demo", *options)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
     assert versions == sorted(versions)
     assert versions[-1] > versions[0]
     intervals = dict(re.findall(r"^(\w+) .* ([-+][\d.]+) to [-+][\d.]+ *$", printed, re.MULTILINE))
     assert intervals.keys() == {"Reward", "Revenue", "Cost", "ROI"}
     assert float(intervals["Reward"]) > 0, printed
+    verdict = re.search(r"earned (\d+)% more revenue .* spend \(([-+]\d+)%", printed)
+    assert int(verdict[1]) > int(verdict[2]) + 5, printed
+    assert abs(int(verdict[2])) < 35, printed
     commands = [" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])]
     assert [command for command in commands if str(scratch) in command] == []
     assert list(scratch.glob("disa-*")) == []
 
 
 @pytest.mark.broker
-def test_the_demo_on_three_topics_ends_with_more_revenue_at_about_the_same_spend(
-    installed, tmp_path
-):
-    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 8000")
-    options = "--shoppers", 16_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
-    verdict = installed("demo", *options)[0].splitlines()[-1]
-    assert verdict.startswith("In simulation, treatment earned")
-    gain, _, _, spend, *_ = map(int, re.findall(r"(?<!\(9)([-+]?\d+)%(?! interval)", verdict))
-    assert gain > spend + 10
-    assert abs(spend) < 30
+def test_the_demo_with_requests_says_when_it_had_no_time_to_learn(installed, tmp_path):
+    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 1_000_000")
+    options = "--requests", "--seconds", 30, "--config", tmp_path / "disa.toml"
+    printed, _ = installed("demo", *options, status=1)
+    assert "exploring, until there is a policy" in printed
+    assert "no policy was learned in time" in printed

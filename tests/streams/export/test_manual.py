@@ -17,6 +17,8 @@ from streams.models.files import misfit, read_model
 from streams.settings import Settings
 from tests.support.paths import ROOT
 
+pytestmark = pytest.mark.slow
+
 MANUAL = (ROOT / "docs" / "exports.md").read_text(encoding="utf-8")
 
 

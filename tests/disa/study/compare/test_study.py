@@ -20,6 +20,8 @@ from disa.study.envs.catalogue import BUILT_IN
 from streams.cli.compare import register
 from streams.errors import DisaError
 
+pytestmark = pytest.mark.slow
+
 TINY = Budget(episodes=100, updates=2, test_episodes=100, simulator_epochs=1)
 TINY_OPTIONS = ("--episodes=100", "--updates=2", "--test-episodes=100", "--sweeps=none")
 SWEPT = Study(
