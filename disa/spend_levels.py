@@ -18,7 +18,7 @@ from disa.training.cleaning import cleaned
 from disa.training.plan_set import UnteachableError
 
 LEVELS = (0.5, 0.75, 1.0, 1.25, 1.5, 2.0)
-_HALVES = 4
+_HALVES = 2
 _LEAST_GAIN = 0.02
 
 

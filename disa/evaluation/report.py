@@ -15,7 +15,7 @@ from disa.steps import Trajectories
 from disa.training.cleaning import settled_reward
 
 MODEL, LIVE, MANUAL = "model", "live", "δ = 1"
-HALVES = 8
+HALVES = 6
 METHODS = ("fitted_q", "doubly_robust", "importance_sampling")
 FIGURES = ("reward", "revenue", "cost", "roi")
 

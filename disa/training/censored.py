@@ -37,7 +37,7 @@ class Effort:
     """A log with fewer impressions than this takes fewer steps."""
 
 
-COLD, WARM, BRIEF = Effort(500, 0.1, 60_000), Effort(120, 0.05, 60_000), Effort(60, 0.1, 2_000)
+COLD, WARM, BRIEF = Effort(500, 0.1, 60_000), Effort(80, 0.05, 60_000), Effort(60, 0.1, 2_000)
 
 
 def cold_start(

@@ -37,9 +37,11 @@ _DEMO_NEEDS = {
     "http_port": None,
 }
 _DAYS_AGO = 30
-_NEWCOMERS, _NEWCOMERS_WITHOUT_REQUESTS = 400, 400
+_NEWCOMERS = 400
 _NEWCOMERS_AT_FIRST = 150
 """Fewer make the rounds quicker, and so the first trajectories are sealed sooner."""
+_LEARNING_LEAD, _LEARNING_PAUSE_S = 4, 0.5
+"""With so many times the first fit's shoppers, rounds leave the processor to the learner."""
 _LEAVING_S = 25
 _SHOW_EVERY_S = 5
 
@@ -107,6 +109,9 @@ class _Play:
                 if ads.serving_policy and not had_policy:  # this restarts the dashboard's window
                     order = control_record("mode", settings.mode, now_ms(), "the first policy")
                     await writer.write([(settings.topic("control"), 0, [order])])
+                enough = shoppers.arrived > _LEARNING_LEAD * settings.first_fit_trajectories
+                if enough and not (ads.serving_policy or settings.requests):
+                    await asyncio.sleep(_LEARNING_PAUSE_S)
                 now = time.monotonic()
                 if now - shown_at >= _SHOW_EVERY_S:
                     shown_at = now
@@ -120,8 +125,6 @@ class _Play:
         """None near the end, so that those who have come can finish."""
         if time.monotonic() > self._deadline - _LEAVING_S:
             return 0
-        if not self._settings.requests:
-            return min(_NEWCOMERS_WITHOUT_REQUESTS, self._measured_shoppers - len(ads.accounts))
-        if not ads.serving_policy:
+        if self._settings.requests and not ads.serving_policy:
             return _NEWCOMERS_AT_FIRST
         return min(_NEWCOMERS, self._measured_shoppers - len(ads.accounts))

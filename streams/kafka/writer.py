@@ -126,7 +126,8 @@ class Writer:
                     f"fenced: another process has taken over {self._transactional_id}, "
                     "or its transaction timed out"
                 ) from error
-            if isinstance(error.__cause__, InvalidProducerIdMapping):
+            cause = error.__cause__  # a failed batch has the reason as its own cause
+            if InvalidProducerIdMapping in (type(cause), type(cause and cause.__cause__)):
                 raise ExpiredError(f"Kafka has forgotten {self._transactional_id}") from error
             raise
 

@@ -42,9 +42,11 @@ class LiveState:
 
     @property
     def order(self) -> str:
-        """Changes when the mode does, or an operator replaces the model."""
-        mode, model = self.control.in_force.get("mode"), self.model
-        return f"{self.settings.mode} {mode and mode.ts} {model.info.get('replaced') if model else None}"
+        """Changes with the mode and the ramp, and when an operator replaces the model."""
+        mode, info = self.control.in_force.get("mode"), self.model.info if self.model else {}
+        return (
+            f"{self.settings.mode} {self.settings.ramp:g} {mode and mode.ts} {info.get('replaced')}"
+        )
 
     @property
     def refit_request(self) -> str | None:

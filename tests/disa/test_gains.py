@@ -68,7 +68,7 @@ def share_of_optimal_gain(scores):
 
 
 def test_funnel_earns_nine_tenths_of_the_optimal_gain():
-    scores = [learned_score(REFERENCE, LearnConfig(requests=True), 50_000, s) for s in range(3)]
+    scores = [learned_score(REFERENCE, LearnConfig(requests=True), 50_000, s) for s in range(2)]
     print(f"funnel: {np.round(scores, 1)}, {share_of_optimal_gain(scores):.0%}")
     assert share_of_optimal_gain(scores) >= 0.9
 

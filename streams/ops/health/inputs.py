@@ -51,10 +51,11 @@ def _timing(report: Report, topic: str, rows: list[InputRow]) -> Iterator[Found]
 
 def _outcomes(recent: Counter[str], totals: Counter[str]) -> Iterator[Found]:
     counts = recent if recent["in"] else totals
-    if counts["in"] and under(counts, "refused") and not counts["accepted"] + counts["duplicate"]:
-        if counts["in"] >= _ENOUGH_EVENTS or not totals["accepted"]:
-            text = f"All of the last {counts['in']:,} records were refused."
-            yield "problem", f"{text} `disa tail dead-letters` says why."
+    none_taken = not counts["accepted"] + counts["duplicate"]
+    telling = counts["in"] >= _ENOUGH_EVENTS or not totals["accepted"]
+    if under(counts, "refused") and none_taken and telling:
+        text = f"All of the last {counts['in']:,} records were refused."
+        yield "problem", f"{text} `disa tail dead-letters` says why."
     for cause, count in under(recent, "unattributed_as").items():
         if cause == "before_impression" or count >= max(_ENOUGH_EVENTS, recent["accepted"] / 10):
             text = f"In the last minute, {count:,} clicks and purchases were unattributed,"

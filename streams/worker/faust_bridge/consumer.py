@@ -101,7 +101,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
             before, number, reported_at = self._reported.get(tp, (None, 0, 0.0))
             if position != before or now - reported_at > _HEARTBEAT_S:
                 self._reported[tp] = position, number + 1, now
-                runs.append(FetchedRecords(*tp, fetched.get(tp, []), position, number, epoch))
+                messages = fetched.get(tp, [])
+                runs.append(
+                    FetchedRecords(tp.topic, tp.partition, messages, position, number, epoch)
+                )
         return runs
 
     def state_of(self, tp: TP) -> Any:

@@ -35,7 +35,7 @@ MODEL = read_model(FIXTURES / "model-v1.json")
 def settings(broker):
     prefix = f"export-{uuid.uuid4().hex[:8]}."
     settings = Settings(broker=broker.address, topic_prefix=prefix, partitions=2, requests=True)
-    asyncio.run(ensure_topics(settings, ["trajectories", "models"]))
+    asyncio.run(ensure_topics(settings, ["trajectories", "models", "control", "status"]))
     return settings
 
 

@@ -68,9 +68,12 @@ def test_the_empty_marker_that_compaction_leaves_is_skipped(forgetful, tmp_path,
         eager = {"segment.ms": 50, "delete.retention.ms": 0, "min.cleanable.dirty.ratio": 0}
         for name, value in eager.items():
             site.configure("changelog", name, value)
-        async with Writer(settings, "once") as once, once.transaction():
-            await once.write([(topic, 0, [(b"key", b"0")])])
-        async with Writer(settings) as writer, asyncio.timeout(60):
+        async with Writer(settings, "crashed") as crashed:
+            await crashed._producer.begin_transaction()
+            await crashed.write([(topic, 0, [(b"key", b"0")])])
+            async with Writer(settings, "crashed"):  # its abort marker has no records of its own
+                pass
+        async with Writer(settings) as writer, asyncio.timeout(40):
             while not any(empty):
                 await writer.write([(topic, 0, [(b"key", b"1")])])
                 async with Reader(settings, [(topic, 0)]) as reader:

@@ -185,7 +185,7 @@ def test_a_role_cannot_do_another_s_work(site, login):
         ("viewer", ["mode", "live"], "may not write to any topic.*disa acls"),
         ("ad-server", ["mode", "live"], "TopicAuthorizationFailed"),
         ("monitor", ["models", "publish", MODEL], "TransactionalIdAuthorizationFailed"),
-        ("ad-server", ["models", "list"], "disa.models is missing or hidden"),
+        ("ad-server", ["models", "list"], "disa.models that this user may see"),
     ]:
         with pytest.raises(DisaError, match=cause):
             disa(*command, "--config", login(role))

@@ -40,7 +40,9 @@ def monitor_scrape(scenarios):
 
 
 def test_every_named_metric_is_served_and_documented():
-    status = worker(partitions=[partition(totals={"state:0": 1})])
+    status = worker(
+        partitions=[partition(totals={"state:0": 1, "unattributed_as:x": 1})], lost={"a[0]": 1}
+    )
     last_round = {"log_likelihood": {"new": -1.5, "live": None}}
     served = scraped("worker", worker_samples(status, NOW)) + monitor_scrape(["home"])
     served += scraped("learner", learner_samples(learner(last_round=last_round)))

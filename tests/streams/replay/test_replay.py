@@ -9,8 +9,9 @@ from tests.support.logs import impression, tangled_log
 
 @needs_taobao
 def test_the_taobao_log_in_process_and_through_kafka(broker, tmp_path):
+    (config := tmp_path / "disa.toml").write_text("first_fit_trajectories = 20_000")
     for name, more in (("local", []), ("kafka", ["--broker", broker.address])):
-        disa("replay", TAOBAO, "--out", tmp_path / name, *TAOBAO_OPTIONS, *more)
+        disa("replay", TAOBAO, "--out", tmp_path / name, "--config", config, *TAOBAO_OPTIONS, *more)
         summary = json.loads((tmp_path / name / "summary.json").read_text())
         assert (summary["trajectories"], summary["steps"]) == (32_683, 75_872)
         assert summary["clicks"] == {"attributed": 3_369, "unattributed": 3_484}
@@ -45,7 +46,7 @@ def test_send_publishes_in_order_at_the_chosen_pace(broker, tmp_path):
     events = [impression(str(number), number * 1_000) for number in range(21)]
     log = write_lines(tmp_path / "log.jsonl", [*reversed(events), {"type": "click"}])
     with Deployment(broker.address, tmp_path) as site:
-        site.create(impressions=1)
+        site.create(impressions=1, clicks=1, purchases=1, control=1, **{"dead-letters": 1})
         (config := tmp_path / "disa.toml").write_text(
             f'topic_prefix = "{site.settings.topic_prefix}"\npartitions = 1\n'
         )

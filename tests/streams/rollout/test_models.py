@@ -146,7 +146,7 @@ def test_rolling_back_again_goes_further_back(site):
 def test_publish_refuses_what_workers_would_not_serve(site):
     policy = json.loads(MODEL.read_text())["policy"]
     for changes, cause in [
-        ({"v": 2}, "newer"),
+        ({"v": 3}, "newer"),
         ({"info": {"x": float("nan")}}, "NaN"),
         ({"gap_edges_ms": [1, 2]}, "gap_edges_s"),
         ({"policy": policy | {"deltas": [0.1, 1, 1000]}}, "deltas"),

@@ -93,7 +93,7 @@ def test_bad_records_and_bad_models_stop_nothing(deploy, model_file):
     assert {action["model"] for action in site.read_at_least("actions", 10)} == {None}
 
     model = model_file(requests=False).read_bytes()
-    newer = json.dumps(json.loads(model) | {"v": 2, "version": 9})
+    newer = json.dumps(json.loads(model) | {"v": 3, "version": 9})
     with_nan = json.loads(model) | {"version": 8}
     with_nan["estimator"]["initial"][0] = float("nan")
     for value in (model, model[:-50], json.dumps(with_nan), newer):
