@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from streams.errors import DisaError
+from streams.source_settings import RegistryUrl, Source, Sources
 
 Mode = Literal["live", "shadow", "off"]
 PREFIX = "DISA_"
@@ -101,6 +102,14 @@ class Settings(BaseSettings):
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
 
+    source: Sources = ()
+    schema_registry_url: RegistryUrl | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: SecretStr | None = None
+    schema_registry_ca_file: Path | None = None
+    schema_registry_cert_file: Path | None = None
+    schema_registry_key_file: Path | None = None
+
     @field_validator("deltas")
     @classmethod
     def _distinct_with_one(cls, deltas: tuple[float, ...]) -> tuple[float, ...]:
@@ -130,6 +139,12 @@ class Settings(BaseSettings):
     def topic(self, role: str) -> str:
         """The full name of a topic, for a role such as "clicks" or "dead-letters"."""
         return self.topic_prefix + str(getattr(self, "topic_" + role.replace("-", "_")))
+
+    @property
+    def source_topics(self) -> dict[str, list[Source]]:
+        """The sources that read each topic, by its full name."""
+        names = sorted({source.topic for source in self.source if source.topic})
+        return {self.topic_prefix + n: [s for s in self.source if s.topic == n] for n in names}
 
     @property
     def group_id(self) -> str:
@@ -171,6 +186,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise DisaError(
             f"sasl_password does not belong in {path}: set DISA_SASL_PASSWORD or sasl_password_file"
         )
+    if "schema_registry_password" in values:
+        raise DisaError(f"a password does not belong in {path}: set DISA_SCHEMA_REGISTRY_PASSWORD")
     return values
 
 

@@ -45,8 +45,15 @@ class Result:
     counts: Counter[str] = field(default_factory=Counter)
     """Increments of the totals that docs/messages.md lists under "Counts"."""
 
-    def refuse(self, refusal: Refusal, kind: str | None, source: Source, raw: bytes | None) -> None:
-        letter = dead_letter(refusal.reason, refusal.detail, kind, source, raw)
+    def refuse(
+        self,
+        refusal: Refusal,
+        kind: str | None,
+        source: Source,
+        raw: bytes | None,
+        part: str | None = None,
+    ) -> None:
+        letter = dead_letter(refusal.reason, refusal.detail, kind, source, raw, part)
         self.records["dead-letters"].append(letter)
         self.counts[f"refused:{refusal.reason}"] += 1
         self.counts["in"] += 1

@@ -12,17 +12,20 @@ from msgspec import Struct, msgpack
 from streams.core.engine import Arrival, Engine, Result
 from streams.core.repartition.bundles import (
     Bundle,
+    Mapped,
     decode_bundle,
+    flat_kind,
     input_topics,
     keep_only,
     source_of,
 )
+from streams.core.repartition.mapped import unpack_mapped
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
 from streams.core.state.rows import STATE_FORMAT
 from streams.core.state.store import META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
-from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
+from streams.messages.inputs import TOPIC_ROLES, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
 
@@ -33,6 +36,8 @@ FIXED_SETTINGS = (
     "requests",
     *(f"topic_{role}" for role in TOPIC_ROLES.values()),
 )
+_SOURCE_TOPICS = "source topics"
+"""Fixed too, and stored only where there are some."""
 BATCH_KEYS = 3_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
@@ -75,12 +80,14 @@ class BatchResult(Result):
 class Partition:
     def __init__(self, settings: Settings, store: KeyValueStore, new_lineage: str) -> None:
         fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+        if named := sorted({source.topic for source in settings.source if source.topic}):
+            fixed[_SOURCE_TOPICS] = ", ".join(named)
         (row,) = store.get_many([META])
         fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, WatermarkTracker(), {})
         self.state = fresh if row is None else read_checkpoint(row)
-        for name, stored in self.state.settings.items():
-            if fixed[name] != stored:
-                raise changed_setting(name, stored, fixed[name])
+        for name, stored in ({_SOURCE_TOPICS: ""} | self.state.settings).items():
+            if fixed.get(name, "") != stored:
+                raise changed_setting(name, stored, fixed.get(name, ""))
         self.engine = Engine(settings, store, self.state.clock.watermark)
         self._settings = settings
         self._topics = input_topics(settings)
@@ -104,7 +111,7 @@ class Partition:
         batch.offset = state.offset
         # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
-        if arrivals or batch.changes or any(batch.records.values()) or overdue:
+        if arrivals or batch.changes or any(batch.counts.values()) or overdue:
             totals = Counter(state.totals)
             totals.update(batch.counts)
             state.totals = {name: count for name, count in totals.items() if count}
@@ -122,13 +129,16 @@ class Partition:
             keep_only(bundle, self._topics)
             if not (bundle.entries or bundle.markers):
                 return 0
-        clock.admit(bundle.partition_counts)
+        clock.admit(bundle.partition_counts, bundle.topics)
         for source, offset, raw, verdict in bundle.entries:
             seen = clock.sources[source]
             if offset < seen.offset:
                 continue
             seen.offset = offset + 1
-            kind = KINDS[source % len(KINDS)]
+            if isinstance(raw, Mapped):
+                keys += unpack_mapped(self._settings, (source, offset), raw, arrivals, batch)
+                continue
+            kind = flat_kind(source)
             try:
                 if verdict is not None:
                     raise Refusal(*verdict)

@@ -29,7 +29,9 @@ class Topic(NamedTuple):
 
 
 def input_roles(settings: Settings) -> list[str]:
-    return [role for kind, role in TOPIC_ROLES.items() if settings.requests or kind != "request"]
+    """Of the flat input topics. One that a source reads is the source's."""
+    roles = [role for kind, role in TOPIC_ROLES.items() if settings.requests or kind != "request"]
+    return [role for role in roles if settings.topic(role) not in settings.source_topics]
 
 
 def all_roles(settings: Settings) -> list[str]:
@@ -94,6 +96,24 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
     if "models" in names and counts[names["models"]] != 1:
         raise DisaError(f"the topic {names['models']} must have one partition")
     return {role: counts[name] for role, name in names.items()}
+
+
+async def source_partitions(settings: Settings, topics: Iterable[str]) -> dict[str, int]:
+    """The number of partitions of these sources' topics, by name. They are never created."""
+    if not (topics := list(topics)):
+        return {}
+    ours = {settings.topic(role) for role in all_roles(settings)}
+    if taken := sorted(ours.intersection(topics)):
+        raise DisaError(f"a [[source]] reads {taken[0]}, which this deployment writes itself")
+    with explained("describing the sources' topics"):
+        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+            counts = await _partition_counts(admin)
+    if missing := [topic for topic in topics if topic not in counts]:
+        raise DisaError(
+            f"Kafka at {settings.broker} has no topic {', '.join(missing)} that this user may see, "
+            "and a source's topic is never created: check its name, topic_prefix and `disa acls`"
+        )
+    return {topic: counts[topic] for topic in topics}
 
 
 async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[str]) -> None:

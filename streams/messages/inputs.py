@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 Reason = Literal["malformed", "future", "late", "too_large", "key_overflow"]
 
@@ -15,13 +15,15 @@ TOPIC_ROLES = {kind: kind + "s" for kind in KINDS}
 
 MAX_BYTES = 256 * 1024
 MAX_CANDIDATES = 1_000
+MAX_ELEMENTS = 1_000
 MAX_TEXT_BYTES = 256
+MAX_AMOUNT = 1e18  # keeps every sum of money finite
 MAX_AHEAD_MS = 5 * 60_000
 SECONDS_BELOW = 10**11
 IDS = ("id", "user_id", "category_id")
-OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id")
+OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id", "line_id")
 Id = str | int
-Amount = Annotated[float, Meta(ge=0, le=1e18)]  # the ceiling keeps every sum of money finite
+Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
 
 
 class Refusal(Exception):
@@ -78,6 +80,22 @@ class ClickMessage(_FeedbackMessage, kw_only=True, gc=False):
 
 class PurchaseMessage(_FeedbackMessage, kw_only=True, gc=False):
     price: Amount | None = None
+    line_id: Id | None = None
+    # Amounts, but checked only where they are used: where there is no `price`.
+    unit_price: Raw = Raw()
+    quantity: Raw = Raw()
+
+
+class Part(Struct, gc=False):
+    """One thing that a source's record gave: an event in the flat form, or a refusal."""
+
+    kind: str | None
+    name: str | None
+    """Tells it from the record's other parts, as `purchase[2]`. None if it could not be read."""
+    event: bytes = b""
+    ts: int = 0
+    user_id: str = ""
+    refusal: Refusal | None = None
 
 
 class Event(Struct, gc=False):

@@ -119,10 +119,15 @@ def file_dead_letter(reason: str, detail: str, file: str, line: int, raw: bytes)
 
 
 def dead_letter(
-    reason: Reason, detail: str, kind: str | None, source: Source, raw: bytes | None
+    reason: Reason,
+    detail: str,
+    kind: str | None,
+    source: Source,
+    raw: bytes | None,
+    part: str | None = None,
 ) -> Record:
-    """Its id depends on the source alone, so a repeat has the same id."""
-    place = source._asdict()
+    """Its id depends on the source and the part of its record alone, so a repeat has the same."""
+    place = source._asdict() | ({"part": part} if part else {})
     letter = DeadLetter(
         1,
         id=short_hash(encode(place)),

@@ -16,6 +16,8 @@ class InputStatus(Struct):
     progress: int | None
     flow: Literal["current", "backlog", "idle", "ended"]
     silent_ms: int
+    fault: str | None = None
+    """Why its next record cannot be read: the schema registry does not answer."""
 
 
 class PartitionStatus(Struct):

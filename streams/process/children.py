@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 import orjson
+from pydantic import SecretStr
 
 from streams.errors import DisaError
 from streams.settings import PREFIX, Settings
@@ -20,8 +21,7 @@ _STOP_S = 15
 def environment(settings: Settings) -> dict[str, str]:
     """The settings as variables, so that a secret is in no file and on no command line."""
     values = settings.model_dump(mode="json", exclude_none=True)
-    if settings.sasl_password is not None:
-        values["sasl_password"] = settings.sasl_password.get_secret_value()
+    values |= {name: v.get_secret_value() for name, v in settings if isinstance(v, SecretStr)}
     return {name: text for name, text in os.environ.items() if not name.startswith(PREFIX)} | {
         PREFIX + name.upper(): value if isinstance(value, str) else orjson.dumps(value).decode()
         for name, value in values.items()

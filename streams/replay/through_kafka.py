@@ -30,7 +30,8 @@ def replay_through_kafka(
     log: SortedLog, settings: Settings, results: Results, bars: Progress
 ) -> None:
     prefix = f"{settings.topic_prefix}replay-{secrets.token_hex(4)}."
-    settings = settings.model_copy(update={"topic_prefix": prefix})
+    # The log is in the flat form by now, so the worker needs no source.
+    settings = settings.model_copy(update={"topic_prefix": prefix, "source": ()})
     asyncio.run(_KafkaReplay(log, settings, results, bars).run())
 
 

@@ -28,9 +28,11 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
     inputs, group = input_roles(settings), settings.group_id
     replays = (f"{settings.topic_prefix}replay-",)
     watched = (*OUTPUTS, "models", "control", "status")
+    sources = [Acl("Read", "topic", (topic,)) for topic in settings.source_topics]
     return {
         "worker": [
             topics("Read", *inputs, "events", "changelog", "models", "control"),
+            *sources,
             topics("Write", *OUTPUTS, "events", "changelog", "status"),
             Acl("Read", "group", (group,)),
             Acl("Write", "transactional-id", (f"{group}-beliefs-",), "prefixed"),
@@ -48,6 +50,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "operator": [
             topics("Read", *watched),
+            *sources,
             topics("Write", *inputs, "dead-letters", "models", "control"),
             topics("DescribeConfigs", *all_roles(settings)),
             topics("Describe", "events", "changelog"),

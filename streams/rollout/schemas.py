@@ -40,6 +40,14 @@ def schemas() -> dict[str, Schema]:
     made = {name: _document(name, *message) for name, message in _MESSAGES.items()}
     for kind in inputs.KINDS:
         _limit_event(made[kind])
+    amount = msgspec.json.schema(inputs.Amount | None)
+    made["purchase"]["properties"] |= {"unit_price": {}, "quantity": {}}
+    made["purchase"]["if"] = {"properties": {"price": {"type": "null"}}}
+    made["purchase"]["then"] = {
+        "properties": {"unit_price": amount},
+        "if": {"properties": {"unit_price": {"type": "number"}}, "required": ["unit_price"]},
+        "then": {"properties": {"quantity": amount}},
+    }
     plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
     made["action"]["properties"] |= {
         "plan": plan,

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from operator import attrgetter
 from typing import get_args
 
-from msgspec import MsgspecError, Struct
+from msgspec import MsgspecError, Raw, Struct, ValidationError
 from msgspec.json import Decoder
 
 from streams.messages.inputs import (
@@ -13,6 +14,7 @@ from streams.messages.inputs import (
     IDS,
     IMPRESSION,
     MAX_AHEAD_MS,
+    MAX_AMOUNT,
     MAX_BYTES,
     MAX_CANDIDATES,
     MAX_TEXT_BYTES,
@@ -21,6 +23,7 @@ from streams.messages.inputs import (
     REQUEST,
     SECONDS_BELOW,
     AdMessage,
+    Amount,
     ClickMessage,
     Event,
     Id,
@@ -30,6 +33,7 @@ from streams.messages.inputs import (
     RequestMessage,
     as_text,
 )
+from streams.serde.flawed_json import without_flaws
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -40,6 +44,7 @@ _DECODERS: dict[str, Decoder[_Message]] = {
     "click": Decoder(ClickMessage),
     "purchase": Decoder(PurchaseMessage),
 }
+_decode_amount: Callable[[Raw], float | None] = Decoder(Amount | None).decode
 _Texts = tuple[Id | None, ...]
 
 
@@ -77,6 +82,10 @@ def _check(message: _Message, now_ms: int) -> int:
             raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
         for ad in message.candidates:
             _check_texts(ad)
+    elif type(message) is PurchaseMessage:
+        _price(message)
+        if len(_line_name(message).encode()) > MAX_TEXT_BYTES:
+            raise Refusal("too_large", "id and line_id are over 256 bytes together")
     if ts > now_ms + MAX_AHEAD_MS:
         detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
         raise Refusal("future", detail, str(message.user_id))
@@ -108,7 +117,31 @@ def _event(message: _Message) -> Event:
     ads, impression = {f"{message.category_id}": []}, as_text(message.impression_id)
     if isinstance(message, ClickMessage):
         return Event(ts, CLICK, name, user, ads, impression, amount=message.cost)
-    return Event(ts, PURCHASE, name, user, ads, impression, amount=message.price)
+    return Event(ts, PURCHASE, _line_name(message), user, ads, impression, amount=_price(message))
+
+
+def _line_name(message: PurchaseMessage) -> str:
+    """Lines of one order share its id, and would be duplicates of the first without their own."""
+    line = as_text(message.line_id)
+    return f"{message.id}" if line is None else f"{message.id}:{line}"
+
+
+def _price(message: PurchaseMessage) -> float | None:
+    """Multiplied in decimal, so that 3 at 19.99 are 59.97."""
+    if message.price is not None or (unit := _amount("unit_price", message.unit_price)) is None:
+        return message.price
+    quantity = _amount("quantity", message.quantity)
+    price = unit if quantity is None else float(Decimal(repr(unit)) * Decimal(repr(quantity)))
+    if price > MAX_AMOUNT:
+        raise Refusal("malformed", "unit_price times quantity is over 10^18")
+    return price
+
+
+def _amount(field: str, written: Raw) -> float | None:
+    try:
+        return _decode_amount(written) if written else None
+    except MsgspecError as error:
+        raise Refusal("malformed", f"{error} - at `$.{field}`") from None
 
 
 def _decode(kind: str, raw: bytes | None) -> _Message:
@@ -118,12 +151,26 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
         raise Refusal("too_large", "the record is over 256 KiB")
     try:
         return _DECODERS[kind].decode(raw.decode())
-    except UnicodeError as error:
-        raise Refusal("malformed", f"the record is not UTF-8: {error}") from None
     except RecursionError:
         raise Refusal("malformed", "the JSON is nested too deeply") from None
-    except MsgspecError as error:
+    except ValidationError as error:
         raise Refusal("malformed", str(error)) from None
+    except UnicodeError as error:
+        return _decode_flawed(kind, raw, f"the record is not UTF-8: {error}")
+    except MsgspecError as error:
+        return _decode_flawed(kind, raw, str(error))
+
+
+def _decode_flawed(kind: str, raw: bytes, complaint: str) -> _Message:
+    """A flaw in a field that we ignore does not spoil the record."""
+    if (cleaned := without_flaws(raw)) is None:
+        raise Refusal("malformed", complaint) from None
+    try:
+        return _DECODERS[kind].decode(cleaned[0])
+    except (MsgspecError, RecursionError) as error:
+        path = str(error).rpartition(" - at ")[2].strip("`")
+        flaw = cleaned[1].get(path)
+        raise Refusal("malformed", f"`{path}` {flaw}" if flaw else str(error)) from None
 
 
 def _milliseconds(ts: float | str) -> int:

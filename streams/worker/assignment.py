@@ -1,14 +1,15 @@
 """A worker's hold on its partitions, from one rebalance to the next."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from streams.core.partition import BatchResult
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.kafka.reader import Offsets
-from streams.kafka.topics import all_roles, ensure_topics
+from streams.kafka.topics import all_roles, ensure_topics, source_partitions
 from streams.models.live import LiveState
+from streams.serde.decoder import Decoder
 from streams.settings import to_ms
 from streams.wall_clock import now_ms
 from streams.worker.group import ConsumerGroup
@@ -39,17 +40,20 @@ class Assignment:
         self._closed = False
 
     def open(
-        self, data_dir: Path, committed: Callable[[BatchResult], None], *, bounded: bool
+        self, data_dir: Path, decoders: Mapping[str, Decoder], committed: Callable[[BatchResult], None], *, bounded: bool
     ) -> None:
         async def start() -> None:
             settings = self._live.settings
             counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
+            by_topic = {settings.topic(role): count for role, count in counts.items()}
+            by_topic |= await source_partitions(settings, decoders)
             if self._closed:
                 return
             self.ingest = Ingest(
                 settings,
                 self._assigned,
-                counts,
+                by_topic,
+                decoders,
                 self._group.end_offsets,
                 self._floor,
                 bounded=bounded,
@@ -121,7 +125,8 @@ class Assignment:
         return min([heard if fetching else now_ms(), *moved])
 
     async def commit_offsets(self) -> None:
-        done = dict(self.ingest.done) if self.ingest else {}
+        # Recovery checks the settings. Until then, what ingest sent may be dropped as foreign.
+        done = dict(self.ingest.done) if self.ingest and self.recovered else {}
         done |= {
             (self._events, n): o.done for n, o in self.stream_tasks.items() if o.done is not None
         }

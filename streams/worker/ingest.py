@@ -7,18 +7,20 @@ events topic has a marker that covers it.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from streams.core.repartition.bundles import Flow, ProgressMarker, source_id
+from streams.core.repartition.bundles import Flow, ProgressMarker, input_topics, source_ids
 from streams.core.repartition.router import SLICE_EVENTS, EndOffsets, Router
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.kafka.reader import Offsets
 from streams.kafka.writer import Writer
-from streams.messages.inputs import KINDS, TOPIC_ROLES
 from streams.messages.status import InputStatus
+from streams.process.lifecycle import until_first
+from streams.serde.decoder import Decoder
 from streams.settings import Settings
 from streams.wall_clock import now_ms
+from streams.worker.decoding import PartitionDecoder
 from streams.worker.group import FetchedRecords
 
 MARK_EVERY_S = 0.25
@@ -33,16 +35,27 @@ class Ingest:
         self,
         settings: Settings,
         assigned: set[tuple[str, int]],
-        partition_counts: dict[str, int],
+        partition_counts: Mapping[str, int],
+        decoders: Mapping[str, Decoder],
         end_offsets: Callable[[str, int], EndOffsets | None],
         others_floor: Callable[[set[int]], int],
         *,
         bounded: bool,
     ) -> None:
-        kinds = {settings.topic(TOPIC_ROLES[name]): kind for kind, name in enumerate(KINDS)}
-        self._sources = {(t, p): source_id(kinds[t], p) for t, p in assigned if t in kinds}
-        counts = [partition_counts.get(TOPIC_ROLES[name], 0) for name in KINDS]
+        """`partition_counts` and `decoders` are by the topic's name."""
+        topics = input_topics(settings)
+        self._sources = {
+            (topic, partition): source_ids(topics, topics.index(topic), partition + 1)[partition]
+            for topic, partition in assigned
+            if topic in topics
+        }
+        counts = [partition_counts.get(topic, 0) for topic in topics]
         self._router = Router(settings, self._sources.values(), counts, now_ms(), bounded=bounded)
+        self._decoders = {
+            source: PartitionDecoder(decoders[topic], self._router, source)
+            for (topic, _), source in self._sources.items()
+            if topic in decoders
+        }
         self._settings = settings
         self._end_offsets = end_offsets
         self._others_floor = others_floor
@@ -54,13 +67,18 @@ class Ingest:
         self.progress_ms = now_ms()
 
     def wants(self, topic: str, partition: int) -> bool:
-        return not self._router.is_full(self._sources[topic, partition])
+        source = self._sources[topic, partition]
+        held = source in self._decoders and self._decoders[source].held
+        return not held and not self._router.is_full(source)
 
     def take(self, run: FetchedRecords) -> None:
-        records = [(message.offset, message.value) for message in run.messages]
-        produced_ms = run.messages[0].timestamp if records else 0
         source = self._sources[run.topic, run.partition]
-        self._router.add(source, records, run.position, produced_ms, now_ms())
+        if source in self._decoders:
+            self._decoders[source].take(run)
+        else:
+            records = [(message.offset, message.value) for message in run.messages]
+            produced_ms = run.messages[0].timestamp if records else 0
+            self._router.add(source, records, run.position, produced_ms, now_ms())
         self._woken.set()
 
     def close(self) -> None:
@@ -68,6 +86,10 @@ class Ingest:
         self._woken.set()
 
     async def run(self) -> None:
+        fetchers = [decoder.fetch_schemas(self._woken) for decoder in self._decoders.values()]
+        await until_first(self._keep_routing(), *fetchers)
+
+    async def _keep_routing(self) -> None:
         async with Writer(self._settings) as writer:
             while not self._closing:
                 self._woken.clear()
@@ -83,7 +105,7 @@ class Ingest:
         """Sends what may go now, and says whether there may be more."""
         router, now = self._router, now_ms()
         for partition, source in self._sources.items():
-            router.queues[source].end_offsets = self._end_offsets(*partition)
+            router.queues[source].see(self._end_offsets(*partition), now)
         floor = self._others_floor(set(router.queues))
         bundles: dict[int, list[tuple[None, bytes]]] = {}
         more = False
@@ -129,7 +151,8 @@ class Ingest:
             )
             progress = marker.progress if marker and marker.progress != NO_WATERMARK else None
             flow = _FLOWS[marker.flow if marker else Flow.CURRENT]
+            fault = self._decoders[source].fault if source in self._decoders else None
             statuses.append(
-                InputStatus(topic, partition, lag, progress, flow, now - queue.active_ms)
+                InputStatus(topic, partition, lag, progress, flow, now - queue.active_ms, fault)
             )
         return statuses

@@ -16,13 +16,15 @@ from typing import Any
 
 from disa.model import Model
 from streams.core.partition import BatchResult, changed_setting
+from streams.core.repartition.bundles import input_topics
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
-from streams.kafka.topics import all_roles, ensure_topics, existing_topics, input_roles
+from streams.kafka.topics import all_roles, ensure_topics, existing_topics, source_partitions
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
 from streams.models.live import open_live
 from streams.process.lifecycle import own_folder, process_name, stop_signal, until_first
+from streams.serde.decoder import Decoder
 from streams.settings import Settings, to_ms
 from streams.wall_clock import now_ms
 from streams.worker.assignment import Assignment
@@ -52,6 +54,7 @@ class Worker:
         self._data_dir = data_dir
         self._fixed_model = fixed_model
         self._bounded = bounded
+        self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
         self._assignment: Assignment | None = None
         self._leaving = False
         self._joining_since_ms = now_ms()
@@ -77,7 +80,7 @@ class Worker:
     def _join(self) -> ConsumerGroup:
         settings = self._settings
         group = BatchApp(settings, self._data_dir, self)
-        group.add_agent("ingest", [settings.topic(r) for r in input_roles(settings)], self._ingest)
+        group.add_agent("ingest", [topic for topic in input_topics(settings) if topic], self._ingest)
         group.add_agent("belief", [settings.topic("events")], self._believe)
         return group
 
@@ -117,7 +120,7 @@ class Worker:
         if not self._leaving:
             log.info("assigned %d partitions", len(partitions))
             self._assignment = Assignment(self._group, self._live, partitions, self.fail)
-            self._assignment.open(self._data_dir, self._measure, bounded=self._bounded)
+            self._assignment.open(self._data_dir, self._decoders, self._measure, bounded=self._bounded)
 
     async def revoked(self) -> None:
         assignment, self._assignment = self._assignment, None
@@ -192,6 +195,7 @@ class Worker:
 
 
 async def _check_topics(settings: Settings) -> None:
+    await source_partitions(settings, settings.source_topics)
     counts = await ensure_topics(settings, all_roles(settings))
     for role in ("events", "changelog"):
         if counts[role] != settings.partitions:

@@ -1,10 +1,14 @@
-"""The records of the internal events topic: bundle format 1, as MessagePack arrays.
+"""The records of the internal events topic: bundles, as MessagePack arrays.
 
 A bundle carries many input records and, after them, markers of how far each input partition has
 been read. One Kafka record for each event would cost more than all the joining does.
+
+Format 2 adds the topics that a `[[source]]` reads, and their entries, which are `Mapped`.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
+from zlib import crc32
 
 from msgspec import MsgspecError, Struct, msgpack
 
@@ -13,25 +17,57 @@ from streams.messages.inputs import KINDS, TOPIC_ROLES, Reason
 from streams.messages.outputs import TopicSource
 from streams.settings import Settings
 
-BUNDLE_FORMAT = 1
+FLAT_FORMAT = 1
+BUNDLE_FORMAT = 2
+_FLAT_TOPICS = 4
+"""The stride of the flat topics' source ids, which are stored: it cannot grow with the kinds."""
+_PARTITION_BITS = 24
+FIRST_NAMED_SOURCE = 1 << _PARTITION_BITS
 
 
 def source_id(kind: int, partition: int) -> int:
-    """One number for an input partition."""
-    return partition * len(KINDS) + kind
+    """One number for a partition of a flat input topic."""
+    return partition * _FLAT_TOPICS + kind
+
+
+def named_source_id(topic: str, partition: int) -> int:
+    """The same for a source's topic. It comes from the name, so the settings' order is free."""
+    return (crc32(topic.encode()) + 1) << _PARTITION_BITS | partition
+
+
+def source_ids(topics: Sequence[str], place: int, count: int) -> range:
+    """Those of the first `count` partitions of the topic at this place in `input_topics`."""
+    if place < _FLAT_TOPICS:
+        return range(place, source_id(place, count), _FLAT_TOPICS)
+    return range(named_source_id(topics[place], 0), named_source_id(topics[place], count))
+
+
+def flat_kind(source: int) -> str:
+    return KINDS[source % _FLAT_TOPICS]
 
 
 def source_of(settings: Settings, source: int, offset: int) -> TopicSource:
-    partition, kind = divmod(source, len(KINDS))
-    return TopicSource(settings.topic(TOPIC_ROLES[KINDS[kind]]), partition, offset)
+    if source < FIRST_NAMED_SOURCE:
+        topic = settings.topic(TOPIC_ROLES[flat_kind(source)])
+        return TopicSource(topic, source // _FLAT_TOPICS, offset)
+    partition = source % FIRST_NAMED_SOURCE
+    topic = next(t for t in settings.source_topics if named_source_id(t, partition) == source)
+    return TopicSource(topic, partition, offset)
 
 
 def input_topics(settings: Settings) -> list[str]:
+    """By kind, the flat topic or nothing if it is not read; and then the sources' topics."""
+    named = list(settings.source_topics)
+    if len({named_source_id(topic, 0) for topic in named}) < len(named):
+        raise DisaError(f"two of the topics {', '.join(named)} have one checksum: rename either")
+    flat = [settings.topic(TOPIC_ROLES[kind]) for kind in KINDS[:_FLAT_TOPICS]]
     read = [settings.requests, True, True, True]
-    return [
-        settings.topic(TOPIC_ROLES[kind]) * is_read
-        for kind, is_read in zip(KINDS, read, strict=True)
-    ]
+    return [t * (is_read and t not in named) for t, is_read in zip(flat, read, strict=True)] + named
+
+
+def bundle_format(topics: Sequence[str]) -> int:
+    """The oldest that will do, so that workers without sources can be upgraded one by one."""
+    return BUNDLE_FORMAT if len(topics) > _FLAT_TOPICS else FLAT_FORMAT
 
 
 class Flow(IntEnum):
@@ -51,7 +87,24 @@ class ProgressMarker(Struct, array_like=True, gc=False):
     flow: Flow
 
 
-Entry = tuple[int, int, bytes | None, tuple[Reason, str] | None]
+class Mapped(Struct, array_like=True, omit_defaults=True, gc=False):
+    """All that one record of a source gave for one partition of the events topic.
+
+    It is one entry, since a partition applies each offset once: of an order's lines, it would
+    take all but the first for a repeat.
+    """
+
+    events: list[tuple[str, bytes]] = []
+    """The kind, and the event in the flat form."""
+    skipped: str | None = None
+    """Why the record gave nothing."""
+    refusals: list[tuple[str | None, str | None, Reason, str]] = []
+    """The kind, the part's name, the reason and the detail."""
+    raw: bytes | None = None
+    """The record as it came, if a part was refused."""
+
+
+Entry = tuple[int, int, bytes | Mapped | None, tuple[Reason, str] | None]
 """Source, offset, the record as it came, and why ingest refused it if it did."""
 
 
@@ -61,9 +114,9 @@ class Bundle(Struct, array_like=True, gc=False):
     produced_ms: int
     """When the oldest of these records was written to its input topic."""
     topics: list[str]
-    """By kind: the input topic, or nothing if it is not read."""
+    """As `input_topics` gives them."""
     partition_counts: list[int]
-    """By kind: how many input partitions there are, so that unheard ones hold the watermark."""
+    """By topic: how many partitions there are, so that unheard ones hold the watermark."""
     entries: list[Entry]
     markers: list[ProgressMarker]
 
@@ -74,12 +127,21 @@ _decode = msgpack.Decoder(Bundle).decode
 
 def keep_only(bundle: Bundle, topics: list[str]) -> None:
     """Drops what a wrongly configured worker read from other topics than these."""
-    ours = [theirs == own for theirs, own in zip(bundle.topics, topics, strict=True)]
+    theirs = {
+        (min(place, _FLAT_TOPICS), topic): count
+        for place, (topic, count) in enumerate(
+            zip(bundle.topics, bundle.partition_counts, strict=True)
+        )
+    }
+    counts = [theirs.get((min(place, _FLAT_TOPICS), topic)) for place, topic in enumerate(topics)]
+    ours = {s for place, count in enumerate(counts) for s in source_ids(topics, place, count or 0)}
     # A foreign topic stands in for ours as one unheard partition, which holds the watermark.
-    counts = zip(bundle.partition_counts, ours, topics, strict=True)
-    bundle.partition_counts = [count if own else int(bool(topic)) for count, own, topic in counts]
-    bundle.entries = [entry for entry in bundle.entries if ours[entry[0] % len(KINDS)]]
-    bundle.markers = [marker for marker in bundle.markers if ours[marker.source % len(KINDS)]]
+    bundle.partition_counts = [
+        int(bool(topic)) if count is None else count
+        for count, topic in zip(counts, topics, strict=True)
+    ]
+    bundle.entries = [entry for entry in bundle.entries if entry[0] in ours]
+    bundle.markers = [marker for marker in bundle.markers if marker.source in ours]
     bundle.topics = topics
 
 

@@ -4,33 +4,34 @@ On a backlog, a sparse topic could be read days ahead of a dense one, and all of
 the table. So records queue here, and are let through in slices of event time.
 """
 
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import NamedTuple
 from zlib import crc32
 
 from streams.core.repartition.bundles import (
-    BUNDLE_FORMAT,
+    FIRST_NAMED_SOURCE,
     Bundle,
     Entry,
     Flow,
+    Mapped,
     ProgressMarker,
+    bundle_format,
     encode_bundle,
+    flat_kind,
     input_topics,
 )
+from streams.core.repartition.queues import QUEUE_BYTES, PartitionQueue, SourceQueue
+from streams.core.repartition.queues import EndOffsets as EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
-from streams.messages.inputs import KINDS, MAX_BYTES, Refusal
+from streams.messages.inputs import MAX_BYTES, Refusal
+from streams.serde.decoder import Decoded
 from streams.serde.events import screen
 from streams.settings import Settings, to_ms
 
 SLICE_EVENTS = 256
 """A slice of a sparse log is widened until it holds this many events."""
 BUNDLE_BYTES = 512 * 1024
-QUEUE_BYTES = 1024 * 1024
-FRESH_LOOK_MS = 1_500
-LOST_SIGHT_MS = 10_000
+_SPARE_IDLE_MS = 10_000
+_ENTRY_BYTES = 100
 _LONGEST_WAIT_MS = 30_000
 
 
@@ -40,67 +41,6 @@ def slice_ms(settings: Settings) -> int:
 
 def partition_of(user_id: str, partitions: int) -> int:
     return crc32(user_id.encode()) % partitions
-
-
-class EndOffsets(NamedTuple):
-    """What the broker last said of an input partition, and when."""
-
-    readable_end: int
-    end: int
-    """Beyond `readable_end` while a producer's transaction is open."""
-    wall_ms: int
-
-
-@dataclass
-class PartitionQueue:
-    """An input partition that this worker reads."""
-
-    active_ms: int
-    position: int | None = None
-    level: int = NO_WATERMARK
-    """The time at which the last record that was let through was due."""
-    latest: int = NO_WATERMARK
-    dry_at: int | None = None
-    """Where a backlog on the others stood when this one was found fully read."""
-    end_offsets: EndOffsets | None = None
-    produced_ms: int = END_OF_TIME
-    records: deque[tuple[int, int, Entry]] = field(default_factory=deque)
-    """When it is due, its destination partition, and the entry. A record is due at the earliest
-    time among itself and those behind it, so one that is misdated holds up no other."""
-    queued_bytes: int = 0
-
-    def enqueue(self, times: list[int], partitions: list[int], entries: list[Entry]) -> None:
-        due = list(accumulate(reversed(times), min))[::-1]
-        overtaken = []
-        while self.records and self.records[-1][0] > due[0]:
-            overtaken.append((due[0], *self.records.pop()[1:]))
-        self.records.extend(reversed(overtaken))
-        self.records.extend(zip(due, partitions, entries, strict=True))
-        self.latest, self.dry_at = max(self.latest, *times), None
-
-    def front(self, now_ms: int) -> int:
-        """Its progress. On a backlog that is where its next records are, not its latest time."""
-        unread = self._has_unread(now_ms)
-        if len(self.records) > unread:  # a lone last record is not believed until more is read
-            return max(self.level, self.records[0][0])
-        return self.level if unread else self.latest
-
-    def has_backlog(self, now_ms: int) -> bool:
-        return bool(self.records) or self._has_unread(now_ms)
-
-    def _has_unread(self, now_ms: int) -> bool:
-        if self.end_offsets is None or self.position is None:
-            return now_ms - self.active_ms < LOST_SIGHT_MS
-        return (
-            self.position < self.end_offsets.readable_end
-            and now_ms - self.end_offsets.wall_ms < LOST_SIGHT_MS
-        )
-
-    def fully_read(self, now_ms: int) -> bool:
-        end_offsets = self.end_offsets
-        if self.records or end_offsets is None or self.position is None:
-            return False
-        return self.position >= end_offsets.end and now_ms - end_offsets.wall_ms <= FRESH_LOOK_MS
 
 
 class Router:
@@ -114,8 +54,10 @@ class Router:
         bounded: bool = False,
     ) -> None:
         """`bounded` says that the input is complete, as in a replay."""
-        self.queues = {source: PartitionQueue(now_ms) for source in sources}
+        self.queues = {source: _queue(settings, source, now_ms) for source in sources}
+        self._source_queues = {s: q for s, q in self.queues.items() if isinstance(q, SourceQueue)}
         self._inputs = input_topics(settings), partition_counts
+        self._format = bundle_format(self._inputs[0])
         self._partitions = settings.partitions
         self._idle_ms = to_ms(settings.idle_s)
         self._window_ms = settings.window_ms
@@ -131,7 +73,7 @@ class Router:
         now_ms: int,
     ) -> None:
         """Queues fetched (offset, value) pairs. A refused one travels on with its verdict."""
-        queue, kind = self.queues[source], KINDS[source % len(KINDS)]
+        queue, kind = self.queues[source], flat_kind(source)
         queue.position = position
         if not records:
             return
@@ -150,7 +92,53 @@ class Router:
             times.append(ts)
             partitions.append(partition_of(user_id, self._partitions))
         queue.enqueue(times, partitions, entries)
-        queue.queued_bytes += sum([len(entry[2] or b"") + 100 for entry in entries])
+        sizes = [min(len(raw or b""), MAX_BYTES) + _ENTRY_BYTES for _, raw in records]
+        queue.queued_bytes += sum(sizes)
+
+    def add_decoded(
+        self, source: int, records: list[Decoded], position: int, produced_ms: int, now_ms: int
+    ) -> None:
+        """Queues a source's records. A record's entries are due together, at its earliest time, so
+        that no marker falls between them."""
+        queue = self._source_queues[source]
+        queue.position = position
+        if not records:
+            return
+        queue.produced_ms = min(queue.produced_ms, produced_ms)
+        times, partitions = [], []
+        entries: list[Entry] = []
+        ts = queue.records[-1][0] if queue.records else queue.level
+        for record in records:
+            if record.parts:
+                queue.active_ms, queue.last_taken = now_ms, record.offset
+                ts = min([part.ts for part in record.parts if part.refusal is None], default=ts)
+            for partition, mapped in self._split(record).items():
+                times.append(ts)
+                partitions.append(partition)
+                entries.append((source, record.offset, mapped, None))
+                size = sum([len(raw) for _, raw in mapped.events]) + len(mapped.raw or b"")
+                queue.queued_bytes += size + _ENTRY_BYTES
+        queue.enqueue(times, partitions, entries)
+
+    def _split(self, record: Decoded) -> dict[int, Mapped]:
+        """By destination. An order's lines may be different users'."""
+        if not record.parts:
+            return {record.offset % self._partitions: Mapped(skipped=record.skipped)}
+        split: dict[int, Mapped] = {}
+        for part in record.parts:
+            refusal = part.refusal
+            user_id = part.user_id if refusal is None else refusal.user_id or str(record.offset)
+            mapped = split.setdefault(partition_of(user_id, self._partitions), Mapped())
+            if refusal is not None:
+                mapped.refusals.append((part.kind, part.name, refusal.reason, refusal.detail[:500]))
+                mapped.raw = record.raw and record.raw[: MAX_BYTES + 1]
+            elif part.kind is not None:
+                mapped.events.append((part.kind, part.event))
+        return split
+
+    def hold(self, source: int, *, held: bool) -> None:
+        """Says whether a source's partition waits for the registry."""
+        self._source_queues[source].held = held
 
     def is_full(self, source: int) -> bool:
         queue = self.queues[source]
@@ -204,7 +192,7 @@ class Router:
             return Flow.BACKLOG if queue.has_backlog(now_ms) else Flow.CURRENT
         if self._bounded:
             return Flow.ENDED
-        return Flow.IDLE if 0 < self._idle_ms <= now_ms - queue.active_ms else Flow.CURRENT
+        return Flow.IDLE if 0 < queue.idle_ms <= now_ms - queue.active_ms else Flow.CURRENT
 
     def bundles(
         self,
@@ -220,9 +208,18 @@ class Router:
             if not queue.records:
                 queue.produced_ms = END_OF_TIME
         for partition in range(self._partitions) if to_all else routed:
-            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, *self._inputs, [], [])
+            bundle = Bundle(self._format, now_ms, produced_ms, *self._inputs, [], [])
             for value in _pack(bundle, routed.get(partition, []), markers):
                 yield partition, value
+
+
+def _queue(settings: Settings, source: int, now_ms: int) -> PartitionQueue:
+    idle_ms = to_ms(settings.idle_s)
+    if source >= FIRST_NAMED_SOURCE:
+        return SourceQueue(now_ms, idle_ms)
+    # Where sources give a kind, its flat topic is there for `send` and `resend`, and mostly empty.
+    spare = any(given.topic and given.kind == flat_kind(source) for given in settings.source)
+    return PartitionQueue(now_ms, idle_ms or _SPARE_IDLE_MS * spare)
 
 
 def _release(queue: PartitionQueue, horizon: int, routed: dict[int, list[Entry]]) -> int:

@@ -4,9 +4,11 @@ Each source vouches for an event time. An idle marker vouches only for where the
 it arrived, so the "idle" of a reader that has died does not let time move on.
 """
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from streams.core.repartition.bundles import Bundle, Flow, source_id
+from streams.core.repartition.bundles import Bundle, Flow, source_ids
 
 NO_WATERMARK = -(2**62)
 END_OF_TIME = 2**62
@@ -30,11 +32,12 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
     idle_lead_ms: int | None = None
     """While all sources are idle: event time less wall time."""
 
-    def admit(self, partition_counts: list[int]) -> None:
-        for kind, count in enumerate(partition_counts):
-            if count and source_id(kind, count - 1) not in self.sources:
-                for partition in range(count):
-                    self.sources.setdefault(source_id(kind, partition), SourceState())
+    def admit(self, partition_counts: list[int], topics: Sequence[str] = ()) -> None:
+        for place, count in enumerate(partition_counts):
+            sources = source_ids(topics, place, count)
+            if sources and sources[-1] not in self.sources:
+                for source in sources:
+                    self.sources.setdefault(source, SourceState())
 
     def observe(self, bundle: Bundle, grace_ms: int) -> None:
         # The time is the other workers' or this one's, so a clock that was wrong is forgotten.

@@ -21,7 +21,7 @@ class Finding(Struct, frozen=True):
 
 def findings(report: Report) -> list[Finding]:
     """Problems come first."""
-    checks = (_spend, _workers, _partitions, _helpers, _traffic)
+    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic)
     found = [finding for check in checks for finding in check(report)]
     return sorted(found, key=lambda finding: finding.level)
 
@@ -59,6 +59,11 @@ def _workers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "The workers serve different models.")
     if len({row.mode for row in up}) > 1:
         yield Finding("warning", "The workers are in different modes.")
+
+
+def _inputs(report: Report) -> Iterator[Finding]:
+    for topic, fault in sorted({(row.topic, row.fault) for row in report.inputs if row.fault}):
+        yield Finding("problem", f"{topic} is held, and nothing is lost: {fault}.")
 
 
 def _partitions(report: Report) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ import logging
 from streams.errors import DisaError
 from streams.kafka.reader import Message
 from streams.messages.control import OVERRIDES, TRIP_REASON, ControlState
+from streams.messages.refused_rows import RefusedRows
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 class Rollout:
     def __init__(self, settings: Settings) -> None:
         self.control = ControlState()
+        self.refused_rows = RefusedRows()
         self.set_ms = 0
         self._configured = settings
 
@@ -28,6 +30,7 @@ class Rollout:
 
     def take(self, message: Message, now_ms: int) -> bool:
         """Says whether the message sets the mode or the ramp, even to what it was."""
+        self.refused_rows.take(message.key, message.value)
         try:
             if self.control.take(message.key, message.value) not in OVERRIDES:
                 return False

@@ -13,7 +13,7 @@ from streams.messages.status import (
     Spend,
     WorkerStatus,
 )
-from streams.ops.health.cluster import SILENT_MS, Cluster, Seen, is_up, under
+from streams.ops.health.cluster import RECENT_MS, SILENT_MS, Cluster, Seen, is_up, under
 from streams.ops.health.mode import Rollout
 from streams.ops.telemetry.probes import patience_s, stalled
 from streams.settings import Settings, to_ms
@@ -52,6 +52,7 @@ class InputRow(Struct):
     lag: int | None
     progress: int | None
     silent_s: float
+    fault: str | None = None
 
 
 class Report(Struct):
@@ -72,6 +73,7 @@ class Report(Struct):
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     settings, workers, totals = rollout.settings, cluster.workers(now_ms), cluster.totals()
+    totals += rollout.refused_rows.counts()
     up = [process for process in cluster.processes.values() if is_up(process, now_ms)]
     spends = [process.spend for process in up if isinstance(process, MonitorStatus)]
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
@@ -87,7 +89,7 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         partitions=_partitions(cluster, settings, now_ms),
         inputs=[_input(source) for source in cluster.inputs(now_ms)],
         totals=dict(totals),
-        last_minute=dict(cluster.recent(now_ms)),
+        last_minute=dict(cluster.recent(now_ms) + rollout.refused_rows.counts(now_ms - RECENT_MS)),
         dead_letters=under(totals, "refused"),
         latency_p99_s=cluster.latency_s(0.99, now_ms),
         last_round=f"{rounds[-1].get('outcome')}. {rounds[-1].get('reason')}" if rounds else None,
@@ -120,7 +122,9 @@ def _input(source: InputStatus) -> InputRow:
         source.progress,
         source.silent_ms / 1000,
     )
-    if source.flow == "backlog":
+    if source.fault is not None:
+        row.state, row.fault = "blocked", source.fault
+    elif source.flow == "backlog":
         row.state = "backlog"
     elif not source.lag and (source.flow != "current" or source.silent_ms > SILENT_MS):
         row.state = "quiet"
@@ -160,6 +164,8 @@ def _flow(
     if earlier and earlier[-1].watermark == status.watermark and status.held_by:
         if holder is None or now_ms - (status.held_by_heard_ms or 0) > patience_ms:
             return "stuck", "which no worker reads"
+        if holder.fault is not None:
+            return "stuck", "which waits for the schema registry"
         if holder.lag and holder.silent_ms > patience_ms:
             return "stuck", "whose records cannot be read (is a producer's transaction open?)"
         if earlier[-1].totals.get("in") != status.totals.get("in"):

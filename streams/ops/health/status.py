@@ -7,7 +7,7 @@ from math import isinf
 from streams.kafka.reader import Reader
 from streams.kafka.topics import partition_counts
 from streams.messages.status import LATENCY_BUCKETS_S
-from streams.ops.health.cluster import HISTORY_MS, Cluster
+from streams.ops.health.cluster import HISTORY_MS, Cluster, under
 from streams.ops.health.findings import Finding
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import Report, make_report
@@ -104,6 +104,7 @@ def _summary(report: Report) -> Iterator[str]:
             for how in ("fresh", "stale", "first", "unreported")
         ),
         "Dead letters": letters or "none",
+        "Skipped": ", ".join(f"{n:,} {why}" for why, n in under(totals, "skipped").items()),
         "Last round": report.last_round,
         "Spend": report.spend.sentence() if report.spend else None,
     }

@@ -39,6 +39,7 @@ METRICS: dict[Role, list[Spec]] = {
         ("events_accepted_total", "partition", "Events that counted."),
         ("events_duplicate_total", "partition", "Events that had been seen before."),
         ("events_refused_total", "partition reason", "Records sent to dead letters."),
+        ("records_skipped_total", "partition reason", "Records of sources that gave no event."),
         ("events_behind_total", "partition", "Accepted events that were behind the watermark."),
         ("rewards_total", "partition kind attributed", "Rewards published."),
         ("actions_total", "partition", "Actions published."),

@@ -56,6 +56,8 @@ def _totals(number: int, totals: dict[str, int]) -> Iterator[Sample]:
         yield name, (number,), totals.get(total, 0)
     for reason in get_args(Reason):
         yield "disa_events_refused_total", (number, reason), totals.get(f"refused:{reason}", 0)
+    for why in ("untaken", "tombstone"):
+        yield "disa_records_skipped_total", (number, why), totals.get(f"skipped:{why}", 0)
     for kind in ("click", "purchase"):
         for attributed, outcome in (("true", "attributed"), ("false", "unattributed")):
             yield (

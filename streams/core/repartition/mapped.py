@@ -1,0 +1,29 @@
+"""The receiving end of a source's records: an entry's parts become arrivals and dead letters."""
+
+from streams.core.engine import Arrival, Result
+from streams.core.repartition.bundles import Mapped, source_of
+from streams.messages.inputs import Refusal
+from streams.serde.events import parse_screened
+from streams.settings import Settings
+
+
+def unpack_mapped(
+    settings: Settings,
+    origin: tuple[int, int],
+    mapped: Mapped,
+    arrivals: list[Arrival],
+    result: Result,
+) -> int:
+    """Returns how many keys' worth of work it adds. `origin` is the source and the offset."""
+    if mapped.skipped is not None:
+        result.counts[f"skipped:{mapped.skipped}"] += 1
+    keys = 0
+    for kind, raw in mapped.events:
+        event = parse_screened(kind, raw)
+        arrivals.append((event, raw, origin))
+        keys += len(event.ads) or 1
+    for refused_kind, part, reason, detail in mapped.refusals:
+        source = source_of(settings, *origin)
+        result.refuse(Refusal(reason, detail), refused_kind, source, mapped.raw, part)
+        keys += 1 + len(mapped.raw or b"") // 1_000
+    return keys

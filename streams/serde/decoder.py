@@ -1,0 +1,171 @@
+"""The decoder of a topic or file that sources read: a format, and then each source's mapping.
+
+The worker, the driver, `replay`, `send`, `resend` and `sources check` all decode here, so each
+predicts the others. What comes out is in the flat form, and the core never meets a shop's own
+names or a schema registry. Flat topics and files do not pass through a decoder at all.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+from streams.errors import DisaError
+from streams.messages.inputs import Part, Refusal
+from streams.serde.flawed_json import read_json
+from streams.serde.framing import HEADER_BYTES, UnknownSchema, is_framed
+from streams.serde.values import Locale
+from streams.settings import Settings
+from streams.source_settings import Source
+
+if TYPE_CHECKING:
+    from streams.serde.mapping import SourceMapping
+
+UNTAKEN = "untaken"
+_KAFKA = "_kafka"
+
+
+class Format(Protocol):
+    def read(self, raw: bytes) -> Any:
+        """Raises `Refusal` or `UnknownSchema`."""
+
+    def fetch(self, schema_id: int) -> None:
+        """Blocks, and may raise `RegistryUnavailable`."""
+
+
+class Envelope(Protocol):
+    """What Kafka holds of a record besides its value."""
+
+    @property
+    def key(self) -> bytes | None: ...
+
+    @property
+    def timestamp(self) -> int: ...
+
+    @property
+    def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
+
+
+class Decoded(NamedTuple):
+    """A record of a source, and what it gave. Without parts, it is skipped."""
+
+    offset: int
+    raw: bytes | None
+    parts: list[Part]
+
+    @property
+    def skipped(self) -> str | None:
+        """Why, as the counts name it."""
+        return None if self.parts else "tombstone" if self.raw is None else UNTAKEN
+
+
+class Decoder:
+    def __init__(
+        self, settings: Settings, sources: Sequence[Source], locale: Locale | None = None
+    ) -> None:
+        from streams.serde.mapping import SourceMapping
+
+        ranks: Counter[str] = Counter()
+        self.mappings: list[SourceMapping] = []
+        for source in sources:
+            if source.kind == "request" and not settings.requests:
+                place = source.topic or source.files
+                raise DisaError(f"the source of requests from {place} needs requests = true")
+            ranks[source.kind] += 1
+            self.mappings.append(SourceMapping(source, ranks[source.kind], locale or Locale()))
+        self.names_read = {name for mapping in self.mappings for name in mapping.names_read()}
+        self.reads_envelope = _KAFKA in self.names_read
+        self._settings = settings
+        self._format_name = sources[0].format
+        self._registry_format: Format | None = None
+
+    @classmethod
+    def of_topic(cls, settings: Settings, topic: str) -> Self:
+        """`topic` is the full name. Raises if its format needs a registry, and none is set."""
+        decoder = cls(settings, settings.source_topics[topic])
+        if decoder._format_name != "json":
+            decoder._registry()
+        return decoder
+
+    @classmethod
+    def of_file(cls, settings: Settings, path: str, locale: Locale | None = None) -> Self | None:
+        """None for a file that no source names."""
+        sources = [source for source in settings.source if source.takes_file(path)]
+        return cls(settings, sources, locale) if sources else None
+
+    def decode(
+        self, raw: bytes | None, position: str, now_ms: int, envelope: Envelope | None = None
+    ) -> list[Part]:
+        """A topic's record. After `UnknownSchema`, call `fetch` and then this again."""
+        if raw is None:
+            return []
+        try:
+            record = self.read(raw, envelope)
+        except Refusal as refusal:
+            return [Part(None, None, refusal=refusal)]
+        return self.map(record, position, now_ms)
+
+    def decode_blocking(
+        self, raw: bytes | None, position: str, now_ms: int, envelope: Envelope | None = None
+    ) -> list[Part]:
+        """Fetches the record's schema if need be, and so may raise `RegistryUnavailable`."""
+        try:
+            return self.decode(raw, position, now_ms, envelope)
+        except UnknownSchema as unknown:
+            self.fetch(unknown.schema_id)
+            return self.decode(raw, position, now_ms, envelope)
+
+    def read(self, raw: bytes, envelope: Envelope | None = None) -> dict[str, Any]:
+        """A topic's record as the expressions see it."""
+        is_json = self._format_name == "json"
+        record = json_record(raw) if is_json else _as_record(self._registry().read(raw))
+        if self.reads_envelope and envelope is not None:
+            record[_KAFKA] = {
+                "key": _text(envelope.key),
+                "timestamp": envelope.timestamp,
+                "headers": {name: _text(value) for name, value in envelope.headers},
+            }
+        return record
+
+    def map(self, record: dict[str, Any], position: str, now_ms: int) -> list[Part]:
+        """`position` begins the id of an event that has none."""
+        parts: list[Part] = []
+        for mapping in self.mappings:
+            parts += mapping.apply(record, position, now_ms)
+        return parts
+
+    def fetch(self, schema_id: int) -> None:
+        self._registry().fetch(schema_id)
+
+    def _registry(self) -> Format:
+        if self._registry_format is None:
+            from streams.serde.registry import RegistryFormat
+
+            self._registry_format = RegistryFormat(self._settings, self._format_name)
+        return self._registry_format
+
+
+def topic_position(topic: str, partition: int, offset: int) -> str:
+    """Padded, so that events of the same time keep their order. The topic's end keeps it short."""
+    return f"{topic[-160:]}-{partition}-{offset:012}"
+
+
+def json_record(raw: bytes) -> dict[str, Any]:
+    """JSON, plain or framed. Its schema adds nothing, so the registry is not asked."""
+    framed = is_framed(raw)
+    try:
+        return _as_record(read_json(raw[HEADER_BYTES:] if framed else raw))
+    except RecursionError:
+        raise Refusal("malformed", "the JSON is nested too deeply") from None
+    except ValueError as error:
+        cure = '; it names a schema, so set format = "avro" or "protobuf"' * framed
+        raise Refusal("malformed", f"the record is not JSON ({error}){cure}") from None
+
+
+def _as_record(value: Any) -> dict[str, Any]:
+    if type(value) is not dict:
+        raise Refusal("malformed", "the record is not an object; write one object in each record")
+    return value
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode(errors="surrogateescape")
