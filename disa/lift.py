@@ -42,6 +42,8 @@ class Lift:
     revenue: Contrast
     cost: Contrast
     roi: Contrast
+    net_revenue: Contrast | None = None
+    """Revenue less refunds, where there are any."""
 
 
 class _Estimate(NamedTuple):

@@ -6,13 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from streams.core.engine import Arrival, Result
+import orjson
+
+from streams.catalog import read_catalog
+from streams.core.arrivals import Arrival
+from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
+from streams.messages.control import control_record
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
 from streams.messages.outputs import OUTPUTS, TopicSource
 from streams.models.files import read_model, settings_for
-from streams.serde.events import parse
+from streams.serde.decoder import Decoded, Decoder, topic_position
+from streams.serde.events import parse, parse_screened
 from streams.settings import load
 from streams.wall_clock import now_ms
 
@@ -28,24 +34,57 @@ class Driver:
         served = None if model is None else read_model(model)
         settings = load(config)
         self._settings = settings if served is None else settings_for(served, settings)
-        self._engine = LocalEngine(self._settings, self._keep)
+        self._engine = LocalEngine(self._settings, self._keep, read_catalog(settings))
         self._engine.serve(self._settings, served)
         self._unread: dict[str, list[bytes]] = {output: [] for output in OUTPUTS}
+        self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
         self._offsets: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
 
     def send(self, kind: str, events: Iterable[Mapping[str, Any] | bytes | None]) -> None:
-        """Processes events of one kind as one batch. Bad ones go to dead letters."""
-        if kind not in KINDS:
-            raise ValueError(f"unknown kind {kind!r}: use one of {', '.join(KINDS)}")
+        """Processes events of one kind as one batch. Bad ones go to dead letters.
+
+        `kind` may be a source's `topic` instead, and the events are then that topic's records.
+        """
+        prefix = self._settings.topic_prefix
+        if kind not in KINDS and prefix + kind not in self._decoders:
+            known = [*KINDS, *(topic.removeprefix(prefix) for topic in self._decoders)]
+            raise ValueError(f"unknown kind {kind!r}: use one of {', '.join(known)}")
         if kind == "request" and not self._settings.requests:
             raise ValueError("requests are off: set requests = true in the config")
         if isinstance(events, Mapping | bytes | str):
             raise TypeError("events must be a list of events, not one event")
         raws = [e if e is None or isinstance(e, bytes) else json.dumps(e).encode() for e in events]
+        result = Result()
+        if prefix + kind in self._decoders:
+            arrivals = self._mapped(prefix + kind, raws, result)
+        else:
+            arrivals = self._flat(kind, raws, result)
+        self._engine.run(arrivals, self._engine.watermark, result)
+
+    def _mapped(self, topic: str, raws: list[bytes | None], result: Result) -> list[Arrival]:
+        """If the registry does not answer, it raises, and nothing of the batch has been taken."""
+        decode, now = self._decoders[topic].decode_blocking, now_ms()
+        records = [
+            Decoded(offset, raw, decode(raw, topic_position(topic, 0, offset), now))
+            for offset, raw in enumerate(raws, self._offsets[topic])
+        ]
+        self._offsets[topic] += len(raws)
+        arrivals: list[Arrival] = []
+        for record in records:
+            source = TopicSource(topic, 0, record.offset)
+            if record.skipped:
+                result.counts[f"skipped:{record.skipped}"] += 1
+            for part in record.parts:
+                if part.refusal is not None:
+                    result.refuse(part.refusal, part.kind, source, record.raw, {"part": part.name})
+                elif part.kind is not None:
+                    arrivals.append((parse_screened(part.kind, part.event), part.event, source))
+        return arrivals
+
+    def _flat(self, kind: str, raws: list[bytes | None], result: Result) -> list[Arrival]:
         topic, now = self._settings.topic(TOPIC_ROLES[kind]), now_ms()
         arrivals: list[Arrival] = []
-        result = Result()
         for raw in raws:
             source = TopicSource(topic, 0, self._offsets[kind])
             self._offsets[kind] += 1
@@ -53,7 +92,7 @@ class Driver:
                 arrivals.append((parse(kind, raw, now), raw, source))
             except Refusal as refusal:
                 result.refuse(refusal, kind, source, raw)
-        self._engine.run(arrivals, self._engine.watermark, result)
+        return arrivals
 
     def advance(self, ts_ms: int) -> None:
         """Moves the watermark to `ts_ms`. It never goes back."""
@@ -64,7 +103,12 @@ class Driver:
         if output not in OUTPUTS:
             raise ValueError(f"unknown output {output!r}: use one of {', '.join(OUTPUTS)}")
         unread, self._unread[output] = self._unread[output], []
-        return [json.loads(value) for value in unread]
+        return [orjson.loads(value) for value in unread]
+
+    @property
+    def default_plan(self) -> tuple[bytes, bytes]:
+        """The control topic's record of the default plan, for `ActionCache.put_control`."""
+        return control_record("default_plan", self._engine.serving.default_plan, 0, "")
 
     @property
     def counts(self) -> Counter[str]:

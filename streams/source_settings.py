@@ -1,4 +1,4 @@
-"""The `[[source]]` tables of the settings, and the fields that a mapping can give (docs/sources.md).
+"""The `[[source]]` tables of the settings, and the fields that they can give (docs/sources.md).
 
 Everything that can be known without a record is checked here, so that it fails at start-up.
 """
@@ -39,6 +39,7 @@ FIELD_TYPES: dict[str, FieldType] = {
     "bid": "money",
     "price": "money",
     "cost": "money",
+    "impression_cost": "money",
     "unit_price": "money",
     "quantity": "number",
     "pctr": "number",
@@ -51,11 +52,20 @@ _EVERY_KIND = ("id", "ts", "user_id")
 _FEEDBACK = (*_EVERY_KIND, "category_id", "impression_id", "item_id")
 KIND_FIELDS: dict[str, tuple[str, ...]] = {
     "request": (*_EVERY_KIND, "scenario", "candidates"),
-    "impression": (*_EVERY_KIND, "scenario", "request_id", *AD_FIELDS),
+    "impression": (*_EVERY_KIND, "scenario", "request_id", *AD_FIELDS, "impression_cost"),
     "click": (*_FEEDBACK, "cost"),
     "purchase": (*_FEEDBACK, "price", "line_id", "unit_price", "quantity"),
+    "refund": (
+        *_EVERY_KIND,
+        "category_id",
+        "item_id",
+        "price",
+        "line_id",
+        "unit_price",
+        "quantity",
+    ),
 }
-REQUIRED_FIELDS = ("ts", "user_id", "category_id", "candidates")
+REQUIRED_FIELDS = ("ts", "user_id", "candidates")
 """Of a kind that has them."""
 _OPTIONS: dict[str, FieldType] = {
     "unit": "time",
@@ -69,7 +79,7 @@ Node = Mapping[str, Any]
 
 
 def syntax_tree(expression: str) -> Node:
-    """Raises `ValueError` for an expression that no record could satisfy the grammar of."""
+    """Raises `ValueError` for bad grammar, an unknown function or a wrong number of arguments."""
     import jmespath
 
     try:

@@ -12,9 +12,10 @@ from typing import Any
 import orjson
 
 from benchmarks.peers import say
-from streams.core.engine import Engine, KeyName, Result
+from streams.core.engine import Engine, Result
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
-from streams.core.state.store import PLAN_SHAPE, TIMER, Changes
+from streams.core.state.store import PLAN_LAYOUT, TIMER, Changes
+from streams.core.state.users import KeyName
 from streams.messages.outputs import Record
 from streams.models.files import read_model
 from streams.serde.events import parse
@@ -39,7 +40,7 @@ class Job(Engine):
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         return [self._get(key) for key in keys]
 
-    def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         return iter(())
 
     def _due(self, changes: Changes) -> list[KeyName]:
@@ -62,5 +63,5 @@ class Job(Engine):
         self._handled += 1
         if self._handled in self._milestones:
             say(self._milestones[self._handled], self._core_s)
-        changes = {k: v for k, v in result.changes.items() if k[:1] not in (TIMER, PLAN_SHAPE)}
+        changes = {k: v for k, v in result.changes.items() if k[:1] not in (TIMER, PLAN_LAYOUT)}
         return changes, [(output, r) for output in OUTPUTS for r in result.records[output]]

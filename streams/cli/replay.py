@@ -1,30 +1,54 @@
 """`disa replay` and `disa send`: the commands that read logs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from inspect import Parameter, signature
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from streams.cli import log_options as log
 from streams.cli.options import Broker, Config, FixedModel
-from streams.cli.progress import progress_bars
 from streams.cli.train import describe_round
 from streams.errors import DisaError
 from streams.settings import Settings, load
+from streams.terminal import printable, progress_bars
 from streams.wall_clock import now_ms
 
-if TYPE_CHECKING:
-    from streams.logs import SortedLog
-
 Files = Annotated[list[Path], typer.Argument(help="JSON Lines, CSV, TSV or Parquet; gzip too.")]
-_FORMAT_OPTIONS = ("columns", "kinds", "timezone", "format", "decimal", "date_format", "encoding")
 _REFUSALS_SHOWN = 20
+# The arguments of `LogFormat.from_options`, each with its metavar and help.
+_LOG_OPTIONS = {
+    "columns": (
+        "FIELD=COLUMN,...",
+        "Where a table keeps each field, by header name or position from 1: user_id=1,ts=time.",
+    ),
+    "kinds": (
+        "WORD=KIND,...",
+        "The log's words for the kinds: pv=impression,buy=purchase. Other rows are skipped.",
+    ),
+    "timezone": ("NAME", "The zone of times that have none (UTC if not given)."),
+    "format": ("NAME", "disa-paper, for the layout of the DISA paper's own log."),
+    "decimal": ("MARK", "point or comma, where a file's numbers leave it open."),
+    "date_format": ("FORM", "day-first, month-first, epoch, spreadsheet or a strptime pattern."),
+    "encoding": ("NAME", "The encoding of text files (UTF-8 if not given)."),
+}
 
 
+def _with_log_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the `_LOG_OPTIONS` in place of the command's `**log_options`."""
+    *parameters, _ = signature(command).parameters.values()
+    for name, (metavar, text) in _LOG_OPTIONS.items():
+        option = typer.Option(None, metavar=metavar, help=text, rich_help_panel="Reading logs")
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=str))
+    vars(command)["__signature__"] = signature(command).replace(parameters=parameters)
+    return command
+
+
+@_with_log_options
 def replay(
-    context: typer.Context,
     files: Files,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")],
     model: FixedModel = None,
@@ -34,15 +58,11 @@ def replay(
         typer.Option(metavar="HOST:PORT", help="Run through this Kafka and a real worker."),
     ] = None,
     config: Config = None,
-    columns: log.Columns = None,
-    kinds: log.Kinds = None,
-    timezone: log.Timezone = None,
-    format: log.FormatOption = None,
-    decimal: log.Decimal = None,
-    date_format: log.DateFormat = None,
-    encoding: log.Encoding = None,
+    **log_options: str | None,
 ) -> None:
     """Sort logs by time and run them to the end."""
+    from streams.catalog import read_catalog
+    from streams.logs import LogFormat, SortedLog
     from streams.models.files import read_model, settings_for
     from streams.replay.in_process import replay_in_process
     from streams.replay.results import Results, refuse_overwriting
@@ -50,15 +70,19 @@ def replay(
 
     settings = load(config, broker=broker)
     fixed = None if model is None else read_model(model)
-    if fixed is not None:
-        settings = settings_for(fixed, settings)
+    settings = settings.resolved() if fixed is None else settings_for(fixed, settings)
     refuse_overwriting(out, files)
-    with _sorted_log(context, files, settings) as events, progress_bars() as bars:
+    log_format, catalog = LogFormat.from_options(**log_options), read_catalog(settings)
+    _say_unmapped(files, settings)
+    with (
+        SortedLog(files, log_format, settings.requests, now_ms(), settings=settings) as events,
+        progress_bars() as bars,
+    ):
         learning = learn and fixed is None
         with Results(out, settings, events, fixed, learn=learning, keep=model) as results:
             if len(events):
                 run = replay_in_process if broker is None else replay_through_kafka
-                run(events, settings, results, bars)
+                run(events, settings, catalog, results, bars)
             summary = results.finish()
     for line in _summary_lines(summary, out):
         typer.echo(line)
@@ -66,8 +90,8 @@ def replay(
         raise DisaError(_nothing_usable(summary, out))
 
 
+@_with_log_options
 def send(
-    context: typer.Context,
     files: Files,
     rate: Annotated[
         float | None, typer.Option(min=0.001, help="Events a second (at full speed if not given).")
@@ -77,44 +101,42 @@ def send(
     ] = None,
     broker: Broker = None,
     config: Config = None,
-    columns: log.Columns = None,
-    kinds: log.Kinds = None,
-    timezone: log.Timezone = None,
-    format: log.FormatOption = None,
-    decimal: log.Decimal = None,
-    date_format: log.DateFormat = None,
-    encoding: log.Encoding = None,
+    **log_options: str | None,
 ) -> None:
     """Publish logs to the input topics, in order of time."""
-    import asyncio
-
+    from streams.logs import LogFormat, SortedLog
     from streams.replay.sending import Pace, send_log
 
     settings = load(config, broker=broker)
     if rate is not None and speed is not None:
         raise DisaError("give --rate or --speed, not both")
-    with _sorted_log(context, files, settings) as events, progress_bars() as bars:
+    log_format = LogFormat.from_options(**log_options)
+    if not settings.reads("refund"):
+        log_format = replace(log_format, refunds=False)
+    _say_unmapped(files, settings)
+    with (
+        SortedLog(files, log_format, settings.requests, now_ms(), settings=settings) as events,
+        progress_bars() as bars,
+    ):
         asyncio.run(send_log(events, settings, Pace(rate, speed), bars))
-        for _, refusal in zip(range(_REFUSALS_SHOWN), events.refusals(), strict=False):
+        for refusal in islice(events.refusals(), _REFUSALS_SHOWN):
             typer.echo("{2}, line {3}: {0}: {1!r}".format(*refusal), err=True)
         skipped = sum(events.skipped.values())
         typer.echo(
             f"Sent {len(events):,} events; {events.refused:,} rows went to dead letters, "
             f"and {skipped:,} of other kinds were skipped."
         )
+        if "refund" in events.skipped and not log_format.refunds:
+            typer.echo("To send refunds too, set topic_refunds here and for the workers.")
         if not len(events):
             raise DisaError("no row could be used")
 
 
-@contextmanager
-def _sorted_log(
-    context: typer.Context, files: list[Path], settings: Settings
-) -> Iterator["SortedLog"]:
-    from streams.logs import LogFormat, SortedLog
-
-    log_format = LogFormat.from_options(**{name: context.params[name] for name in _FORMAT_OPTIONS})
-    with SortedLog(files, log_format, settings.requests, now_ms()) as events:
-        yield events
+def _say_unmapped(files: list[Path], settings: Settings) -> None:
+    for file in files if settings.source else ():
+        if not any(source.takes_file(file) for source in settings.source):
+            note = f"No [[source]] has files that match {file.name}: it is read in the flat form."
+            typer.echo(printable(note), err=True)
 
 
 def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
@@ -136,15 +158,22 @@ def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
         attributed, unattributed = summary[kind]["attributed"], summary[kind]["unattributed"]
         note = f"{attributed:,} attributed, {unattributed:,} unattributed"
         yield row(kind, attributed + unattributed, note)
+    if summary["refunds"]:
+        yield row("refunds", summary["refunds"])
     yield row("actions", summary["actions"])
     if summary["last_round"] is not None:
         yield f"Model {summary['model']}. " + " ".join(describe_round(summary["last_round"]))
     yield f"The results are in {out}."
+    yield from (f"warning: {text}" for text in summary["warnings"])
 
 
 def _nothing_usable(summary: dict[str, Any], out: Path) -> str:
     if summary["first_refusal"]:
         return f"no row could be used: {summary['first_refusal']}. See {out / 'dead-letters.jsonl'}"
+    if summary["dead_letters"]:
+        return f"no row could be used. See {out / 'dead-letters.jsonl'}"
+    if summary["skipped_by_kind"].get("untaken"):
+        return "no row could be used: no source takes any. See `disa sources check`"
     if summary["skipped"]:
         return "no row could be used: all are of other kinds. See --kinds, and the setting requests"
     return "no row could be used: the files hold none"

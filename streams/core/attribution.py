@@ -1,7 +1,8 @@
 """Which impression a click or purchase belongs to (docs/messages.md, "Rules").
 
 Feedback that names an impression goes to it. Otherwise a purchase follows the latest click, and a
-click the latest impression. Its step must be at most a window earlier.
+click the latest impression. Its step must be at most a window earlier. The cost of an impression
+is feedback that names the impression itself. A refund goes to no step.
 
 Feedback waits in the key's state until nothing that may still come can change the answer.
 Meanwhile the belief uses the best answer so far, so that a click moves the next action at once.
@@ -11,12 +12,14 @@ loads some of those and starts again.
 """
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
 from operator import itemgetter
 
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, SeenEvent
-from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
+from streams.messages.inputs import CLICK, IMPRESSION, NO_CATEGORY, PURCHASE, REFUND
+from streams.messages.money_warnings import PRICE_TAKEN
 from streams.settings import Settings
 
 _Found = tuple[int, str, Placed | None]
@@ -30,16 +33,20 @@ def credit(placed: Placed, feedback: Feedback) -> None:
     impression.credits.append(feedback)
     if feedback.kind == CLICK:
         step.clicks += 1
-    else:
+    elif feedback.kind == PURCHASE:
         step.purchases += 1
+    else:
+        step.charges += 1
 
 
 def undo_credit(placed: Placed) -> None:
     step, impression = placed
-    if impression.credits.pop().kind == CLICK:
+    if (kind := impression.credits.pop().kind) == CLICK:
         step.clicks -= 1
-    else:
+    elif kind == PURCHASE:
         step.purchases -= 1
+    else:
+        step.charges -= 1
 
 
 def may_follow_waiting_click(key_state: KeyState, feedback: Feedback) -> bool:
@@ -59,23 +66,26 @@ class Attribution:
         return feedback.ts + 2 * self._grace_ms
 
     def settle(
-        self, key_state: KeyState, watermark: int
+        self, key_state: KeyState, watermark: int, counts: Counter[str]
     ) -> Iterator[tuple[Feedback, Placed | None]]:
         """Credits and yields the feedback that is final, with its money filled in."""
         head = key_state.head
         waiting = []
         timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=lambda f: (f.ts, f.kind, f.id)):
-            if self.deadline(feedback) >= watermark and not _names_final_step(key_state, feedback):
+            if self.deadline(feedback) >= watermark and not _is_final(key_state, feedback):
                 waiting.append(feedback)
                 continue
             placed = self.place(key_state, feedback, timeline)
             if placed is None:
                 head.held -= 1
-                head.seen.append(SeenEvent(feedback.ts, feedback.kind, feedback.id))
+                head.seen.append(
+                    SeenEvent(feedback.ts, feedback.kind, feedback.id, feedback.content)
+                )
             else:
                 if feedback.amount is None:
                     feedback.amount = placed[1].bid if feedback.kind == CLICK else placed[1].price
+                    counts[PRICE_TAKEN] += feedback.kind == PURCHASE
                 feedback.impression_id = None  # its place now says so
                 credit(placed, feedback)
             yield feedback, placed
@@ -98,6 +108,8 @@ class Attribution:
 
         Calls that share a `timeline` sort the impressions once between them.
         """
+        if feedback.kind == REFUND:
+            return None
         if feedback.impression_id is not None:
             placed = key_state.impression(feedback.impression_id)
             if placed is not None and feedback.ts < placed[1].ts - self._grace_ms:
@@ -142,7 +154,10 @@ def _impressions(key_state: KeyState) -> list[_Found]:
     return sorted(found, key=_rank)
 
 
-def _names_final_step(key_state: KeyState, feedback: Feedback) -> bool:
+def _is_final(key_state: KeyState, feedback: Feedback) -> bool:
+    """Can it reach no step at all, or does it name one that will not change?"""
+    if feedback.kind == REFUND or key_state.category_id == NO_CATEGORY:
+        return True
     placed = (
         None if feedback.impression_id is None else key_state.impression(feedback.impression_id)
     )

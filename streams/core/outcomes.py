@@ -4,18 +4,25 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
 from math import fsum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
-from disa.model import Model
 from disa.reward import shaped_reward
-from streams.core.arms import Arms
 from streams.core.beliefs import columns
-from streams.core.plans import PlanLayouts
+from streams.core.plans import PlanLayout, PlanLayouts
+from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
-from streams.messages.inputs import CLICK
-from streams.messages.outputs import Record, Reward, Trajectory, TrajectoryStep, encode
-from streams.settings import Settings
+from streams.messages.arms import Arms
+from streams.messages.inputs import CLICK, IMPRESSION, KIND_NAMES, PURCHASE, REFUND
+from streams.messages.outputs import (
+    PlanLayoutMessage,
+    Record,
+    Reward,
+    RewardKind,
+    Trajectory,
+    TrajectoryStep,
+    encode,
+)
 
 
 class Sealed(NamedTuple):
@@ -25,7 +32,9 @@ class Sealed(NamedTuple):
 
 
 class OutputBuilder:
-    def __init__(self, settings: Settings, model: Model | None, layouts: PlanLayouts) -> None:
+    def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
+        settings, model = serving.settings, serving.model
+        self._layout = layout
         self._arms = Arms(settings)
         self._revenue_weight = settings.revenue_weight
         self._boost_markup = settings.boost_markup
@@ -34,17 +43,17 @@ class OutputBuilder:
         self._layouts = layouts
 
     def reward(self, key_state: KeyState, feedback: Feedback, placed: Placed | None) -> Record:
-        kind: Literal["click", "purchase"] = "click" if feedback.kind == CLICK else "purchase"
-        amount = feedback.amount or 0.0
-        cost, revenue = (amount, 0.0) if kind == "click" else (0.0, amount)
-        step = placed[0] if placed else None
+        kind, amount = feedback.kind, feedback.amount or 0.0
+        cost = amount if kind in (IMPRESSION, CLICK) else 0.0
+        revenue = amount if kind == PURCHASE else 0.0
+        step, name = placed[0] if placed else None, f"{KIND_NAMES[kind]}:{feedback.id}"
         reward = Reward(
             1,
-            id=f"{kind}:{feedback.id}",
-            kind=kind,
+            id=name,
+            kind=cast("RewardKind", KIND_NAMES[kind]),
             ts=feedback.ts,
             user_id=key_state.user_id,
-            category_id=key_state.category_id,
+            category_id=key_state.category_id or None,
             attributed=step is not None,
             step_id=step.id if step else None,
             scenario=step.scenario if step else None,
@@ -53,13 +62,18 @@ class OutputBuilder:
             revenue=revenue,
             reward=self._shaped(step, cost, revenue) if step else 0.0,
             arm=self._arms.of(key_state.user_id),
+            key=blake2b(key_state.key + name.encode(), digest_size=16).hexdigest(),
+            refunded=amount if kind == REFUND else 0.0,
         )
         return key_state.user_id.encode(), encode(reward)
 
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
         if self._model is not None:
-            beliefs = iter(self._model.beliefs(columns([s.steps for s in sealed])).tolist())
+            layouts = self._layouts if self._model.recipe == "censored" else None
+            beliefs = iter(
+                self._model.beliefs(columns([s.steps for s in sealed], layouts)).tolist()
+            )
         records: list[Record] = []
         for key_state, steps, end in sealed:
             first = steps[0]
@@ -73,19 +87,34 @@ class OutputBuilder:
                 end,
                 [self._step(step, next(beliefs)) for step in steps],
             )
+            issued = steps[-1].issued
+            if (layout := self._layouts[issued[-1].layout] if issued else self._layout).deck:
+                self._add_plans(trajectory, steps, layout)
             records.append((trajectory.id.encode(), encode(trajectory)))
         return records
+
+    def _add_plans(self, trajectory: Trajectory, steps: list[Step], layout: PlanLayout) -> None:
+        """All in the layout of the last, so that a plan takes a digit for each cell."""
+        text, last = self._layouts.text, self._layouts.in_force_after(steps[-1])
+        trajectory.plan_layout = PlanLayoutMessage(*layout.layout)
+        for told, stored in zip(
+            trajectory.steps, [*[s.plan for s in steps[1:]], last], strict=True
+        ):
+            told.next_plan = text(stored, layout.id)
+        if steps[0].default_drawn is not None:
+            trajectory.default_plan = text(steps[0].plan, layout.id)
+            trajectory.default_drawn = steps[0].default_drawn
 
     def _shaped(self, step: Step, cost: float, revenue: float) -> float:
         return shaped_reward(self._revenue_weight, self._boost_markup, step.delta, revenue, cost)
 
     def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
         cost = revenue = reward = 0.0
-        if step.clicks or step.purchases:
+        if step.clicks or step.purchases or step.charges:
             # An exact sum, so that the order of arrival cannot show in the last digit.
             paid = [credit for shown in step.impressions for credit in shown.credits]
-            cost = fsum([c.amount or 0.0 for c in paid if c.kind == CLICK])
-            revenue = fsum([c.amount or 0.0 for c in paid if c.kind != CLICK])
+            cost = fsum([c.amount or 0.0 for c in paid if c.kind != PURCHASE])
+            revenue = fsum([c.amount or 0.0 for c in paid if c.kind == PURCHASE])
             reward = self._shaped(step, cost, revenue)
         untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
         next_delta = next_propensity = shadow_delta = None
@@ -94,8 +123,7 @@ class OutputBuilder:
             layout = self._layouts[issued.layout]
             next_delta, next_propensity = layout.served(issued)
             if issued.greedy and not issued.served:
-                choice = issued.greedy[0] if issued.explored is None else issued.explored
-                shadow_delta = layout.deltas[choice]
+                shadow_delta = layout.deltas[layout.chosen(issued)[0]]
         return TrajectoryStep(
             step.id,
             step.ts,

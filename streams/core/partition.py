@@ -5,11 +5,14 @@ explain. That is what makes reading a bundle twice harmless.
 """
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec import Struct, msgpack
 
-from streams.core.engine import Arrival, Engine, Result
+from disa.model import Model
+from streams.core.arrivals import Arrival
+from streams.core.engine import Engine, Result
 from streams.core.repartition.bundles import (
     Bundle,
     Mapped,
@@ -17,6 +20,7 @@ from streams.core.repartition.bundles import (
     flat_kind,
     input_topics,
     keep_only,
+    named_topics,
     source_of,
 )
 from streams.core.repartition.mapped import unpack_mapped
@@ -25,25 +29,28 @@ from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, Waterm
 from streams.core.state.rows import STATE_FORMAT
 from streams.core.state.store import META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
-from streams.messages.inputs import TOPIC_ROLES, Refusal
+from streams.messages.control import SpendControl
+from streams.messages.forgotten import user_hash
+from streams.messages.inputs import FLAT_KINDS, TOPIC_ROLES, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
 
 FIXED_SETTINGS = (
     "partitions",
+    "requests",
     "recipe",
     "states",
-    "requests",
-    *(f"topic_{role}" for role in TOPIC_ROLES.values()),
+    *(f"topic_{role}" for role in map(TOPIC_ROLES.get, FLAT_KINDS)),
 )
-_SOURCE_TOPICS = "source topics"
+_SOURCE_TOPICS = "the topics of sources and refunds"
 """Fixed too, and stored only where there are some."""
+_SWITCHED = ("recipe", "states")
 BATCH_KEYS = 3_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
 
 
-class Checkpoint(Struct, gc=False):
+class Checkpoint(Struct, omit_defaults=True, gc=False):
     format: int
     lineage: str
     """Random, drawn once: tells this table from that of another deployment."""
@@ -51,6 +58,8 @@ class Checkpoint(Struct, gc=False):
     offset: int
     clock: WatermarkTracker
     totals: dict[str, int]
+    erased_before: int = 0
+    """The offset in the control topic up to which requests to forget have been carried out."""
 
 
 class _Version(Struct):
@@ -71,32 +80,65 @@ def changed_setting(name: str, stored: object, wanted: object) -> DisaError:
     )
 
 
+def _fixed(settings: Settings) -> dict[str, int | str | bool]:
+    fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+    named = [topic.removeprefix(settings.topic_prefix) for topic in named_topics(settings)]
+    return fixed | ({_SOURCE_TOPICS: ", ".join(named)} if named else {})
+
+
 @dataclass
 class BatchResult(Result):
     offset: int = 0
     produced_ms: int = END_OF_TIME
+    withdrawn: list[bytes] = field(default_factory=list)
+    """Keys whose actions must be deleted."""
 
 
 class Partition:
-    def __init__(self, settings: Settings, store: KeyValueStore, new_lineage: str) -> None:
-        fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
-        if named := sorted({source.topic for source in settings.source if source.topic}):
-            fixed[_SOURCE_TOPICS] = ", ".join(named)
+    def __init__(
+        self,
+        settings: Settings,
+        store: KeyValueStore,
+        new_lineage: str,
+        model: Model | None = None,
+        catalog: Mapping[str, str] | None = None,
+    ) -> None:
         (row,) = store.get_many([META])
-        fresh = Checkpoint(STATE_FORMAT, new_lineage, fixed, 0, WatermarkTracker(), {})
+        fresh = Checkpoint(1, new_lineage, {}, 0, WatermarkTracker(), {})
         self.state = fresh if row is None else read_checkpoint(row)
-        for name, stored in ({_SOURCE_TOPICS: ""} | self.state.settings).items():
-            if fixed.get(name, "") != stored:
+        resolved = self._resolved(settings, model)
+        recipes = {self.state.settings.get("recipe"), resolved.recipe}
+        switched = model is not None and recipes == {"funnel", "censored"}
+        fixed = _fixed(resolved)
+        for name, stored in ({_SOURCE_TOPICS: ""} | self.state.settings).items() if row else ():
+            if fixed.get(name, "") != stored and not (switched and name in _SWITCHED):
                 raise changed_setting(name, stored, fixed.get(name, ""))
-        self.engine = Engine(settings, store, self.state.clock.watermark)
+        self.engine = Engine(resolved, store, self.state.clock.watermark, catalog)
+        self.serve(settings, model)
         self._settings = settings
         self._topics = input_topics(settings)
         self._slice_ms = slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
+    def serve(
+        self, settings: Settings, model: Model | None, control: SpendControl | None = None
+    ) -> None:
+        """A model of the other recipe switches the partition to it."""
+        settings = self._resolved(settings, model)
+        self.state.settings = _fixed(settings)
+        if settings.recipe == "censored" or _SOURCE_TOPICS in self.state.settings:
+            self.state.format = STATE_FORMAT
+        self.engine.serve(settings, model, control)
+
+    def _resolved(self, settings: Settings, model: Model | None) -> Settings:
+        stored = self.state.settings.get("recipe")
+        return settings.resolved(model.recipe if model else None if stored is None else str(stored))
+
     def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
         state, clock, batch = self.state, self.state.clock, BatchResult()
+        if self.engine.forgotten.next_offset > state.erased_before:
+            return self._erase()
         arrivals: list[Arrival] = []
         keys = 0
         # What is due comes first: new events must not meet a key that should have been sealed.
@@ -112,12 +154,26 @@ class Partition:
         # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
         if arrivals or batch.changes or any(batch.counts.values()) or overdue:
-            totals = Counter(state.totals)
-            totals.update(batch.counts)
-            state.totals = {name: count for name, count in totals.items() if count}
-            batch.changes[META] = msgpack.encode(state)
-            self._saved_ms = clock.wall_ms
+            self._checkpoint(batch)
         return batch
+
+    def _erase(self) -> BatchResult:
+        """A batch of its own, since the engine reads only what has been written."""
+        state, forgotten = self.state, self.engine.forgotten
+        batch, hashes = BatchResult(offset=state.offset), forgotten.since(state.erased_before)
+        batch.withdrawn = self.engine.erase(lambda user: user_hash(user) in hashes, batch.changes)
+        batch.counts.update({"keys": -len(batch.withdrawn), "erased": len(batch.withdrawn)})
+        state.erased_before = forgotten.next_offset
+        self._checkpoint(batch)
+        return batch
+
+    def _checkpoint(self, batch: BatchResult) -> None:
+        state, totals = self.state, Counter(self.state.totals)
+        totals.update(batch.counts)
+        state.totals = {name: count for name, count in totals.items() if count}
+        state.format = max(state.format, self.engine.format)
+        batch.changes[META] = msgpack.encode(state)
+        self._saved_ms = state.clock.wall_ms
 
     def _watermark_jumped(self) -> bool:
         return self.state.clock.watermark - self.engine.watermark >= self._slice_ms

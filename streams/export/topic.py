@@ -3,15 +3,18 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from disa.model import Model
 from streams.errors import DisaError
 from streams.export.exporter import Exporter
 from streams.export.manifest import Manifest
 from streams.export.sources import message_place, parse_record
+from streams.kafka.control import follow_forgotten
 from streams.kafka.reader import Message, Offsets, Reader
 from streams.kafka.topics import ensure_topics
+from streams.messages.forgotten import Forgotten
 from streams.models.files import misfit
 from streams.models.history import read_history
 from streams.process.lifecycle import stop_signal
@@ -34,47 +37,50 @@ async def export_topic(
     committed: Callable[[Manifest], None],
 ) -> None:
     """Up to the topic's present end or, given `every_s`, until SIGTERM or SIGINT."""
-    async with Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader:
-        run = _Run(reader, exporter, settings, committed)
+    async with (
+        Reader.of(settings, await ensure_topics(settings, ["trajectories"])) as reader,
+        follow_forgotten(settings) as forgotten,
+    ):
+        run = _Run(reader, exporter, settings, committed, forgotten)
         await run.resume()
         if every_s is None:
             async for messages in reader.read_to(await reader.ends()):
-                run.take(messages)
+                await run.take(messages)
         else:
             await run.follow(every_s, stop_signal())
         await run.commit()
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        reader: Reader,
-        exporter: Exporter,
-        settings: Settings,
-        committed: Callable[[Manifest], None],
-    ) -> None:
-        self._reader = reader
-        self._exporter = exporter
-        self._settings = settings
-        self._committed = committed
-        self._topic = settings.topic("trajectories")
-        self._saved: Offsets = {}
-        self._saved_parts: int | None = None
+    _reader: Reader
+    _exporter: Exporter
+    _settings: Settings
+    _committed: Callable[[Manifest], None]
+    _forgotten: Callable[[], Awaitable[Forgotten]]
+    _saved: Offsets = field(default_factory=dict)
+    _saved_parts: int | None = None
 
     async def resume(self) -> None:
-        offsets = self._exporter.manifest.offsets or {}
-        saved = {(self._topic, partition): offset for partition, offset in offsets.items()}
+        topic, offsets = self._settings.topic("trajectories"), self._exporter.manifest.offsets or {}
+        saved = {(topic, partition): offset for partition, offset in offsets.items()}
         self._saved = await self._reader.beginnings() | saved
         await self._require_unbroken()
         self._reader.seek(self._saved)
 
-    def take(self, messages: list[Message]) -> None:
+    async def take(self, messages: list[Message]) -> None:
+        if not messages:
+            return
+        forgotten = await self._forgotten()
         for message in messages:
             place = message_place(message)
             try:
                 record = parse_record(message.value, place)
             except DisaError as error:
                 self._exporter.refuse(str(error))
+                continue
+            if forgotten.covers_trajectory(record):
+                self._exporter.manifest.counts.filtered_out += 1
             else:
                 self._exporter.add(record, place)
 
@@ -84,7 +90,7 @@ class _Run:
         backlog: Offsets | None = await self._reader.ends()
         while not stop.is_set():
             parts = manifest.parts
-            self.take(await self._reader.poll(min(_POLL_S, every_s)))
+            await self.take(await self._reader.poll(min(_POLL_S, every_s)))
             at = await self._reader.positions()
             if backlog and all(at[partition] >= end for partition, end in backlog.items()):
                 backlog, due_s = None, 0
@@ -122,6 +128,6 @@ class _Run:
             else:
                 continue
             raise DisaError(
-                f"the export's offset {offset} in {self._topic} partition {partition[1]} {cause}. "
+                f"the export's offset {offset} in {partition[0]} partition {partition[1]} {cause}. "
                 "What was exported is kept; go on with a new --out"
             )

@@ -30,7 +30,7 @@ class Topic(NamedTuple):
 
 def input_roles(settings: Settings) -> list[str]:
     """Of the flat input topics. One that a source reads is the source's."""
-    roles = [role for kind, role in TOPIC_ROLES.items() if settings.requests or kind != "request"]
+    roles = [role for kind, role in TOPIC_ROLES.items() if settings.reads(kind)]
     return [role for role in roles if settings.topic(role) not in settings.source_topics]
 
 
@@ -62,13 +62,14 @@ def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
 
 
 @asynccontextmanager
-async def _admin(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
-    admin = AIOKafkaAdminClient(**client_options(settings))
-    await connect(settings, admin.start(), admin.close)
-    try:
-        yield admin
-    finally:
-        await admin.close()
+async def _admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
+    with explained(doing):
+        admin = AIOKafkaAdminClient(**client_options(settings))
+        await connect(settings, admin.start(), admin.close)
+        try:
+            yield admin
+        finally:
+            await admin.close()
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
@@ -85,14 +86,16 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
     names = {role: settings.topic(role) for role in roles}
     if len(set(names.values())) < len(names):
         raise DisaError(f"two topic settings have the same name: {sorted(names.values())}")
-    with explained("setting up the topics"):
-        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
+    async with (
+        _admin(settings, "setting up the topics") as admin,
+        asyncio.timeout(settings.stall_s),
+    ):
+        counts = await _partition_counts(admin)
+        if missing := [role for role, name in names.items() if name not in counts]:
+            await _create(admin, settings, missing)
+        while not counts.keys() >= set(names.values()):
+            await asyncio.sleep(0.05)
             counts = await _partition_counts(admin)
-            if missing := [role for role, name in names.items() if name not in counts]:
-                await _create(admin, settings, missing)
-            while not counts.keys() >= set(names.values()):
-                await asyncio.sleep(0.05)
-                counts = await _partition_counts(admin)
     if "models" in names and counts[names["models"]] != 1:
         raise DisaError(f"the topic {names['models']} must have one partition")
     return {role: counts[name] for role, name in names.items()}
@@ -105,13 +108,15 @@ async def source_partitions(settings: Settings, topics: Iterable[str]) -> dict[s
     ours = {settings.topic(role) for role in all_roles(settings)}
     if taken := sorted(ours.intersection(topics)):
         raise DisaError(f"a [[source]] reads {taken[0]}, which this deployment writes itself")
-    with explained("describing the sources' topics"):
-        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
-            counts = await _partition_counts(admin)
+    async with (
+        _admin(settings, "describing the sources' topics") as admin,
+        asyncio.timeout(settings.stall_s),
+    ):
+        counts = await _partition_counts(admin)
     if missing := [topic for topic in topics if topic not in counts]:
         raise DisaError(
             f"Kafka at {settings.broker} has no topic {', '.join(missing)} that this user may see, "
-            "and a source's topic is never created: check its name, topic_prefix and `disa acls`"
+            "and a shop's own topic is never created: check its name, topic_prefix and `disa acls`"
         )
     return {topic: counts[topic] for topic in topics}
 
@@ -134,23 +139,24 @@ async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[st
 
 async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str, Topic]:
     """By role, those that this user can see. One whose configuration is hidden has none."""
-    with explained("describing the topics"):
-        async with _admin(settings) as admin, asyncio.timeout(settings.stall_s):
-            counts = await _partition_counts(admin)
-            names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
-            asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
-            found = {
-                name: {entry[0]: entry[1] for entry in entries}
-                for response in await admin.describe_configs(asked)
-                for *_, name, entries in response.resources
-            }
+    async with (
+        _admin(settings, "describing the topics") as admin,
+        asyncio.timeout(settings.stall_s),
+    ):
+        counts = await _partition_counts(admin)
+        names = {r: settings.topic(r) for r in roles if settings.topic(r) in counts}
+        asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
+        found = {
+            name: {entry[0]: entry[1] for entry in entries}
+            for response in await admin.describe_configs(asked)
+            for *_, name, entries in response.resources
+        }
     return {role: Topic(name, counts[name], found[name]) for role, name in names.items()}
 
 
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
-    with explained("deleting topics"):
-        async with _admin(settings) as admin:
-            await admin.delete_topics([settings.topic(role) for role in roles])
+    async with _admin(settings, "deleting topics") as admin:
+        await admin.delete_topics([settings.topic(role) for role in roles])
 
 
 async def partition_counts(

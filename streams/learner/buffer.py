@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
-from disa.learn import Round, learn_round
+from disa.arrays import first_rows
+from disa.learn import Round, last_challenge, learn_round
 from disa.model import Model
 from disa.records import sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
+from streams.messages.forgotten import Forgotten
 from streams.models.files import learn_config
 from streams.settings import Settings
 
@@ -21,10 +23,11 @@ _STEPS_PER_TRAJECTORY = 40
 
 
 def run_round(
-    live: Model | None, data: Trajectories, settings: Settings, seed: int, *, refit: bool = False
+    live: Model | None, data: Trajectories, settings: Settings, seed: int, **how: bool
 ) -> Round:
     try:
-        return learn_round(live, data, learn_config(settings), seed, refit=refit)
+        config = learn_config(settings.resolved(live.recipe if live else None))
+        return learn_round(live, data, config, seed, **how)
     except ValueError as error:
         raise DisaError(f"cannot learn: {error}") from error
 
@@ -72,11 +75,25 @@ class ReplayBuffer:
         self._parts, self._held = [data], len(data)
         return data
 
+    def forget(self, forgotten: Forgotten) -> None:
+        """Drops the trajectories that erased users had begun."""
+        if not forgotten.until_ms or not self._held:
+            return
+        data = Trajectories.concat(self._parts)
+        until_ms = [forgotten.until_ms.get(user, -1) for user in data.user_hash.tolist()]
+        kept = np.flatnonzero(data.ts_ms[first_rows(data.lengths)] > until_ms)
+        self._parts, self._held = [data.take(kept)], len(kept)
+        self.fresh = min(self.fresh, self._held)
+
     def ready(self, live: Model | None) -> bool:
         """No new trajectories, no round; and a first fit waits for enough of them."""
         return self.fresh >= (1 if live else self._settings.first_fit_trajectories)
 
-    def round(self, live: Model | None, refit: bool = False) -> Round:
-        self.fresh = 0
-        seed = live.version if live else 0
-        return run_round(live, self.sample(), self._settings, seed, refit=refit)
+    def round(self, live: Model | None, refit: bool = False, *, last: bool = False) -> Round:
+        """The live model is challenged whenever the sample has doubled, and in a `last` round."""
+        self.fresh, data = 0, self.sample()
+        if live is None:  # the workers' recipe shows in whether they log plans
+            settings = self._settings.resolved("censored" if data.plans else "funnel")
+            return run_round(None, data, settings, 0)
+        challenge = last or len(data.ts_ms) >= 2 * last_challenge(live)[1]
+        return run_round(live, data, self._settings, live.version, refit=refit, challenge=challenge)

@@ -21,6 +21,7 @@ _PAPER_COLUMNS = {
     "buycnt": "buycnt",
 }
 _REQUIRED = ("type", "ts", "user_id", "category_id")
+_GIVE_A_CATEGORY = {"candidates", "item_id", "impression_id"}
 
 
 def wanted_columns(log_format: LogFormat) -> dict[str, str | int]:
@@ -45,7 +46,11 @@ def locate_columns(log_format: LogFormat, header: Sequence[str], width: int) -> 
             if index is not None and index not in found.values():
                 found[name] = index
     missing = {name: column for name, column in wanted.items() if name not in found}
-    if "candidates" in found and "category_id" not in log_format.columns:
+    if (
+        found.keys() & _GIVE_A_CATEGORY
+        and not log_format.paper
+        and "category_id" not in log_format.columns
+    ):
         missing.pop("category_id", None)
     if missing:
         raise LogError(_explain(missing, header, width, log_format.paper))

@@ -10,12 +10,17 @@ from streams.logs.options import ID_FIELDS, LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, RowSource, positional_id
 from streams.logs.tabular.cells import read_id
 from streams.logs.tabular.lines import Line
-from streams.logs.tabular.times import TimeReader, as_event_ts
+from streams.logs.tabular.times import TimeReader
+from streams.serde.flawed_json import without_flaws
+from streams.serde.values import as_event_ts
+from streams.source_settings import KIND_FIELDS
 
 # Values stay as they were written, so that no digit of an id passes through a float.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _EPOCH_TIMES = TimeReader(LogFormat())
 _FLOAT = re.compile(rb"-?[0-9]+[.eE]")
+_EXPONENT = re.compile("[eE]")
+_DIGITS_OF_A_DATE = len("20130606000104")
 
 
 def is_json(sample: Sequence[Line]) -> bool:
@@ -39,24 +44,38 @@ def json_source(lines: Iterator[Line], log_format: LogFormat, requests: bool) ->
     times = TimeReader(log_format)
 
     def read(row: Row, position: int) -> list[Draft]:
-        try:
-            values = _decode_object(row.text.strip())
-        except UnicodeError as error:
-            raise BadRow("the row is not UTF-8; see --encoding") from error
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise BadRow(f"not a JSON object: {error}") from error
+        values, flaws = _values(row.text.strip())
         word = fold_kind(_text(values, "type") or "")
         if not word:
             raise BadRow("type is missing")
         kind = log_format.kinds.get(word)
-        if kind is None or (kind == "request" and not requests):
+        if kind is None or log_format.skips(kind, requests):
             return [Draft(kind or word)]
-        return [Draft(kind, _fields(values, times, position))]
+        for name in KIND_FIELDS[kind] if flaws else ():
+            if (flaw := flaws.get(f"$.{name}")) and (name != "item_id" or kind == "impression"):
+                raise BadRow(f"{name} {flaw}" + "; see --encoding" * ("UTF-8" in flaw))
+        return [Draft(kind, _fields(values, times, position, bool(log_format.date_format)))]
 
-    return RowSource((line.as_row() for line in lines if line.too_long or line.text.strip()), read)
+    rows = (line.as_row() for line in lines if line.too_long or line.text.strip())
+    return RowSource(rows, read, ("columns", "decimal"))
 
 
-def _fields(values: dict[str, msgspec.Raw], times: TimeReader, position: int) -> dict[str, object]:
+def _values(text: str) -> tuple[dict[str, msgspec.Raw], dict[str, str]]:
+    """Return the fields, and by path the flaws, which matter only in a field that is used."""
+    try:
+        return _decode_object(text), {}
+    except (UnicodeError, msgspec.DecodeError, RecursionError) as error:
+        cleaned = without_flaws(text.encode(errors="surrogateescape"))
+        if cleaned is not None and cleaned[0].startswith(b"{"):
+            return _decode_object(cleaned[0]), cleaned[1]
+        if isinstance(error, UnicodeError):
+            raise BadRow("the row is not UTF-8; see --encoding") from error
+        raise BadRow(f"not a JSON object: {error}") from error
+
+
+def _fields(
+    values: dict[str, msgspec.Raw], times: TimeReader, position: int, has_date_format: bool
+) -> dict[str, object]:
     fields: dict[str, object] = {name: value for name, value in values.items() if name != "type"}
     for name in ID_FIELDS:
         if name in values and _FLOAT.match(values[name]):
@@ -68,9 +87,11 @@ def _fields(values: dict[str, msgspec.Raw], times: TimeReader, position: int) ->
         raise BadRow("ts is missing")
     is_string = bytes(values["ts"]).startswith(b'"')
     has_id = bytes(values.get("id", b"null")) != b"null"
-    if is_string or not has_id:
+    as_written = is_string or (has_date_format and not _EXPONENT.search(time))
+    as_written = as_written or (len(time) >= _DIGITS_OF_A_DATE and time.isdecimal())
+    if as_written or not has_id:
         ts_ms = (
-            times.read_ms(time.strip()) if is_string else _EPOCH_TIMES.read_ms(repr(float(time)))
+            times.read_ms(time.strip()) if as_written else _EPOCH_TIMES.read_ms(repr(float(time)))
         )
         fields["ts"] = as_event_ts(ts_ms)
         if not has_id:

@@ -1,21 +1,25 @@
 """The options that say how to read a log."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, tzinfo
 from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from streams.logs.errors import LogError
 from streams.messages.inputs import KINDS
+from streams.source_settings import reads_a_date
 
 ID_FIELDS = (
     "id", "user_id", "category_id", "scenario", "request_id", "impression_id", "item_id",
-    "action_id",
+    "action_id", "line_id",
 )  # fmt: skip
-NUMBER_FIELDS = ("bid", "price", "cost", "pctr", "pcvr", "delta")
+NUMBER_FIELDS = (
+    "bid", "price", "cost", "pctr", "pcvr", "delta", "impression_cost", "unit_price", "quantity",
+)  # fmt: skip
 FIELDS = ("type", "ts", *ID_FIELDS, *NUMBER_FIELDS, "candidates")
 _PAPER_FORMAT = "disa-paper"
 _DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
@@ -33,6 +37,24 @@ class LogFormat:
     decimal: str | None = None
     date_format: str | None = None
     encoding: str = "utf-8"
+    refunds: bool = True
+    """False skips them."""
+
+    def skips(self, kind: str, requests: bool) -> bool:
+        return (kind == "request" and not requests) or (kind == "refund" and not self.refunds)
+
+    @property
+    def given(self) -> list[str]:
+        """The options that some sort of file has no use for, as far as they were given."""
+        given = {
+            "columns": self.columns,
+            "kinds": self.kinds != _kinds(None),
+            "format": self.paper,
+            "decimal": self.decimal,
+            "date_format": self.date_format,
+            "encoding": codecs.lookup(self.encoding).name != "utf-8",
+        }
+        return [name for name, value in given.items() if value]
 
     @classmethod
     def from_options(
@@ -130,12 +152,8 @@ def _zone(name: str | None) -> tzinfo:
 def _date_format(pattern: str | None) -> str | None:
     if pattern is None or pattern in ("day-first", "month-first", "epoch", "spreadsheet"):
         return pattern
-    example = datetime(2001, 2, 3, tzinfo=UTC)
-    try:
-        if datetime.strptime(example.strftime(pattern), pattern).date() == example.date():  # noqa: DTZ007
-            return pattern
-    except (ValueError, re.error):
-        pass
+    if reads_a_date(pattern):
+        return pattern
     raise LogError(
         f"--date-format {pattern!r} is unknown. Use day-first, month-first, epoch, spreadsheet, "
         "or a strptime pattern with a whole date, such as %Y%m%d%H%M%S."

@@ -1,20 +1,23 @@
 """Parquet, read by DuckDB as text cells so that it follows the same rules as any table."""
 
+import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import duckdb
-import orjson
 
 from streams.logs.columns import locate_columns
 from streams.logs.database import fetch, literal_path
 from streams.logs.options import LogFormat
+from streams.logs.parquet_values import as_json, read_values, text_columns
 from streams.logs.rows import Row, RowSource
 from streams.logs.tables import TableReader
 from streams.logs.tabular.lines import SAMPLE_LINES
 
-_TABLE = "read_parquet(?, hive_partitioning = false)"
+_TABLE = (
+    "read_parquet(?, hive_partitioning=false, binary_as_string=true, utf8_validation='replace')"
+)
 _NESTED_TYPES = ("list", "array", "struct", "map")
 
 
@@ -29,15 +32,27 @@ def parquet_source(
         f"coalesce({'to_json' if column[1].id in _NESTED_TYPES else ''}(#{position})::VARCHAR, '')"
         for position, column in enumerate(schema, start=1)
     )
+    # DuckDB replaces what is not UTF-8, which will do only for the columns that are not used.
+    used = {index: name for index, name in text_columns(path).items() if index in columns.values()}
 
     def read_rows() -> Iterator[Row]:
         records = fetch(database, f"SELECT {as_text} FROM {_TABLE}", literal_path(path))
-        for number, cells in enumerate(records, start=1):
+        exact = read_values(path, list(used.values())) if used else repeat({})
+        for number, (lenient, values) in enumerate(zip(records, exact, strict=False), start=1):
+            cells = list(lenient)
+            for index, name in used.items():
+                cells[index] = _cell(values[name])
             if any(cells):
-                text = orjson.dumps(dict(zip(header, cells, strict=True))).decode()
-                yield Row(number, text, cells)
+                row = dict(zip(header, cells, strict=True))
+                yield Row(number, json.dumps(row, ensure_ascii=False, separators=(",", ":")), cells)
 
     rows = read_rows()
     first_rows = list(islice(rows, SAMPLE_LINES))
     reader = TableReader(log_format, columns, first_rows, requests)
-    return RowSource(chain(first_rows, rows), reader.read)
+    return RowSource(chain(first_rows, rows), reader.read, ("encoding",))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return "" if value is None else as_json(value)

@@ -1,6 +1,7 @@
 """The messages that the stream publishes, version 1. docs/messages.md explains each field."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Literal, NamedTuple, cast
 
@@ -12,6 +13,7 @@ from streams.messages.inputs import MAX_BYTES, Reason
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
 encode = json.Encoder().encode
 
+RewardKind = Literal["impression", "click", "purchase", "refund"]
 Record = tuple[bytes | None, bytes]
 """A Kafka key and value."""
 
@@ -37,10 +39,10 @@ class Action(Struct, omit_defaults=True, gc=False):
 class Reward(Struct, gc=False):
     v: Literal[1]
     id: str
-    kind: Literal["click", "purchase"]
+    kind: RewardKind
     ts: int
     user_id: str
-    category_id: str
+    category_id: str | None
     attributed: bool
     step_id: str | None
     scenario: str | None
@@ -49,6 +51,8 @@ class Reward(Struct, gc=False):
     revenue: float
     reward: float
     arm: Arm
+    key: str = ""
+    refunded: float = 0.0
 
 
 class TrajectoryStep(Struct, omit_defaults=True, gc=False):
@@ -72,9 +76,16 @@ class TrajectoryStep(Struct, omit_defaults=True, gc=False):
     next_propensity: float | None
     shadow_delta: float | None = None
     ads: list[float | None] | None = None
+    next_plan: str | None = None
 
 
-class Trajectory(Struct, gc=False):
+class PlanLayoutMessage(Struct, gc=False):
+    scenarios: tuple[str, ...]
+    gap_edges_ms: tuple[int, ...]
+    deltas: tuple[float, ...]
+
+
+class Trajectory(Struct, omit_defaults=True, gc=False):
     v: Literal[1]
     id: str
     user_id: str
@@ -82,6 +93,9 @@ class Trajectory(Struct, gc=False):
     arm: Arm
     end: Literal["window", "cap"]
     steps: list[TrajectoryStep]
+    plan_layout: PlanLayoutMessage | None = None
+    default_plan: str | None = None
+    default_drawn: bool = False
 
 
 class TopicSource(NamedTuple):
@@ -114,8 +128,17 @@ def short_hash(data: bytes) -> str:
     return blake2b(data, digest_size=8).hexdigest()
 
 
-def file_dead_letter(reason: str, detail: str, file: str, line: int, raw: bytes) -> Record:
-    return dead_letter(cast(Reason, reason), detail, None, FileSource(file, line), raw)
+def file_dead_letter(
+    reason: str,
+    detail: str,
+    file: str,
+    line: int,
+    raw: bytes,
+    kind: str | None = None,
+    part: str | None = None,
+) -> Record:
+    within = {"part": part} if part else None
+    return dead_letter(cast(Reason, reason), detail, kind, FileSource(file, line), raw, within)
 
 
 def dead_letter(
@@ -124,10 +147,14 @@ def dead_letter(
     kind: str | None,
     source: Source,
     raw: bytes | None,
-    part: str | None = None,
+    within: Mapping[str, str] | None = None,
 ) -> Record:
-    """Its id depends on the source and the part of its record alone, so a repeat has the same."""
-    place = source._asdict() | ({"part": part} if part else {})
+    """Its id depends on the source alone, so a repeat has the same.
+
+    `within` tells apart the letters of one record. It has `part` where a mapping refused and `raw`
+    is the shop's record, or `event` where `raw` is one of the events that the mapping gave.
+    """
+    place = source._asdict() | dict(within or {})
     letter = DeadLetter(
         1,
         id=short_hash(encode(place)),

@@ -11,8 +11,10 @@ from disa.model import Model
 from streams.errors import DisaError
 from streams.learner.buffer import ReplayBuffer
 from streams.logs import SortedLog
-from streams.messages.outputs import OUTPUTS, file_dead_letter
+from streams.messages.money_warnings import WARNINGS, money_warnings
+from streams.messages.outputs import OUTPUTS
 from streams.models.files import write_model
+from streams.ops.health.cluster import under
 from streams.settings import Settings
 
 
@@ -52,9 +54,9 @@ class Results:
                 stale.unlink(missing_ok=True)
         with ExitStack() as stack:
             self._files = {o: stack.enter_context((out / f"{o}.jsonl").open("wb")) for o in OUTPUTS}
-            for refusal in self._log.refusals():
-                self.write("dead-letters", [file_dead_letter(*refusal)[1]])
-                self.counts[f"refused:{refusal[0]}"] += 1
+            for reason, (_, letter) in self._log.dead_letters():
+                self.write("dead-letters", [letter])
+                self.counts[f"refused:{reason}"] += 1
             self._open = stack.pop_all()
         return self
 
@@ -71,9 +73,11 @@ class Results:
         """Runs a round if enough is new, and says whether that made a model."""
         if self._buffer is None or self._buffer.fresh < (1 if at_end else self._round_size):
             return False
-        result = self._buffer.round(self.model)
+        result = self._buffer.round(self.model, last=at_end)
+        if result.model is not None or result.report["outcome"] == "held":
+            self._last_round = result.report
         if result.model is not None:
-            self.model, self._last_round = result.model, result.report
+            self.model = result.model
             write_model(result.model, self._out / "model.json")
         return result.model is not None
 
@@ -81,11 +85,7 @@ class Results:
         """Writes the summary, in which events = accepted + duplicates + dead_letters + skipped."""
         self.learn(at_end=True)
         log, counts = self._log, self.counts
-        refused = {
-            name.removeprefix("refused:"): count
-            for name, count in sorted(counts.items())
-            if name.startswith("refused:")
-        }
+        refused = under(counts, "refused")
         first = next(log.refusals(), None)
         summary = {
             "v": 1,
@@ -104,6 +104,10 @@ class Results:
                 kind + "s": {way: counts[f"{way}:{kind}"] for way in ("attributed", "unattributed")}
                 for kind in ("click", "purchase")
             },
+            "impressions_with_cost": counts["attributed:impression"],
+            "refunds": counts["unattributed:refund"],
+            "money": {name.removeprefix("money:"): counts[name] for name in WARNINGS},
+            "warnings": money_warnings(counts),
             "model": self.model.version if self.model else None,
             "last_round": self._last_round,
         }

@@ -1,18 +1,26 @@
 """Publishes a sorted log to the input topics."""
 
 import asyncio
+import logging
+import secrets
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count, islice
 
 from rich.progress import Progress
 
+from streams.errors import DisaError
+from streams.kafka.inputs import require_flat
 from streams.kafka.topics import ensure_topics, input_roles
-from streams.kafka.writer import RecordBatch, Writer
+from streams.kafka.writer import Writer
 from streams.logs import SortedLog
 from streams.messages.inputs import TOPIC_ROLES
-from streams.messages.outputs import file_dead_letter
+from streams.messages.refused_rows import refused_rows_record
 from streams.settings import Settings
+from streams.wall_clock import now_ms
+
+logger = logging.getLogger(__name__)
 
 _CHUNK_EVENTS = 2_000
 _CHUNK_S = 0.05
@@ -35,11 +43,12 @@ async def send_log(
     log: SortedLog, settings: Settings, pace: Pace, bars: Progress, *, refusals: bool = True
 ) -> None:
     """Each topic's events go round its partitions, so that all of them move on in event time."""
+    require_flat(settings, sorted(TOPIC_ROLES[kind] for kind in log.kinds))
     counts = await ensure_topics(settings, [*input_roles(settings), "dead-letters"])
     turns = {role: count() for role in counts}
     bar, loop = bars.add_task("Sending", total=len(log)), asyncio.get_running_loop()
     async with Writer(settings) as writer:
-        if refusals:
+        if refusals and log.refused:
             await _send_refusals(log, settings, writer)
         started = loop.time()
         for due_s, chunk in _chunks(log, pace):
@@ -48,17 +57,22 @@ async def send_log(
             for kind, raw in chunk:
                 role = TOPIC_ROLES[kind]
                 routed.setdefault((role, next(turns[role]) % counts[role]), []).append((None, raw))
-            record_batches: list[RecordBatch] = [
-                (settings.topic(r), p, v) for (r, p), v in routed.items()
-            ]
-            await writer.write(record_batches)
+            await writer.write([(settings.topic(r), p, v) for (r, p), v in routed.items()])
             bars.advance(bar, len(chunk))
 
 
 async def _send_refusals(log: SortedLog, settings: Settings, writer: Writer) -> None:
-    letters = (file_dead_letter(*refusal) for refusal in log.refusals())
+    letters, reasons = log.dead_letters(), Counter[str]()
     while some := list(islice(letters, 100)):
-        await writer.write([(settings.topic("dead-letters"), 0, some)])
+        await writer.write([(settings.topic("dead-letters"), 0, [letter for _, letter in some])])
+        reasons.update(reason for reason, _ in some)
+    try:
+        await ensure_topics(settings, ["control"])
+        tally = refused_rows_record(secrets.token_hex(8), reasons, now_ms())
+        async with Writer(settings) as own:
+            await own.write([(settings.topic("control"), 0, [tally])])
+    except DisaError as error:  # a producer's role need not have the control topic
+        logger.warning("`disa status` will not count these dead letters: %s", error)
 
 
 def _chunks(log: SortedLog, pace: Pace) -> Iterator[tuple[float, list[tuple[str, bytes]]]]:

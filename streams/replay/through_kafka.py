@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import tempfile
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec import json
@@ -27,12 +28,17 @@ from streams.settings import Settings
 
 
 def replay_through_kafka(
-    log: SortedLog, settings: Settings, results: Results, bars: Progress
+    log: SortedLog, settings: Settings, catalog: Mapping[str, str], results: Results, bars: Progress
 ) -> None:
     prefix = f"{settings.topic_prefix}replay-{secrets.token_hex(4)}."
     # The log is in the flat form by now, so the worker needs no source.
-    settings = settings.model_copy(update={"topic_prefix": prefix, "source": ()})
-    asyncio.run(_KafkaReplay(log, settings, results, bars).run())
+    own = {"topic_prefix": prefix, "source": (), "topic_refunds": settings.topic_refunds}
+    with tempfile.NamedTemporaryFile(prefix="disa-catalog-", suffix=".jsonl") as copy:
+        for item, category in catalog.items():
+            copy.write(json.encode({"item_id": item, "category_id": category}) + b"\n")
+        copy.flush()
+        settings = settings.model_copy(update=own | {"catalog": settings.catalog and copy.name})
+        asyncio.run(_KafkaReplay(log, settings, results, bars).run())
 
 
 class _KafkaReplay:

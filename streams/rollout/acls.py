@@ -13,6 +13,8 @@ from streams.rollout.provisioning import kafka_command
 from streams.settings import Settings
 from streams.terminal import columns
 
+_OWNING = ("Create", "Delete", "Read", "Write")
+
 
 class Acl(NamedTuple):
     operation: str
@@ -28,7 +30,8 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
     inputs, group = input_roles(settings), settings.group_id
     replays = (f"{settings.topic_prefix}replay-",)
     watched = (*OUTPUTS, "models", "control", "status")
-    sources = [Acl("Read", "topic", (topic,)) for topic in settings.source_topics]
+    shops = [*settings.source_topics, *filter(None, [settings.catalog_topic])]
+    sources = [Acl("Read", "topic", (topic,)) for topic in shops]
     return {
         "worker": [
             topics("Read", *inputs, "events", "changelog", "models", "control"),
@@ -39,7 +42,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "learner": [
             topics("Read", "trajectories", "models", "control"),
-            topics("Write", "models", "status"),
+            topics("Write", "models", "status", *["control"] * settings.default_plan),
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
         "ad-server": [topics("Read", "actions", "control"), topics("Write", *inputs)],
@@ -57,10 +60,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             Acl("Write", "transactional-id", (f"{group}-operator",)),
         ],
         "replay": [
-            *(
-                Acl(op, "topic", replays, "prefixed")
-                for op in ("Create", "Delete", "Read", "Write")
-            ),
+            *(Acl(operation, "topic", replays, "prefixed") for operation in _OWNING),
             Acl("Read", "group", replays, "prefixed"),
             Acl("Write", "transactional-id", replays, "prefixed"),
         ],

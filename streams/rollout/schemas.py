@@ -24,8 +24,9 @@ _MESSAGES: dict[str, tuple[Any, str]] = {
     "impression": (inputs.ImpressionMessage, "An ad that was shown (ads.impressions)."),
     "click": (inputs.ClickMessage, "A click (ads.clicks)."),
     "purchase": (inputs.PurchaseMessage, "A purchase (ads.purchases)."),
+    "refund": (inputs.RefundMessage, "Money that was paid back (ads.refunds)."),
     "action": (outputs.Action, "The delta to apply to a user and category (disa.actions)."),
-    "reward": (outputs.Reward, "The final reward of a click or purchase (disa.rewards)."),
+    "reward": (outputs.Reward, "The money of one event, and its reward (disa.rewards)."),
     "trajectory": (outputs.Trajectory, "A sealed trajectory (disa.trajectories)."),
     "dead-letter": (outputs.DeadLetter, "A refused record, and why (disa.dead-letters)."),
     "model": (_Model, "A model, in a file or on the topic (disa.models)."),
@@ -40,14 +41,13 @@ def schemas() -> dict[str, Schema]:
     made = {name: _document(name, *message) for name, message in _MESSAGES.items()}
     for kind in inputs.KINDS:
         _limit_event(made[kind])
-    amount = msgspec.json.schema(inputs.Amount | None)
-    made["purchase"]["properties"] |= {"unit_price": {}, "quantity": {}}
-    made["purchase"]["if"] = {"properties": {"price": {"type": "null"}}}
-    made["purchase"]["then"] = {
-        "properties": {"unit_price": amount},
-        "if": {"properties": {"unit_price": {"type": "number"}}, "required": ["unit_price"]},
-        "then": {"properties": {"quantity": amount}},
-    }
+    for kind in ("click", "purchase", "refund"):
+        made[kind]["properties"]["item_id"] = {}
+    for kind in ("purchase", "refund"):
+        _limit_price(made[kind])
+    made["refund"]["anyOf"] = [_has("price"), _has("unit_price")]
+    for ad in (made["impression"], made["request"]["$defs"]["AdMessage"]):
+        ad["anyOf"] = [_has("category_id"), _has("item_id")]
     plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
     made["action"]["properties"] |= {
         "plan": plan,
@@ -57,14 +57,15 @@ def schemas() -> dict[str, Schema]:
     made["dead-letter"]["properties"]["source"] = {
         "anyOf": [_place(outputs.TopicSource), _place(outputs.FileSource)]
     }
-    made["model"]["properties"]["v"] = {"enum": [FORMAT]}
+    made["model"]["properties"]["v"] = {"enum": list(range(1, FORMAT + 1))}
     made["model"]["required"].insert(0, "v")
+    values, made["control"]["$defs"] = msgspec.json.schema_components(VALUES.values())
     made["control"]["allOf"] = [
         {
             "if": {"properties": {"setting": {"const": setting}}},
-            "then": {"properties": {"value": msgspec.json.schema(value)}},
+            "then": {"properties": {"value": value}},
         }
-        for setting, value in VALUES.items()
+        for setting, value in zip(VALUES, values, strict=True)
     ]
     return made
 
@@ -87,18 +88,31 @@ def _limit_event(schema: Schema) -> None:
     """The parser's own checks, as far as a schema can say them. It counts bytes, not characters."""
     text = {"type": "string", "maxLength": inputs.MAX_TEXT_BYTES}
     ts = [{"type": "number", "minimum": 0}, {"type": "string", "pattern": _ISO_WITH_ZONE}]
-    limits = {
-        **{name: {"anyOf": [text | {"minLength": 1}, {"type": "integer"}]} for name in inputs.IDS},
-        **{
-            name: {"anyOf": [text, {"type": "integer"}, {"type": "null"}]}
-            for name in inputs.OPTIONAL_IDS
-        },
-        "ts": {"anyOf": ts},
-    }
+    required = [text | {"minLength": 1}, {"type": "integer"}]
+    optional = [text, {"type": "integer"}, {"type": "null"}]
+    forms = dict.fromkeys(inputs.IDS, required) | dict.fromkeys(inputs.OPTIONAL_IDS, optional)
+    forms["category_id"] = [*required, {"type": "null"}]
+    limits = {name: {"anyOf": each} for name, each in (forms | {"ts": ts}).items()}
     for fields in (part["properties"] for part in (schema, *schema.get("$defs", {}).values())):
         fields.update({name: limit for name, limit in limits.items() if name in fields})
         if "candidates" in fields:
             fields["candidates"]["maxItems"] = inputs.MAX_CANDIDATES
+
+
+def _limit_price(schema: Schema) -> None:
+    """Its factors are checked only where they are used."""
+    amount = msgspec.json.schema(inputs.Amount | None)
+    schema["properties"] |= {"unit_price": {}, "quantity": {}}
+    schema["if"] = {"not": _has("price")}
+    schema["then"] = {
+        "properties": {"unit_price": amount},
+        "if": _has("unit_price"),
+        "then": {"properties": {"quantity": amount}},
+    }
+
+
+def _has(name: str) -> Schema:
+    return {"required": [name], "properties": {name: {"not": {"enum": [None, ""]}}}}
 
 
 def _place(source: type) -> Schema:

@@ -6,13 +6,13 @@ not spoil its record.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from io import BytesIO
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader
+from fastavro import block_reader, parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
 from streams.serde.values import unscaled_number
@@ -30,6 +30,15 @@ def avro_reader(schema: str, references: dict[str, str]) -> Callable[[bytes], An
     return lambda payload: schemaless_reader(
         BytesIO(payload), parsed, handle_unicode_errors="surrogateescape"
     )
+
+
+def container_records(stream: Any) -> Iterator[Any]:
+    """The records of an object container file, which holds its own schema."""
+    blocks = block_reader(stream)
+    read = parse_schema(json.loads(blocks.metadata["avro.schema"], object_hook=_with_our_types))
+    for block in blocks:
+        for _ in range(block.num_records):
+            yield schemaless_reader(block.bytes_, read, handle_unicode_errors="surrogateescape")
 
 
 def _with_our_types(node: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +62,10 @@ def _register() -> None:
     readers: dict[str, Any] = LOGICAL_READERS
     readers[f"bytes-{_OURS}decimal"] = readers[f"fixed-{_OURS}decimal"] = _decimal
     for unit, per_second in _UNITS_IN_A_SECOND.items():
-        for name, epoch in (("timestamp", _EPOCH), ("local-timestamp", _EPOCH.replace(tzinfo=None))):
+        for name, epoch in (
+            ("timestamp", _EPOCH),
+            ("local-timestamp", _EPOCH.replace(tzinfo=None)),
+        ):
             readers[f"long-{_OURS}{name}-{unit}"] = partial(_moment, epoch, per_second)
 
 

@@ -7,10 +7,11 @@ names or a schema registry. Flat topics and files do not pass through a decoder 
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 from streams.errors import DisaError
-from streams.messages.inputs import Part, Refusal
+from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
 from streams.serde.flawed_json import read_json
 from streams.serde.framing import HEADER_BYTES, UnknownSchema, is_framed
 from streams.serde.values import Locale
@@ -18,7 +19,7 @@ from streams.settings import Settings
 from streams.source_settings import Source
 
 if TYPE_CHECKING:
-    from streams.serde.mapping import SourceMapping
+    pass
 
 UNTAKEN = "untaken"
 _KAFKA = "_kafka"
@@ -75,22 +76,24 @@ class Decoder:
         self.names_read = {name for mapping in self.mappings for name in mapping.names_read()}
         self.reads_envelope = _KAFKA in self.names_read
         self._settings = settings
-        self._format_name = sources[0].format
+        self.format = sources[0].format
         self._registry_format: Format | None = None
 
     @classmethod
     def of_topic(cls, settings: Settings, topic: str) -> Self:
         """`topic` is the full name. Raises if its format needs a registry, and none is set."""
+        if topic not in settings.source_topics:
+            raise DisaError(f"no [[source]] reads the topic {topic}")
         decoder = cls(settings, settings.source_topics[topic])
-        if decoder._format_name != "json":
+        if decoder.format != "json":
             decoder._registry()
         return decoder
 
     @classmethod
-    def of_file(cls, settings: Settings, path: str, locale: Locale | None = None) -> Self | None:
-        """None for a file that no source names."""
-        sources = [source for source in settings.source if source.takes_file(path)]
-        return cls(settings, sources, locale) if sources else None
+    def of_file(cls, settings: Settings, path: str, locale: Locale | None = None) -> Self:
+        if not (sources := [source for source in settings.source if source.takes_file(path)]):
+            raise DisaError(f"no [[source]] has files that match {PurePath(path).name}")
+        return cls(settings, sources, locale)
 
     def decode(
         self, raw: bytes | None, position: str, now_ms: int, envelope: Envelope | None = None
@@ -101,7 +104,7 @@ class Decoder:
         try:
             record = self.read(raw, envelope)
         except Refusal as refusal:
-            return [Part(None, None, refusal=refusal)]
+            return [Part(None, WHOLE_RECORD, refusal=refusal)]
         return self.map(record, position, now_ms)
 
     def decode_blocking(
@@ -114,9 +117,15 @@ class Decoder:
             self.fetch(unknown.schema_id)
             return self.decode(raw, position, now_ms, envelope)
 
+    def decode_row(self, raw: bytes, path: str, line: int, now_ms: int) -> list[Part]:
+        """A file's record. It blocks as `decode_blocking` does."""
+        name = PurePath(path).name[-40:].encode(errors="replace").decode()
+        return self.decode_blocking(raw, f"{name}-{line:010}", now_ms)
+
     def read(self, raw: bytes, envelope: Envelope | None = None) -> dict[str, Any]:
         """A topic's record as the expressions see it."""
-        is_json = self._format_name == "json"
+        # No framed record starts so. A file's row, a mended letter or a test's record may.
+        is_json = self.format == "json" or raw.startswith(b"{")
         record = json_record(raw) if is_json else _as_record(self._registry().read(raw))
         if self.reads_envelope and envelope is not None:
             record[_KAFKA] = {
@@ -140,7 +149,7 @@ class Decoder:
         if self._registry_format is None:
             from streams.serde.registry import RegistryFormat
 
-            self._registry_format = RegistryFormat(self._settings, self._format_name)
+            self._registry_format = RegistryFormat(self._settings, self.format)
         return self._registry_format
 
 

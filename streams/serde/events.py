@@ -18,8 +18,10 @@ from streams.messages.inputs import (
     MAX_BYTES,
     MAX_CANDIDATES,
     MAX_TEXT_BYTES,
+    NO_CATEGORY,
     OPTIONAL_IDS,
     PURCHASE,
+    REFUND,
     REQUEST,
     SECONDS_BELOW,
     AdMessage,
@@ -29,6 +31,7 @@ from streams.messages.inputs import (
     Id,
     ImpressionMessage,
     PurchaseMessage,
+    RefundMessage,
     Refusal,
     RequestMessage,
     as_text,
@@ -37,12 +40,13 @@ from streams.serde.flawed_json import without_flaws
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage
+_Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage | RefundMessage
 _DECODERS: dict[str, Decoder[_Message]] = {
     "request": Decoder(RequestMessage),
     "impression": Decoder(ImpressionMessage),
     "click": Decoder(ClickMessage),
     "purchase": Decoder(PurchaseMessage),
+    "refund": Decoder(RefundMessage),
 }
 _decode_amount: Callable[[Raw], float | None] = Decoder(Amount | None).decode
 _Texts = tuple[Id | None, ...]
@@ -82,14 +86,26 @@ def _check(message: _Message, now_ms: int) -> int:
             raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
         for ad in message.candidates:
             _check_texts(ad)
-    elif type(message) is PurchaseMessage:
-        _price(message)
+            if ad.category_id is None:
+                _require_item(ad)
+    elif type(message) is ImpressionMessage:
+        if message.category_id is None:
+            _require_item(message)
+    elif isinstance(message, PurchaseMessage):
+        if _price(message) is None and type(message) is RefundMessage:
+            raise Refusal("malformed", "price is missing; a refund needs it, or unit_price")
         if len(_line_name(message).encode()) > MAX_TEXT_BYTES:
             raise Refusal("too_large", "id and line_id are over 256 bytes together")
     if ts > now_ms + MAX_AHEAD_MS:
         detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
         raise Refusal("future", detail, str(message.user_id))
     return ts
+
+
+def _require_item(ad: AdMessage) -> None:
+    if as_text(ad.item_id) is None:
+        detail = "category_id is missing; give it, or an item_id that the catalog lists"
+        raise Refusal("malformed", detail)
 
 
 def _check_texts(message: Struct) -> None:
@@ -105,19 +121,38 @@ def _check_texts(message: Struct) -> None:
 
 def _event(message: _Message) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
-    if isinstance(message, ImpressionMessage):
-        ads: dict[str, list[AdMessage]] = {f"{message.category_id}": [message]}
-        request, scenario = as_text(message.request_id), as_text(message.scenario)
-        return Event(ts, IMPRESSION, name, user, ads, request, scenario or "default")
     if isinstance(message, RequestMessage):
-        ads = {}
-        for ad in message.candidates:
-            ads.setdefault(f"{ad.category_id}", []).append(ad)
-        return Event(ts, REQUEST, name, user, ads, None, as_text(message.scenario) or "default")
-    ads, impression = {f"{message.category_id}": []}, as_text(message.impression_id)
+        ads, scenario = by_category(message.candidates), as_text(message.scenario)
+        return Event(ts, REQUEST, name, user, ads, None, scenario or "default")
+    category = NO_CATEGORY if message.category_id is None else f"{message.category_id}"
+    if isinstance(message, ImpressionMessage):
+        request, scenario = as_text(message.request_id), as_text(message.scenario) or "default"
+        cost = message.impression_cost
+        return Event(ts, IMPRESSION, name, user, {category: [message]}, request, scenario, cost)
+    ads, impression, item = {category: []}, as_text(message.impression_id), message.item
     if isinstance(message, ClickMessage):
-        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost)
-    return Event(ts, PURCHASE, _line_name(message), user, ads, impression, amount=_price(message))
+        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost, item=item)
+    event = Event(ts, PURCHASE, _line_name(message), user, ads, impression, item=item)
+    event.amount, event.unused_quantity = _price(message), _has_unused_quantity(message)
+    if isinstance(message, RefundMessage):
+        event.kind, event.names = REFUND, None
+    return event
+
+
+def by_category(candidates: list[AdMessage]) -> dict[str, list[AdMessage]]:
+    """As `Event.ads` has them."""
+    ads: dict[str, list[AdMessage]] = {}
+    for ad in candidates:
+        if ad.category_id is None:
+            return {NO_CATEGORY: candidates}
+        ads.setdefault(f"{ad.category_id}", []).append(ad)
+    return ads
+
+
+def _has_unused_quantity(message: PurchaseMessage) -> bool:
+    if not message.quantity or bytes(message.quantity).strip(b'"') in (b"null", b"1", b"1.0"):
+        return False
+    return message.price is not None or _amount("unit_price", message.unit_price) is None
 
 
 def _line_name(message: PurchaseMessage) -> str:

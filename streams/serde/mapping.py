@@ -58,7 +58,11 @@ class SourceMapping:
     def names_read(self) -> set[str]:
         """The record's keys that the expressions name, and those that it must have besides."""
         source = self.source
-        expressions = [source.where, source.explode, *(r.expression for r in source.fields.values())]
+        expressions = [
+            source.where,
+            source.explode,
+            *(r.expression for r in source.fields.values()),
+        ]
         names = {name for text in expressions if text for name in names_read(text)}
         names |= set(self._required) - source.fields.keys()
         return names - {"item"} if source.explode else names
@@ -115,13 +119,13 @@ class SourceMapping:
     def _part(self, scope: dict[str, Any], position: str, index: int | None, now_ms: int) -> Part:
         event = self._values(scope)
         for name in self._required:
-            if name not in event:
+            if event.get(name) is None:
                 raise self._missing(name)
         ts_ms, element = event["ts"], "" if index is None else f"[{index}]"
         event["ts"] = as_event_ts(ts_ms)
-        if self._has_lines and index is not None:
-            event.setdefault("line_id", index)
-        if "id" not in event:
+        if self._has_lines and index is not None and event.get("line_id") is None:
+            event["line_id"] = index
+        if event.get("id") is None:
             event["id"] = f"{position}-{ts_ms}{self._rank}{'' if self._has_lines else element}"
         raw = _encode(event)
         try:

@@ -38,7 +38,7 @@ class RegistryFormat:
 
     def read(self, raw: bytes) -> Any:
         if not is_framed(raw):
-            cure = 'is the format "json"?' if raw[:1] == b"{" else "use Confluent's serialiser"
+            cure = "write it with Confluent's serialiser"
             raise Refusal("malformed", f"the record does not start with a schema's id; {cure}")
         schema_id = int.from_bytes(raw[1:HEADER_BYTES])
         if (reader := self._readers.get(schema_id)) is None:

@@ -35,13 +35,15 @@ class Locale(NamedTuple):
 
     zone: tzinfo | None = None
     decimal_comma: bool = False
+    read_id: Callable[[str], str | None] | None = None
+    """Undoes what spreadsheets do to an id, or raises `BadValue`."""
 
 
 def converter(field: str, rule: FieldRule | None, locale: Locale) -> Converter:
     """`rule` is None for a field that is read under its own name."""
     kind = FIELD_TYPES[field]
     if kind == "id":
-        return _as_id
+        return partial(_as_cell_id, locale.read_id) if locale.read_id else _as_id
     if kind == "time":
         return _TimeConverter(rule, locale.zone)
     if kind == "candidates":
@@ -116,6 +118,11 @@ def _as_id(value: Any) -> str | int:
     if abs(value) >= _EXACT_IN_A_FLOAT:
         raise BadValue(f"{value!r} was rounded and has lost digits; write ids as text")
     return int(value)
+
+
+def _as_cell_id(read_id: Callable[[str], str | None], value: Any) -> str | int | None:
+    checked = _as_id(value)
+    return read_id(checked) if isinstance(checked, str) else checked
 
 
 def _as_number(scale: Decimal | None, decimal_comma: bool, value: Any) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.kafka.reader import Message
 
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from streams.core.repartition.bundles import Flow, ProgressMarker, input_topics, source_ids
-from streams.core.repartition.router import SLICE_EVENTS, EndOffsets, Router
+from streams.core.repartition.queues import EndOffsets
+from streams.core.repartition.router import SLICE_EVENTS, Router
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.kafka.reader import Offsets
 from streams.kafka.writer import Writer

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from disa.model import Model
+from streams.catalog import Catalog
 from streams.core.partition import BatchResult, changed_setting
 from streams.core.repartition.bundles import input_topics
 from streams.core.repartition.watermark import END_OF_TIME
@@ -55,6 +56,7 @@ class Worker:
         self._fixed_model = fixed_model
         self._bounded = bounded
         self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
+        self._catalog = Catalog(settings)
         self._assignment: Assignment | None = None
         self._leaving = False
         self._joining_since_ms = now_ms()
@@ -67,20 +69,27 @@ class Worker:
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with own_folder(self._data_dir):
             await _check_topics(settings)
-            async with open_live(settings, self._fixed_model) as live, Writer(settings) as writer:
+            async with (
+                self._catalog,
+                open_live(settings, self._fixed_model) as live,
+                Writer(settings) as writer,
+            ):
                 self._live = live
                 self._group = group = self._join()
                 _tune_interpreter()
                 stop, starting = stop_signal(), asyncio.create_task(self._start(group))
+                following = live.follow(), self._catalog.follow()
                 await until_first(
-                    stop.wait(), self._failed(), live.follow(), self._watch(), self._report(writer)
+                    stop.wait(), self._failed(), *following, self._watch(), self._report(writer)
                 )
                 await self._leave(starting, writer)
 
     def _join(self) -> ConsumerGroup:
         settings = self._settings
         group = BatchApp(settings, self._data_dir, self)
-        group.add_agent("ingest", [topic for topic in input_topics(settings) if topic], self._ingest)
+        group.add_agent(
+            "ingest", [topic for topic in input_topics(settings) if topic], self._ingest
+        )
         group.add_agent("belief", [settings.topic("events")], self._believe)
         return group
 
@@ -111,7 +120,7 @@ class Worker:
 
     def _believe(self, run: FetchedRecords) -> None:
         if self._assignment is not None:
-            self._assignment.stream_tasks[run.partition].take(run)
+            self._assignment.tasks[run.partition].take(run)
 
     def wants(self, topic: str, partition: int) -> bool:
         return self._assignment is not None and self._assignment.wants(topic, partition)
@@ -120,7 +129,13 @@ class Worker:
         if not self._leaving:
             log.info("assigned %d partitions", len(partitions))
             self._assignment = Assignment(self._group, self._live, partitions, self.fail)
-            self._assignment.open(self._data_dir, self._decoders, self._measure, bounded=self._bounded)
+            self._assignment.open(
+                self._data_dir,
+                self._decoders,
+                self._catalog.categories,
+                self._measure,
+                bounded=self._bounded,
+            )
 
     async def revoked(self) -> None:
         assignment, self._assignment = self._assignment, None
@@ -173,7 +188,7 @@ class Worker:
         state: Any = "stopped" if self._leaving else "joining"
         if assignment is not None:
             state = "running" if assignment.recovered else "recovering"
-        stream_tasks = assignment.stream_tasks.values() if assignment else []
+        tasks = assignment.tasks.values() if assignment else []
         return WorkerStatus(
             1,
             name=process_name(),
@@ -185,10 +200,7 @@ class Worker:
             mode=live.settings.mode,
             ramp=live.settings.ramp,
             inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
-            partitions=[
-                stream_task.status(self._group.end_offsets(events, stream_task.number))
-                for stream_task in stream_tasks
-            ],
+            partitions=[t.status(self._group.end_offsets(events, t.number)) for t in tasks],
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
         )

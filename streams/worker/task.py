@@ -8,13 +8,13 @@ import asyncio
 import logging
 import secrets
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
 from streams.core.partition import BatchResult, Partition
 from streams.core.repartition.bundles import source_of
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.state.store import META
 from streams.kafka.writer import RecordBatch, Writer
@@ -37,6 +37,7 @@ class StreamTask:
         data_dir: Path,
         partition_counts: dict[str, int],
         committed: Callable[[BatchResult], None],
+        catalog: Mapping[str, str],
     ) -> None:
         self.number = number
         self.partition: Partition | None = None
@@ -49,6 +50,7 @@ class StreamTask:
         self._path = data_dir / f"beliefs-{number}"
         self._partition_counts = partition_counts
         self._committed = committed
+        self._catalog = catalog
         self._inbox: deque[tuple[int, bytes | None]] = deque()
         self._woken = asyncio.Event()
         self._closing = False
@@ -76,7 +78,9 @@ class StreamTask:
             self._store = store = RocksDBStore(self._path)
             try:
                 await store.recover(settings, self.number)
-                self.partition = Partition(settings, store, secrets.token_hex(8))
+                lineage, model = secrets.token_hex(8), self._live.model
+                self.partition = Partition(settings, store, lineage, model, self._catalog)
+                self.partition.engine.forgotten = self._live.forgotten
                 self._note_progress(self.partition)
                 log.info("recovered partition %d", self.number)
                 await self._work(self.partition, store, writer)
@@ -93,7 +97,7 @@ class StreamTask:
                 continue
             if revision != live.revision:
                 revision = live.revision
-                partition.engine.serve(live.settings, live.model)
+                partition.serve(live.settings, live.model, live.control.get("spend_control"))
             self.busy_since_ms = now_ms()
             self._warn_of_loss(partition)
             batch = partition.process(self._inbox)
@@ -119,16 +123,15 @@ class StreamTask:
             (topic(role), self.number % counts[role], records)
             for role, records in batch.records.items()
         ]
+        tombstones = [(key, None) for key in batch.withdrawn]
+        outputs.append((topic("actions"), self.number % counts["actions"], tombstones))
         return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
 
     def _warn_of_loss(self, partition: Partition) -> None:
-        if self._inbox and self._inbox[0][0] > partition.state.offset:
-            log.error(
-                "partition %d: offsets %d to %d of the events topic were deleted unread",
-                self.number,
-                partition.state.offset,
-                self._inbox[0][0] - 1,
-            )
+        first = partition.state.offset
+        if self._inbox and (last := self._inbox[0][0] - 1) >= first:
+            text = "partition %d: offsets %d to %d of the events topic were deleted unread"
+            log.error(text, self.number, first, last)
 
     def _note_progress(self, partition: Partition) -> None:
         """Called between batches, so that the status never shows what is not committed."""

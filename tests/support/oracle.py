@@ -1,10 +1,11 @@
 """The rules, by brute force over a whole log. It shares no code with the product."""
 
 from collections import defaultdict
+from fractions import Fraction
 from math import fsum
 
-RANK = {"request": 0, "impression": 1, "click": 2, "purchase": 3}
-REWARD_FIELDS = ("attributed", "step_id", "cost", "revenue", "reward")
+RANK = {"request": 0, "impression": 1, "click": 2, "purchase": 3, "refund": 4}
+REWARD_FIELDS = ("attributed", "step_id", "cost", "revenue", "reward", "refunded")
 STEP_FIELDS = ("id", "ts", "shown", "clicks", "purchases", "delta", "cost", "revenue", "reward")
 
 
@@ -12,9 +13,12 @@ def order(event):
     return event["ts"], RANK[event["type"]], event["id"]
 
 
-def expected(events, window_ms, grace_ms, requests, max_steps=500):
+def expected(events, window_ms, grace_ms, requests, max_steps=500, catalog=None):
     """Sorted rewards and trajectories, in the form that `comparable` gives."""
     by_key = defaultdict(dict)
+    events = _with_categories(
+        list(map(_as_line, events)), catalog or {}, window_ms, grace_ms, requests
+    )
     for event in sorted(events, key=order):
         for category in {ad["category_id"] for ad in event.get("candidates", [event])}:
             by_key[event["user_id"], category].setdefault((event["type"], event["id"]), event)
@@ -29,10 +33,10 @@ def expected(events, window_ms, grace_ms, requests, max_steps=500):
 
 def comparable(rewards, trajectories):
     def key(message):
-        return message["user_id"], message["category_id"]
+        return message["user_id"], message["category_id"] or ""
 
     return (
-        sorted((*key(r), r["id"], *(r[f] for f in REWARD_FIELDS)) for r in rewards),
+        sorted((*key(r), r["id"], *(r.get(f, 0) for f in REWARD_FIELDS)) for r in rewards),
         sorted(
             (*key(t), tuple(tuple(s[f] for f in STEP_FIELDS) for s in t["steps"]), t["end"])
             for t in trajectories
@@ -40,9 +44,51 @@ def comparable(rewards, trajectories):
     )
 
 
+def _as_line(event):
+    if "line_id" in event:
+        event = event | {"id": f"{event['id']}:{event['line_id']}"}
+    if "unit_price" in event and "price" not in event:
+        total = Fraction(str(event["unit_price"])) * Fraction(str(event.get("quantity", 1)))
+        event = event | {"price": float(total)}
+    return event
+
+
+def _with_categories(events, catalog, window_ms, grace_ms, requests):
+    """The same log with its categories filled in, and without the ads that have none."""
+
+    def listed(ad):
+        return {"category_id": catalog.get(ad.get("item_id"), "")} | ad
+
+    ads = [listed(event) for event in events if event["type"] == "impression"]
+    ads = [ad for ad in ads if ad["category_id"]]
+    asked = [event for event in events if event["type"] == "request"]
+    asked = [event | {"candidates": list(map(listed, event["candidates"]))} for event in asked]
+    asked = [event for event in asked if all(ad["category_id"] for ad in event["candidates"])]
+
+    def reaches(event, shown):
+        times = [shown["ts"]] + [
+            request["ts"]
+            for request in (asked if requests else ())
+            if (request["id"], request["user_id"]) == (shown.get("request_id"), shown["user_id"])
+            and shown["category_id"] in [ad["category_id"] for ad in request["candidates"]]
+            and shown["ts"] - request["ts"] >= -grace_ms
+        ]
+        return shown["ts"] - grace_ms <= event["ts"] <= max(times) + window_ms
+
+    def inherited(event):
+        if "category_id" not in event and event["type"] != "refund":
+            name = event.get("impression_id"), event["user_id"]
+            for shown in ads:
+                if (shown["id"], shown["user_id"]) == name and reaches(event, shown):
+                    return event | {"category_id": shown["category_id"]}
+        return listed(event)
+
+    return ads + asked + [inherited(event) for event in events if RANK[event["type"]] > 1]
+
+
 def _steps(log, category, window_ms, grace_ms, requests):
     def step(event, ad):
-        money = {"click": [], "purchase": []}
+        money = {"impression": [], "click": [], "purchase": []}
         return {"event": event, "delta": ad.get("delta", 1), "shown": False, **money}
 
     steps = [
@@ -65,20 +111,28 @@ def _steps(log, category, window_ms, grace_ms, requests):
 def _rewards(log, step_of, window_ms, grace_ms):
     impressions = [event for event in log if event["type"] == "impression"]
     clicked = []
+    for event in (event for event in log if event["type"] == "refund"):
+        yield f"refund:{event['id']}", False, None, 0, 0, 0, event["price"]
+    for event in (event for event in impressions if "impression_cost" in event):
+        step, cost = step_of[event["id"]], event["impression_cost"]
+        step["impression"].append(cost)
+        name = f"impression:{event['id']}"
+        yield name, True, step["event"]["id"], cost, 0, _shaped(step, cost, 0), 0
     for event in (event for event in log if event["type"] in ("click", "purchase")):
         shown = _impression_of(event, impressions, clicked, step_of, window_ms, grace_ms)
         stated, default = ("cost", "bid") if event["type"] == "click" else ("price", "price")
-        amount = event.get(stated, shown.get(default, 0) if shown else 0)
+        prepaid = shown and event["type"] == "click" and "impression_cost" in shown
+        amount = event.get(stated, shown.get(default, 0) if shown and not prepaid else 0)
         cost, revenue = (amount, 0) if event["type"] == "click" else (0, amount)
         name = f"{event['type']}:{event['id']}"
         if shown is None:
-            yield name, False, None, cost, revenue, 0
+            yield name, False, None, cost, revenue, 0, 0
             continue
         step = step_of[shown["id"]]
         step[event["type"]].append(amount)
         if event["type"] == "click":
             clicked.append(shown)
-        yield name, True, step["event"]["id"], cost, revenue, _shaped(step, cost, revenue)
+        yield name, True, step["event"]["id"], cost, revenue, _shaped(step, cost, revenue), 0
 
 
 def _impression_of(event, impressions, clicked, step_of, window_ms, grace_ms):
@@ -103,7 +157,8 @@ def _shaped(step, cost, revenue):
 def _split(steps, window_ms, max_steps):
     run = []
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        event, cost, revenue = step["event"], fsum(step["click"]), fsum(step["purchase"])
+        event, revenue = step["event"], fsum(step["purchase"])
+        cost = fsum(step["impression"] + step["click"])
         counts = len(step["click"]), len(step["purchase"])
         money = cost, revenue, _shaped(step, cost, revenue)
         run.append((event["id"], event["ts"], step["shown"], *counts, step["delta"], *money))

@@ -5,7 +5,8 @@ from collections import Counter, defaultdict, deque
 
 from streams.core.partition import Partition
 from streams.core.repartition.bundles import source_id
-from streams.core.repartition.router import EndOffsets, Router
+from streams.core.repartition.queues import EndOffsets
+from streams.core.repartition.router import Router
 from streams.core.state.store import MemoryStore
 from streams.messages.inputs import KINDS
 

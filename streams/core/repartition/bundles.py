@@ -13,7 +13,7 @@ from zlib import crc32
 from msgspec import MsgspecError, Struct, msgpack
 
 from streams.errors import DisaError
-from streams.messages.inputs import KINDS, TOPIC_ROLES, Reason
+from streams.messages.inputs import FLAT_KINDS, TOPIC_ROLES, Reason
 from streams.messages.outputs import TopicSource
 from streams.settings import Settings
 
@@ -43,7 +43,8 @@ def source_ids(topics: Sequence[str], place: int, count: int) -> range:
 
 
 def flat_kind(source: int) -> str:
-    return KINDS[source % _FLAT_TOPICS]
+    """The refunds' is the one flat topic that is numbered by its name."""
+    return FLAT_KINDS[source % _FLAT_TOPICS] if source < FIRST_NAMED_SOURCE else "refund"
 
 
 def source_of(settings: Settings, source: int, offset: int) -> TopicSource:
@@ -51,18 +52,23 @@ def source_of(settings: Settings, source: int, offset: int) -> TopicSource:
         topic = settings.topic(TOPIC_ROLES[flat_kind(source)])
         return TopicSource(topic, source // _FLAT_TOPICS, offset)
     partition = source % FIRST_NAMED_SOURCE
-    topic = next(t for t in settings.source_topics if named_source_id(t, partition) == source)
+    topic = next(t for t in named_topics(settings) if named_source_id(t, partition) == source)
     return TopicSource(topic, partition, offset)
 
 
+def named_topics(settings: Settings) -> list[str]:
+    """The sources' topics, and the flat one of refunds if it is read."""
+    refunds = [settings.topic("refunds")] * settings.reads("refund")
+    return sorted({*settings.source_topics, *refunds})
+
+
 def input_topics(settings: Settings) -> list[str]:
-    """By kind, the flat topic or nothing if it is not read; and then the sources' topics."""
-    named = list(settings.source_topics)
+    """By kind, the flat topic or nothing if it is not read; and then the named topics."""
+    named = named_topics(settings)
     if len({named_source_id(topic, 0) for topic in named}) < len(named):
         raise DisaError(f"two of the topics {', '.join(named)} have one checksum: rename either")
-    flat = [settings.topic(TOPIC_ROLES[kind]) for kind in KINDS[:_FLAT_TOPICS]]
-    read = [settings.requests, True, True, True]
-    return [t * (is_read and t not in named) for t, is_read in zip(flat, read, strict=True)] + named
+    flat = [settings.topic(TOPIC_ROLES[kind]) * settings.reads(kind) for kind in FLAT_KINDS]
+    return [topic * (topic not in named) for topic in flat] + named
 
 
 def bundle_format(topics: Sequence[str]) -> int:
@@ -98,7 +104,7 @@ class Mapped(Struct, array_like=True, omit_defaults=True, gc=False):
     """The kind, and the event in the flat form."""
     skipped: str | None = None
     """Why the record gave nothing."""
-    refusals: list[tuple[str | None, str | None, Reason, str]] = []
+    refusals: list[tuple[str | None, str, Reason, str]] = []
     """The kind, the part's name, the reason and the detail."""
     raw: bytes | None = None
     """The record as it came, if a part was refused."""

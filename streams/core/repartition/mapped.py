@@ -1,6 +1,7 @@
 """The receiving end of a source's records: an entry's parts become arrivals and dead letters."""
 
-from streams.core.engine import Arrival, Result
+from streams.core.arrivals import Arrival
+from streams.core.engine import Result
 from streams.core.repartition.bundles import Mapped, source_of
 from streams.messages.inputs import Refusal
 from streams.serde.events import parse_screened
@@ -24,6 +25,6 @@ def unpack_mapped(
         keys += len(event.ads) or 1
     for refused_kind, part, reason, detail in mapped.refusals:
         source = source_of(settings, *origin)
-        result.refuse(Refusal(reason, detail), refused_kind, source, mapped.raw, part)
+        result.refuse(Refusal(reason, detail), refused_kind, source, mapped.raw, {"part": part})
         keys += 1 + len(mapped.raw or b"") // 1_000
     return keys

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from zlib import crc32
 
 from streams.core.repartition.bundles import (
-    FIRST_NAMED_SOURCE,
     Bundle,
     Entry,
     Flow,
@@ -18,9 +17,9 @@ from streams.core.repartition.bundles import (
     encode_bundle,
     flat_kind,
     input_topics,
+    source_of,
 )
 from streams.core.repartition.queues import QUEUE_BYTES, PartitionQueue, SourceQueue
-from streams.core.repartition.queues import EndOffsets as EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.messages.inputs import MAX_BYTES, Refusal
 from streams.serde.decoder import Decoded
@@ -215,10 +214,11 @@ class Router:
 
 def _queue(settings: Settings, source: int, now_ms: int) -> PartitionQueue:
     idle_ms = to_ms(settings.idle_s)
-    if source >= FIRST_NAMED_SOURCE:
+    if source_of(settings, source, 0).topic in settings.source_topics:
         return SourceQueue(now_ms, idle_ms)
     # Where sources give a kind, its flat topic is there for `send` and `resend`, and mostly empty.
-    spare = any(given.topic and given.kind == flat_kind(source) for given in settings.source)
+    kind = flat_kind(source)
+    spare = kind == "refund" or any(given.topic and given.kind == kind for given in settings.source)
     return PartitionQueue(now_ms, idle_ms or _SPARE_IDLE_MS * spare)
 
 

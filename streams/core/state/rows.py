@@ -1,32 +1,40 @@
-"""What the table stores for a key: state format 1, as MessagePack arrays.
+"""What the table stores for a key: MessagePack arrays.
 
 Fields are stored by position. Add new ones at the end, with a default.
 """
 
 from msgspec import Raw, Struct
 
-STATE_FORMAT = 1
+STATE_FORMAT = 2
+"""Format 2 adds the `censored` recipe's plans, sources, refunds, the cost of impressions, feedback
+without a category, and erasure. A table that has met none of them stays at format 1."""
 
 
-class Feedback(Struct, array_like=True, gc=False):
-    """A click or purchase. `amount` is the money that it states or, once credited, carries."""
+class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
+    """An event that earns a reward: a click, purchase or refund, or an impression that has a cost.
+
+    `amount` is the money that it states or, once credited, carries.
+    """
 
     ts: int
     kind: int
     id: str
     amount: float | None
     impression_id: str | None
+    content: int | None = None
+    """A checksum of the item and money that it stated. Format 1 passes over it."""
 
 
 class Impression(Struct, array_like=True, gc=False):
     ts: int
     id: str
     bid: float
+    """What a click costs unless it says."""
     price: float
     credits: list[Feedback]
 
 
-class IssuedAction(Struct, array_like=True, gc=False):
+class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):
     """A published action, with what its propensities need. Choices index the layout's deltas."""
 
     id: str
@@ -36,11 +44,14 @@ class IssuedAction(Struct, array_like=True, gc=False):
     """The best single choice, then one choice for each cell of the plan, row by row.
     Empty where nothing was chosen: outside the treatment arm, and in mode off."""
     explored: int | None
+    """A place among the layout's plans to explore with."""
     served: bool
     """False when the published plan was δ = 1 whatever the choices."""
+    after_ms: int = 0
+    """Of an action that replaced another: how long after `ts` its cause came."""
 
 
-class Step(Struct, array_like=True, gc=False):
+class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     ts: int
     kind: int
     id: str
@@ -59,14 +70,31 @@ class Step(Struct, array_like=True, gc=False):
     awaits: str | None = None
     """The request that a lone impression names. It joins that request's step if that comes."""
     ads: list[float | None] | None = None
+    plan: bytes | None = None
+    """The plan in force before the step: its layout's id, and then its cells."""
+    default_drawn: bool | None = None
+    """None unless `plan` is a default plan."""
+    charges: int = 0
+    """How many of its credits are the costs of impressions."""
 
 
-class SeenEvent(Struct, array_like=True, gc=False):
+class SeenEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     """An event that is in no open step, remembered so that its duplicates change nothing."""
 
     ts: int
     kind: int
     id: str
+    content: int | None = None
+
+
+class Waiting(Struct, array_like=True, gc=False):
+    """Feedback that has no category, and names an impression that has not come."""
+
+    kind: int
+    raw: bytes
+    origin: tuple[int, int]
+    """Its input partition and offset. Zeros in a table in memory, which is never opened again."""
+    punctual: bool
 
 
 class Spilled(Struct, array_like=True, gc=False):

@@ -3,14 +3,16 @@
 The first byte of a row's key says what it holds.
 """
 
-from bisect import bisect_left, insort
 from collections.abc import Iterator
 from typing import Protocol
+
+from sortedcontainers import SortedList
 
 KEY_STATE = b"k"
 PAGE = b"p"
 TIMER = b"t"
 PLAN_LAYOUT = b"s"
+WAITING = b"w"
 META = b"m"
 
 Changes = dict[bytes, bytes | None]
@@ -20,8 +22,8 @@ Changes = dict[bytes, bytes | None]
 class KeyValueStore(Protocol):
     def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
 
-    def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The timer rows from `start` on, in key order."""
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The rows whose keys begin with `prefix`, in key order, from `prefix + start` on."""
 
 
 class MemoryStore:
@@ -29,23 +31,27 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self.rows: dict[bytes, bytes] = {}
-        self._timer_keys: list[bytes] = []
+        self._ordered: dict[int, SortedList[bytes]] = {}
+        """The keys by their first byte, for those sorts of row that have been scanned."""
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         return [self.rows.get(key) for key in keys]
 
-    def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        for index in range(bisect_left(self._timer_keys, start), len(self._timer_keys)):
-            key = self._timer_keys[index]
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
+        if (sort := prefix[0]) not in self._ordered:
+            self._ordered[sort] = SortedList(key for key in self.rows if key[0] == sort)
+        for key in self._ordered[sort].irange(prefix + start):
+            if not key.startswith(prefix):
+                return
             yield key, self.rows[key]
 
     def write(self, changes: Changes) -> None:
         for key, value in changes.items():
-            if key.startswith(TIMER):
-                if value is None and key in self.rows:
-                    del self._timer_keys[bisect_left(self._timer_keys, key)]
-                elif value is not None and key not in self.rows:
-                    insort(self._timer_keys, key)
+            if (ordered := self._ordered.get(key[0])) is not None:
+                if value is None:
+                    ordered.discard(key)
+                elif key not in self.rows:
+                    ordered.add(key)
             if value is None:
                 self.rows.pop(key, None)
             else:

@@ -6,7 +6,7 @@ from itertools import chain, dropwhile, islice
 from typing import NamedTuple
 
 from streams.logs.columns import locate_columns, wanted_columns
-from streams.logs.errors import BadRow, quoted
+from streams.logs.errors import BadRow, LogError, quoted
 from streams.logs.options import FIELDS, LogFormat, fold_kind, fold_name
 from streams.logs.rows import Row, RowSource
 from streams.logs.tables import TableReader
@@ -40,6 +40,42 @@ def delimited_source(
     first_rows = list(islice(rows, SAMPLE_LINES))
     reader = TableReader(log_format, columns, first_rows, requests, layout.separator == ";")
     return RowSource(chain(first_rows, rows), reader.read)
+
+
+def named_rows(
+    sample: list[Line], rest: Iterator[Line], names: set[str]
+) -> tuple[list[str], Iterator[Row]]:
+    """Return the header that has most of these names, and the rows below it.
+
+    Where the names are positions, there is no header, and the columns are "1", "2" and so on.
+    """
+    positional = any(name.isdecimal() for name in names)
+    guesses = [_guess_by_names(sample, separator, names, positional) for separator in _SEPARATORS]
+    layout = max(guesses, key=lambda guess: guess.fit)
+    if not layout.header and not positional:
+        raise LogError(
+            f"no row near the top has any of the columns {', '.join(sorted(names))}; the first is "
+            f'{quoted(sample[0].text.strip())}. Without a header, write them as "1", "2" and so on.'
+        )
+    header = [cell.strip() for cell in layout.header]
+    if twice := sorted(name for name in names if header.count(name) > 1):
+        raise LogError(f"two columns are named {twice[0]!r}. Rename one.")
+    lines = dropwhile(lambda line: line.number < layout.first_data_line, chain(sample, rest))
+    rows = split_rows(lines, layout.separator, layout.widths)
+    numbers = [str(number + 1) for number in range(max(layout.widths))]
+    return header or numbers, (row for row in rows if row.fault or row.cells != layout.header)
+
+
+def _guess_by_names(
+    sample: list[Line], separator: str, names: set[str], positional: bool
+) -> _Layout:
+    rows = list(islice(split_rows(sample, separator, None), _ROWS_TO_JUDGE))
+    width, count = _usual_width(rows)
+    shape = (count, width) if separator != " " else (0, 0)
+    matches = [len(names.intersection(map(str.strip, row.cells))) for row in rows]
+    if any(matches) and not positional:
+        return _below_header(rows, matches.index(max(matches)), separator, (max(matches), *shape))
+    return _Layout((0, *shape), separator, (), 1, {width})
 
 
 def _guess(sample: list[Line], separator: str, log_format: LogFormat) -> _Layout:

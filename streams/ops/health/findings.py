@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from streams.messages.money_warnings import money_warnings
 from streams.ops.health.cluster import under
 from streams.ops.health.report import Report
 
@@ -21,7 +22,7 @@ class Finding(Struct, frozen=True):
 
 def findings(report: Report) -> list[Finding]:
     """Problems come first."""
-    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic)
+    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money)
     found = [finding for check in checks for finding in check(report)]
     return sorted(found, key=lambda finding: finding.level)
 
@@ -29,13 +30,14 @@ def findings(report: Report) -> list[Finding]:
 def _spend(report: Report) -> Iterator[Finding]:
     spend = report.spend
     if report.tripped is not None:
+        dropped = f"The mode was dropped to shadow by the {report.tripped}."
         advice = "Set the mode again with `disa mode` when you have looked."
-        yield Finding(
-            "problem", f"The mode was dropped to shadow by the {report.tripped}. {advice}"
-        )
+        yield Finding("problem", f"{dropped} {advice}")
     if spend is not None and spend.alert:
         limit = spend.ceiling_ratio if spend.over_ceiling else spend.alert_ratio
         yield Finding("problem", f"Spend alert: {spend.sentence()}. The limit is {limit:g}.")
+    if spend and spend.target and spend.target.state in ("unreachable", "unserved"):
+        yield Finding("warning", f"The objective is not met: {spend.target.sentence()}.")
     if report.mode == "live" and spend is None:
         yield Finding("warning", "Spend is not guarded: no `disa monitor` reports.")
     elif report.mode == "live" and spend is not None and spend.blind:
@@ -61,6 +63,10 @@ def _workers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "The workers are in different modes.")
 
 
+def _money(report: Report) -> Iterator[Finding]:
+    return (Finding("warning", text) for text in money_warnings(report.totals))
+
+
 def _inputs(report: Report) -> Iterator[Finding]:
     for topic, fault in sorted({(row.topic, row.fault) for row in report.inputs if row.fault}):
         yield Finding("problem", f"{topic} is held, and nothing is lost: {fault}.")
@@ -80,9 +86,8 @@ def _partitions(report: Report) -> Iterator[Finding]:
             alike[finding].append(str(row.partition))
     for finding, numbers in alike.items():
         named = ", ".join(numbers[:_NAMED]) + ", …" * (len(numbers) > _NAMED)
-        yield Finding(
-            finding.level, f"Partition{'s' * (len(numbers) > 1)} {named}: {finding.text}."
-        )
+        noun = "Partitions" if len(numbers) > 1 else "Partition"
+        yield Finding(finding.level, f"{noun} {named}: {finding.text}.")
 
 
 def _helpers(report: Report) -> Iterator[Finding]:
@@ -94,6 +99,8 @@ def _helpers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "No learner reports, so the model stays as it is.")
     if report.last_round and report.last_round.startswith("dropped"):
         yield Finding("warning", f"The learner's last round was {report.last_round}")
+    if report.last_round and report.last_round.startswith("held"):
+        yield Finding("problem", f"The learner's last round was {report.last_round}")
 
 
 def _traffic(report: Report) -> Iterator[Finding]:

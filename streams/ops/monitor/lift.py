@@ -41,6 +41,7 @@ def lift_lines(result: Lift, start_ms: int) -> Iterator[str]:
     yield f"{since}: about {result.users[0]:,} treated and {result.users[1]:,} held-out users."
     rows = {
         "Revenue": result.revenue,
+        **({"Revenue net of refunds": result.net_revenue} if result.net_revenue else {}),
         "Cost": result.cost,
         "ROI": result.roi,
         "Reward (shaped, not money)": result.reward,

@@ -11,7 +11,7 @@ from msgspec import MsgspecError, json
 
 from streams.terminal import moment, printable
 
-Fields = dict[str, Any]
+RecordFields = dict[str, Any]
 
 _NAMED = re.compile(r'"(user_id|category_id|scenario)"\s*:\s*"?([^",}]*)')
 _EVENT_FIELDS = ("scenario", "impression_id", "request_id", "delta", "bid", "cost", "price")
@@ -21,12 +21,12 @@ class TailEntry(NamedTuple):
     role: str
     written_ms: int
     value: bytes
-    fields: Fields
+    fields: RecordFields
 
 
-def as_object(value: bytes | None) -> Fields | None:
+def as_object(value: bytes | None) -> RecordFields | None:
     with suppress(MsgspecError, UnicodeError, RecursionError):
-        return json.decode(value or b"", type=Fields)
+        return json.decode(value or b"", type=RecordFields)
     return None
 
 
@@ -53,11 +53,11 @@ class Filter:
         )
 
 
-def _objects(value: object) -> list[Fields]:
+def _objects(value: object) -> list[RecordFields]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _refused_event(letter: Fields) -> Fields:
+def _refused_event(letter: RecordFields) -> RecordFields:
     with suppress(ValueError, TypeError):
         if event := as_object(b64decode(letter.get("bytes") or "")):
             return event
@@ -76,7 +76,8 @@ def line(entry: TailEntry, scenario: str | None = None) -> str:
 def _reward(entry: TailEntry, _: str | None) -> str:
     m = entry.fields
     where = f"in {m['scenario']} at δ={m['delta']:g}" if m["attributed"] else "unattributed"
-    money = f"cost {m['cost']:,.2f}" if m["kind"] == "click" else f"revenue {m['revenue']:,.2f}"
+    field = {"purchase": "revenue", "refund": "refunded"}.get(m["kind"], "cost")
+    money = f"{field} {m[field]:,.2f}"
     outcome = f"{money}  reward {m['reward']:+,.2f}  {m['arm']}"
     return f"reward      {_key(m)}  {m['kind']} {where}  {outcome}"
 
@@ -90,9 +91,7 @@ def _action(entry: TailEntry, scenario: str | None) -> str:
     if "shadow_delta" in m:
         words.append(f"shadow δ={m['shadow_delta']:g}")
     if m["belief"] is not None:
-        words.append(
-            "belief " + " ".join(f"{p:.2f}" for p in m["belief"]) + f"  model {m['model']}"
-        )
+        words += ["belief " + " ".join(f"{p:.2f}" for p in m["belief"]), f"model {m['model']}"]
     return "  ".join([*words, m["arm"]])
 
 
@@ -122,8 +121,9 @@ def _event(entry: TailEntry, _: str | None) -> str:
     return "  ".join([f"{entry.role[:-1]:<11} {_key(m)}", *given])
 
 
-def _key(fields: Fields) -> str:
-    return f"{fields['user_id']} / {fields['category_id']}"
+def _key(fields: RecordFields) -> str:
+    category = fields.get("category_id")
+    return f"{fields['user_id']} / {'-' if category is None else category}"
 
 
 _WORDINGS = {
@@ -156,6 +156,8 @@ class TailTotals:
                 for name in ("cost", "revenue", "reward"):
                     if isinstance(part.get(name), float):
                         self._money[name] = self._money.get(name, 0) + part[name]
+            if fields.get("kind") == "refund" and isinstance(fields.get("refunded"), float):
+                self._money["refunded"] = self._money.get("refunded", 0) + fields["refunded"]
 
     def __str__(self) -> str:
         words = [f"{role} {count:,}" for role, count in self._counts.items()]

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import get_args
 
 from streams.messages.inputs import Reason
+from streams.messages.money_warnings import WARNINGS
 from streams.messages.status import LATENCY_BUCKETS_S, LearnerStatus, PartitionStatus, WorkerStatus
 from streams.ops.telemetry.metrics import Sample
 from streams.settings import Mode
@@ -35,9 +36,8 @@ def worker_samples(status: WorkerStatus, now_ms: int) -> Iterator[Sample]:
         yield "disa_input_lag_records", place, source.lag
         yield "disa_input_silent_seconds", place, source.silent_ms / 1000
         yield "disa_input_idle", place, source.flow == "idle"
-    for edge, count in zip(
-        [*LATENCY_BUCKETS_S, "+Inf"], accumulate(status.latency_counts), strict=True
-    ):
+    edges = [*LATENCY_BUCKETS_S, "+Inf"]
+    for edge, count in zip(edges, accumulate(status.latency_counts), strict=True):
         yield "disa_latency_seconds_bucket", (edge,), count
     yield "disa_latency_seconds_count", (), sum(status.latency_counts)
     yield "disa_latency_seconds_sum", (), status.latency_sum_s
@@ -56,15 +56,17 @@ def _totals(number: int, totals: dict[str, int]) -> Iterator[Sample]:
         yield name, (number,), totals.get(total, 0)
     for reason in get_args(Reason):
         yield "disa_events_refused_total", (number, reason), totals.get(f"refused:{reason}", 0)
-    for why in ("untaken", "tombstone"):
+    for why in ("untaken", "tombstone", "forgotten"):
         yield "disa_records_skipped_total", (number, why), totals.get(f"skipped:{why}", 0)
     for kind in ("click", "purchase"):
         for attributed, outcome in (("true", "attributed"), ("false", "unattributed")):
-            yield (
-                "disa_rewards_total",
-                (number, kind, attributed),
-                totals.get(f"{outcome}:{kind}", 0),
-            )
+            count = totals.get(f"{outcome}:{kind}", 0)
+            yield "disa_rewards_total", (number, kind, attributed), count
+    for kind, total in (("impression", "attributed:impression"), ("refund", "unattributed:refund")):
+        attributed = str(kind == "impression").lower()
+        yield "disa_rewards_total", (number, kind, attributed), totals.get(total, 0)
+    for total in WARNINGS:
+        yield "disa_money_warnings_total", (number, total.partition(":")[2]), totals.get(total, 0)
     for action in ("first", "fresh", "stale", "unreported"):
         yield "disa_steps_served_total", (number, action), totals.get(f"served:{action}", 0)
     for total, count in totals.items():
@@ -82,7 +84,7 @@ def _progress(partition: PartitionStatus, now_ms: int) -> Iterator[Sample]:
 
 
 def learner_samples(status: LearnerStatus) -> Iterator[Sample]:
-    rounds = dict.fromkeys(("fitted", "blended", "skipped", "dropped"), 0) | status.rounds
+    rounds = dict.fromkeys(("fitted", "blended", "skipped", "held", "dropped"), 0) | status.rounds
     for outcome, count in rounds.items():
         yield "disa_learner_rounds_total", (outcome,), count
     yield "disa_learner_learning", (), status.state == "learning"

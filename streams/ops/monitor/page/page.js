@@ -31,6 +31,7 @@ function lift(view) {
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
     ["Revenue per user", view.lift.revenue, 1],
+    ...(view.lift.net_revenue ? [["Revenue net of refunds", view.lift.net_revenue, 1]] : []),
     ["Cost per user", view.lift.cost, -1],
     ["ROI", view.lift.roi, 1],
     ["Reward per user (shaped, not money)", view.lift.reward, 1],
@@ -61,6 +62,18 @@ function spend({ spend: guard }) {
     html("div", over ? "figure bad" : "figure", times(guard.ratio) ?? "–"),
     table(["Cost per user, treatment over holdout", ""], limits),
   ];
+}
+
+function target({ spend: { target: aim } }) {
+  if (!aim) return note("None is set: the policy maximises the reward.");
+  const figure = (value, unit = "") => (value === null ? "–" : `${value.toFixed(2)}${unit}`);
+  const rows = [
+    ["Cost per user, over the holdout's", figure(aim.spend_target, "×"), figure(aim.spend, "×")],
+    ["Revenue over cost, at least", figure(aim.min_roas), figure(aim.roas)],
+    ["Multiplier", "", figure(aim.multiplier)],
+  ];
+  const state = aim.reason ? `${aim.state}, as ${aim.reason}` : aim.state;
+  return [table(["", "Target", "Actual"], rows), note(`Controller: ${state}.`)];
 }
 
 function states(view) {
@@ -95,7 +108,7 @@ function scenarios({ takings }) {
 }
 
 const PANELS = {
-  tiles, lift, spend, states, deltas, models, scenarios,
+  tiles, lift, spend, target, states, deltas, models, scenarios,
   mode: ({ report }) => `Mode ${report.mode}, ramp ${report.ramp}%`,
   updated: ({ report }) => `${moment(report.ts)} UTC`,
   started: (view) => `since ${moment(view.started_ms)} UTC`,

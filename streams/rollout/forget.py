@@ -1,0 +1,63 @@
+"""`disa forget`: asks every process to erase users, and says what is left to Kafka."""
+
+from collections.abc import Iterable, Iterator
+
+from streams.kafka.topics import Topic, existing_topics, partition_counts
+from streams.kafka.writer import Writer
+from streams.messages.forgotten import forget_record
+from streams.settings import Settings
+from streams.terminal import moment, span, table
+from streams.wall_clock import now_ms
+
+_KEPT = {
+    "rewards": "their rewards",
+    "trajectories": "their trajectories",
+    "dead-letters": "their refused records",
+    "events": "their events",
+    "actions": "their ids, and actions until compaction",
+    "changelog": "their ids, and rows until compaction",
+}
+_UNBOUNDED_MS = 2**62
+
+
+async def forget(settings: Settings, users: Iterable[str]) -> Iterator[str]:
+    """Returns the lines to print. They name no user."""
+    await partition_counts(settings, ["control"])  # a wrong prefix must not pass for an erasure
+    topics, asked_ms = await existing_topics(settings, _KEPT), now_ms()
+    records = [forget_record(user, asked_ms) for user in users]
+    async with Writer(settings) as writer:
+        await writer.write([(settings.topic("control"), 0, records)])
+    rows = [(settings.topic(r), held, _when(topics.get(r), asked_ms)) for r, held in _KEPT.items()]
+    return iter(
+        [
+            f"Asked to forget {len(records):,} user(s). Only a hash of each id is kept.",
+            "Workers delete their rows, timers and actions within seconds, or when they next start.",
+            "The learner, and exports from the topic, leave out their trajectories from now on.",
+            "",
+            "Only Kafka's retention removes these:",
+            *table(("Topic", "Holds", "Gone"), rows),
+            "",
+            "Your input topics, and files that were exported earlier, are yours to erase.",
+        ]
+    )
+
+
+def _when(topic: Topic | None, asked_ms: int) -> str:
+    """A segment is deleted whole, once it is closed and its newest record has expired."""
+    if topic is None or "cleanup.policy" not in topic.configuration:
+        return "unknown: this user may not read its configuration"
+    given = topic.configuration
+    if "delete" in given["cleanup.policy"]:
+        if int(given["retention.ms"]) < 0:
+            return "never: set retention.ms on it"
+        left_ms = int(given["retention.ms"]) + int(given["segment.ms"])
+    else:
+        tombstone_ms, lag_ms = (
+            int(given["delete.retention.ms"]),
+            int(given["max.compaction.lag.ms"]),
+        )
+        if lag_ms >= _UNBOUNDED_MS:
+            after = span(tombstone_ms / 1000)
+            return f"{after} after Kafka next compacts it; max.compaction.lag.ms would bound that"
+        left_ms = 2 * lag_ms + tombstone_ms  # one compaction for the rows, one for the tombstones
+    return f"by {moment(asked_ms + left_ms)} UTC"
