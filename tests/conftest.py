@@ -72,6 +72,14 @@ def broker():
         yield running
 
 
+@pytest.fixture
+def registry():
+    from tests.support.registry import Registry
+
+    with Registry() as running:
+        yield running
+
+
 @pytest.fixture(scope="module")
 def own_broker(tmp_path_factory):
     """A real Kafka for one file, whose tests may kill or freeze it."""

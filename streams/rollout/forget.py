@@ -31,7 +31,7 @@ async def forget(settings: Settings, users: Iterable[str]) -> Iterator[str]:
     return iter(
         [
             f"Asked to forget {len(records):,} user(s). Only a hash of each id is kept.",
-            "Workers delete their rows, timers and actions within seconds, or when they next start.",
+            "Workers delete their rows, timers and actions within seconds, or when they start.",
             "The learner, and exports from the topic, leave out their trajectories from now on.",
             "",
             "Only Kafka's retention removes these:",

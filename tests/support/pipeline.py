@@ -4,20 +4,29 @@ import json
 from collections import Counter, defaultdict, deque
 
 from streams.core.partition import Partition
-from streams.core.repartition.bundles import source_id
+from streams.core.repartition.bundles import input_topics, source_ids
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.router import Router
 from streams.core.state.store import MemoryStore
-from streams.messages.inputs import KINDS
+from streams.serde.decoder import Decoded, Decoder, topic_position
 
 WALL_MS = 1_800_000_000_000
 
 
 class Pipeline:
-    def __init__(self, settings, partition_counts):
+    def __init__(self, settings, partition_counts, catalog=None):
+        """`partition_counts` are by the places of `input_topics`."""
+        self.catalog = catalog
         self.settings = settings
         self.partition_counts = partition_counts
-        sources = [source_id(k, p) for k, n in enumerate(partition_counts) for p in range(n)]
+        names = input_topics(settings)
+        self.sources = {names[k]: source_ids(names, k, n) for k, n in enumerate(partition_counts)}
+        sources = [source for some in self.sources.values() for source in some]
+        self._decoders = {
+            source: Decoder.of_topic(settings, topic)
+            for topic in settings.source_topics
+            for source in self.sources[topic]
+        }
         self.inputs = {source: [] for source in sources}
         self.topic = [[] for _ in range(settings.partitions)]
         self.stores = [MemoryStore() for _ in self.topic]
@@ -27,8 +36,10 @@ class Pipeline:
         self.restart_beliefs()
 
     def produce(self, event, partition=0):
-        kind = KINDS.index(event["type"])
-        self.inputs[source_id(kind, partition)].append(json.dumps(event).encode())
+        self.write(self.settings.topic(event["type"] + "s"), json.dumps(event).encode(), partition)
+
+    def write(self, topic, raw, partition=0):
+        self.inputs[self.sources[topic][partition]].append(raw)
 
     def restart_ingest(self, positions, bounded=False):
         self.positions = dict(positions)
@@ -38,14 +49,23 @@ class Pipeline:
 
     def restart_beliefs(self):
         """Starts from the tables alone, and reads the whole events topic again."""
-        self.partitions = [Partition(self.settings, store, "test") for store in self.stores]
+        self.partitions = [
+            Partition(self.settings, store, "test", None, self.catalog) for store in self.stores
+        ]
         self.read = [0] * len(self.topic)
 
     def fetch(self, source, limit=10**9):
         start, log = self.positions[source], self.inputs[source]
         records = list(enumerate(log[start : start + limit], start))
         self.positions[source] += len(records)
-        self.router.add(source, records, self.positions[source], self.now_ms, self.now_ms)
+        add, now = self.router.add, self.now_ms
+        if decoder := self._decoders.get(source):
+            add = self.router.add_decoded
+            records = [
+                Decoded(at, raw, decoder.decode_blocking(raw, topic_position("t", source, at), now))
+                for at, raw in records
+            ]
+        add(source, records, self.positions[source], now, now)
 
     def route(self):
         """Returns the offsets that ingest could now commit."""
@@ -67,6 +87,7 @@ class Pipeline:
             while inbox or partition.engine.unfinished:
                 batch = partition.process(inbox)
                 self.stores[number].write(batch.changes)
+                self.outputs["withdrawn"] += batch.withdrawn
                 for output, records in batch.records.items():
                     self.outputs[output] += [json.loads(value) for _, value in records]
 

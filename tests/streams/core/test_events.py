@@ -45,7 +45,7 @@ def test_null_is_absent_and_unknown_fields_are_ignored():
         (raw(bid=-1), "malformed", "bid"),
         (raw(bid=True), "malformed", "bid"),
         (raw(price=7).replace(b'"price": 7', b'"price": 1e999'), "malformed", "price"),
-        (raw(price=float("nan")), "malformed", "JSON"),
+        (raw(price=float("nan")), "malformed", "price"),
         (raw(user_id=None), "malformed", "user_id"),
         (raw(user_id=""), "malformed", "user_id"),
         (raw(id=1.5), "malformed", "id"),
@@ -55,7 +55,7 @@ def test_null_is_absent_and_unknown_fields_are_ignored():
         (b'{"id": "i"}', "malformed", "missing"),
         (None, "malformed", "null"),
         (b"", "malformed", "truncated"),
-        (raw(note="x").replace(b'"x"', b'"\xff"'), "malformed", "UTF-8"),
+        (raw(scenario="x").replace(b'"x"', b'"\xff"'), "malformed", "UTF-8"),
         (b"[1, 2]", "malformed", "array"),
         (raw()[:-1] + b', "x": ' + b"[" * 100_000, "malformed", "nested"),
         (raw(ts=NOW + 300_001), "future", "ts"),
@@ -130,5 +130,5 @@ def test_fuzzed_records_are_counted_and_never_crash(changes, noise, data):
         assert refusal.detail  # noqa: PT017
     driver.advance(2**62)
     counts = driver.counts
-    assert counts["accepted"] + counts["duplicate"] + len(driver.read("dead-letters")) == 6
+    assert counts["accepted"] + counts["duplicate"] + len(driver.read("dead-letters")) == 8
     assert all(reward["reward"] is not None for reward in driver.read("rewards"))

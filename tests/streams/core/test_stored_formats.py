@@ -10,14 +10,14 @@ from disa.steps import Trajectories
 from streams.client import ActionCache
 from streams.core.partition import Partition
 from streams.core.repartition.bundles import decode_bundle
-from streams.core.state.store import KEY_STATE, META, PAGE, PLAN_LAYOUT, TIMER, MemoryStore
+from streams.core.state.store import KEY_STATE, META, PAGE, PLAN_LAYOUT, TIMER, WAITING, MemoryStore
 from streams.errors import DisaError
 from streams.models.files import read_model
 from streams.ops.health.cluster import Cluster
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
 from streams.settings import load
-from tests.support import oracle
+from tests.support import oracle, shop
 from tests.support.paths import FIXTURES
 
 
@@ -27,21 +27,37 @@ def stored():
     return msgpack.decode((FIXTURES / "state-v1.msgpack").read_bytes())
 
 
+def finish(partition, store, stored):
+    inbox = deque(enumerate(stored["bundles"]))
+    while inbox or partition.engine.unfinished:
+        batch = partition.process(inbox)
+        store.write(batch.changes)
+        for name, published in stored["outputs"].items():
+            published += [json.loads(value) for _, value in batch.records[name]]
+
+
 def test_a_table_and_bundles_of_format_1_finish_the_log(stored):
     assert {key[:1] for key in stored["rows"]} == {KEY_STATE, PAGE, TIMER, PLAN_LAYOUT, META}
     store, settings = MemoryStore(), load(**stored["settings"])
     store.write(stored["rows"])
     partition = Partition(settings, store, "unused")
     partition.engine.serve(settings, read_model(FIXTURES / "model-v1.json"))
-    outputs, inbox = stored["outputs"], deque(enumerate(stored["bundles"]))
-    while inbox or partition.engine.unfinished:
-        batch = partition.process(inbox)
-        store.write(batch.changes)
-        for name, published in outputs.items():
-            published += [json.loads(value) for _, value in batch.records[name]]
+    outputs = stored["outputs"]
+    finish(partition, store, stored)
     wanted = oracle.expected(stored["events"], settings.window_ms, settings.grace_ms, True)
     assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
     assert any(step["next_delta"] for step in outputs["trajectories"][-1]["steps"])
+
+
+def test_a_table_and_bundles_of_a_source_finish_the_log():
+    stored = msgpack.decode((FIXTURES / "sources-v2.msgpack").read_bytes())
+    assert WAITING in {key[:1] for key in stored["rows"]}
+    store, outputs = MemoryStore(), stored["outputs"]
+    store.write(stored["rows"])
+    partition = Partition(load(**stored["settings"]), store, "unused", None, shop.CATALOG)
+    finish(partition, store, stored)
+    found = oracle.comparable(outputs["rewards"], outputs["trajectories"])
+    assert found == shop.wanted(stored["events"])
 
 
 def test_messages_of_version_1_are_read():
@@ -71,5 +87,5 @@ def test_a_newer_format_is_refused(stored):
     store.write({META: msgpack.encode({"format": 3})})
     with pytest.raises(DisaError, match="format 3"):
         Partition(load(), store, "unused")
-    with pytest.raises(DisaError, match="format 2"):
-        decode_bundle(msgpack.encode([2, *msgpack.decode(stored["bundles"][0])[1:]]))
+    with pytest.raises(DisaError, match="format 3"):
+        decode_bundle(msgpack.encode([3, *msgpack.decode(stored["bundles"][0])[1:]]))

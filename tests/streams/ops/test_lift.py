@@ -7,6 +7,7 @@ from scipy.stats import ttest_ind
 from disa.lift import UserTotals, lift
 from streams.messages.arms import Arms
 from streams.ops.monitor.experiment import Experiment, Paid
+from streams.ops.monitor.lift import lift_lines
 from streams.settings import Settings
 
 MEASURES = ("revenue", "cost", "reward", "roi")
@@ -44,6 +45,21 @@ def test_the_monitors_grouped_intervals_cover_zero_as_often():
         results.append(experiment.lift(3_000))
         assert not experiment.spend().alert
     assert coverage(results) == pytest.approx(0.95, abs=0.04)
+
+
+def test_revenue_is_shown_net_of_refunds_too():
+    settings = Settings(holdout=0.5)
+    experiment, arms = Experiment(settings, 0, 60_000), Arms(settings)
+    users = [str(number) for number in range(400)]
+    for user in users:
+        experiment.add_reward(Paid(user, arms.of(user), "purchase", None, 10, 0, 0), 0)
+    assert experiment.lift(400).net_revenue is None
+    for user in (user for user in users if arms.of(user) == "treatment"):
+        experiment.add_reward(Paid(user, "treatment", "refund", None, 0, 0, 0, refunded=4), 0)
+    result = experiment.lift(400)
+    assert result.net_revenue.treatment == pytest.approx(0.6 * result.revenue.treatment)
+    assert result.net_revenue.holdout == result.revenue.holdout
+    assert list(lift_lines(result, 0))[3].startswith("Revenue net of refunds")
 
 
 def test_the_interval_is_welchs_and_money_stays_apart_from_reward():

@@ -46,9 +46,9 @@ def is_well_formed(kind, event):
     return True
 
 
-@pytest.mark.parametrize("kind", ["request", "impression", "click", "purchase"])
+@pytest.mark.parametrize("kind", ["request", "impression", "click", "purchase", "refund"])
 def test_a_schema_and_the_parser_agree_on_every_field(kind):
-    good = EVENT | {"candidates": [{"category_id": "c"}], "unknown": 1}
+    good = EVENT | {"candidates": [{"category_id": "c"}], "unknown": 1, "unit_price": 0.1}
     events = [good, good | {"candidates": good["candidates"] * 1_001}]
     for field in validator(kind).schema["properties"]:
         events += [good | {field: value} for value in ODD_VALUES]
