@@ -11,7 +11,7 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from benchmarks import cost, latency, learning, state
+from benchmarks import cost, latency, learning, mapped, state
 from benchmarks.cost import Bench, Figures
 from benchmarks.workloads import Workload
 from streams.broker import LocalBroker
@@ -22,6 +22,7 @@ RATIOS = {
     "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
     "Quix Streams' cost / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
     "our cost / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
+    "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "ours.cpu_us"),
     "two workers' cost / one's": ("two_workers.cpu_us", "ours.cpu_us"),
     "p99 / the relay's (at most 3)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
     "the same after idling": ("latency.ours_after_idle_p99_ms", "latency.relay_after_idle_p99_ms"),
@@ -53,6 +54,12 @@ def measures(
             raise RuntimeError(f"the rewards of {module} are not ours")
         return theirs
 
+    def nested() -> Figures:
+        figures = cost.ours(bench, mapped.NestedWorkload(full.users, STEPS), source=mapped.SOURCES)
+        if figures["rewards"] != (our_rewards.get(full) or ours(full)["rewards"]):
+            raise RuntimeError("the rewards through the mappings are not the flat form's")
+        return figures
+
     def quarter_rate() -> float:
         return medians(runs["ours"] or [ours(full)])["events_per_s"] / 4
 
@@ -60,6 +67,7 @@ def measures(
     full = Workload(keys(KEYS), STEPS)
     return {
         "ours": lambda: ours(full),
+        "mapped": nested,
         "floor": lambda: cost.floor(bench, full),
         "quix": lambda: peer("quix"),
         "faust": lambda: peer("faust_tutorial"),

@@ -50,9 +50,9 @@ def drain(rig: Rig, workers: list[Contender]) -> Figures:
     }
 
 
-def ours(bench: Bench, workload: Workload, workers: int = 1) -> Figures:
+def ours(bench: Bench, workload: Workload, workers: int = 1, **settings: object) -> Figures:
     model = bench.model(requests=workload.requests)
-    with bench.rig(requests=workload.requests) as rig:
+    with bench.rig(requests=workload.requests, **settings) as rig:
         events = rig.load(workload.rows())
         started = [rig.worker(str(number), model, "--bounded") for number in range(workers)]
         figures = drain(rig, started)

@@ -74,7 +74,8 @@ class Rig(ExitStack):
     def __enter__(self) -> Self:
         self.folder.mkdir()
         self.callback(shutil.rmtree, self.folder)
-        self._counts = asyncio.run(ensure_topics(self.settings, all_roles(self.settings)))
+        flat = self.settings.model_copy(update={"source": ()})  # the sources' topics are made too
+        self._counts = asyncio.run(ensure_topics(flat, all_roles(flat)))
         self.callback(lambda: asyncio.run(delete_topics(self.settings, self._counts)))
         self._status = self.consumer("status")
         return self

@@ -80,7 +80,7 @@ class ReplayBuffer:
         if not forgotten.until_ms or not self._held:
             return
         data = Trajectories.concat(self._parts)
-        until_ms = [forgotten.until_ms.get(user, -1) for user in data.user_hash.tolist()]
+        until_ms = [forgotten.until_ms.get(user, -1) for user in data.users.tolist()]
         kept = np.flatnonzero(data.ts_ms[first_rows(data.lengths)] > until_ms)
         self._parts, self._held = [data.take(kept)], len(kept)
         self.fresh = min(self.fresh, self._held)

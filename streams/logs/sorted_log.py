@@ -160,7 +160,7 @@ class SortedLog:
                 for part in parts:
                     if (refusal := part.refusal) is not None:
                         cause = refusal.reason, refusal.detail.encode(errors="replace").decode()
-                        self._refusals.add(file, line, *cause, part.kind, part.name, payload=raw)
+                        self._refusals.add(file, line, *cause, part.kind, part.name, payload=raw or b"")
                     elif part.kind is not None:
                         self.kinds.add(part.kind)
                         event = parse_screened(part.kind, part.event)

@@ -99,8 +99,8 @@ class PurchaseMessage(_FeedbackMessage, kw_only=True, gc=False):
     price: Amount | None = None
     line_id: Id | None = None
     # Amounts, but checked only where they are used: where there is no `price`.
-    unit_price: Raw = Raw()
-    quantity: Raw = Raw()
+    unit_price: Raw = field(default_factory=Raw)
+    quantity: Raw = field(default_factory=Raw)
 
 
 class RefundMessage(PurchaseMessage, kw_only=True, gc=False):

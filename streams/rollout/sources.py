@@ -125,7 +125,7 @@ class Checker:
     ) -> str | None:
         """Why a worker would refuse it, whenever it came. It counts the warnings on the way."""
         if part.refusal is not None or part.kind is None:
-            return part.refusal and part.refusal.detail
+            return part.refusal.detail if part.refusal else None
         event = parse_screened(part.kind, part.event)
         try:
             if NO_CATEGORY in event.ads:

@@ -34,7 +34,7 @@ def avro_reader(schema: str, references: dict[str, str]) -> Callable[[bytes], An
 
 def container_records(stream: Any) -> Iterator[Any]:
     """The records of an object container file, which holds its own schema."""
-    blocks = block_reader(stream)
+    blocks: Any = block_reader(stream)
     read = parse_schema(json.loads(blocks.metadata["avro.schema"], object_hook=_with_our_types))
     for block in blocks:
         for _ in range(block.num_records):

@@ -19,7 +19,7 @@ EVALUATION_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
 
 _CHAINS = ("subexpression", "index_expression", "pipe")
 _LEFT_FIRST = (*_CHAINS, "projection", "filter_projection", "value_projection", "flatten")
-_interpret: Callable[[Node, Any], Any] = TreeInterpreter().visit
+_interpret: Callable[..., Any] = TreeInterpreter().visit
 
 
 def compile_expression(expression: str) -> Lookup:

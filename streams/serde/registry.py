@@ -5,16 +5,19 @@ that the caller chooses where to wait for `fetch`.
 """
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import httpx
-from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
 from streams.errors import DisaError
 from streams.messages.inputs import Refusal
 from streams.serde.framing import HEADER_BYTES, RegistryUnavailable, UnknownSchema, is_framed
 from streams.settings import Settings
+
+with warnings.catch_warnings(record=True):  # Authlib, which it imports, warns on every start
+    from confluent_kafka.schema_registry import SchemaRegistryClient, SchemaRegistryError
 
 Reader = Callable[[bytes], Any]
 

@@ -48,7 +48,7 @@ def shop_log(rng, visits, *, requests=False):
             list(map(by_item, event["candidates"]))
         else:
             by_item(event)
-            event |= rng.choice([{}, {}, {"impression_cost": 0.01}, {"impression_cost": 0}])
+            event.update(rng.choice([{}, {}, {"impression_cost": 0.01}, {"impression_cost": 0}]))
         events.append(event)
     return events
 

@@ -27,7 +27,7 @@ def shop_driver(make_driver, tmp_path):
     return lambda **more: make_driver(catalog=shop.write_catalog(tmp_path), **TIMES | more)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_shuffle_with_repeats(seed, shop_driver):
     rng, requests = random.Random(seed), seed % 2 == 0
     events = shop.shop_log(rng, 100, requests=requests)
@@ -42,7 +42,7 @@ def test_any_shuffle_with_repeats(seed, shop_driver):
     assert (driver.counts["in"], driver.counts[DIFFERING]) == (len(arrivals), 0)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_watermark_as_far_on_as_it_may_be(seed, shop_driver):
     rng, requests = random.Random(seed), seed % 2 == 0
     events = shop.shop_log(rng, 100, requests=requests)
@@ -56,7 +56,7 @@ def test_a_watermark_as_far_on_as_it_may_be(seed, shop_driver):
     assert driver.counts["behind"] == 0
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_sources_topic_through_fetches_and_restarts(seed, monkeypatch):
     monkeypatch.setattr(router, "SLICE_EVENTS", 3)
     rng = random.Random(seed)

@@ -85,7 +85,7 @@ def test_parquet_with_typed_columns_and_an_awkward_name(read, tmp_path):
         """SELECT kind AS "Type", TIMESTAMPTZ '2019-10-01 02:00:00+02' AS ts, 1 AS "it's ""odd",
                280567::DOUBLE AS user_id, category AS category_id, 1.234 AS price,
                [{'category_id': 2053013555631882655, 'bid': 0.5}] AS candidates
-           FROM (VALUES ('purchase', 2053013555631882655), ('click', NULL), ('request', NULL))
+           FROM (VALUES ('purchase', 2053013555631882655), ('impression', NULL), ('request', NULL))
                AS rows(kind, category)"""
     ).write_parquet(str(tmp_path / "plain"))
     path = (tmp_path / "plain").rename(tmp_path / "it's [a]*.parquet")

@@ -1,0 +1,29 @@
+"""The same workload as a shop would write it: nested, and read through mappings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import orjson
+
+from benchmarks.workloads import Row, Workload
+
+_HEAD = {"id": "head.id", "ts": "head.ts", "user_id": "head.user_id"}
+_AD = ("category_id", "item_id", "scenario", "bid", "price", "delta", "action_id")
+
+
+def _source(kind: str, names: tuple[str, ...]) -> dict[str, object]:
+    fields = _HEAD | {name: f"body.{name}" for name in names}
+    return {"topic": f"ads.{kind}s", "kind": kind, "where": f"type == '{kind}'", "fields": fields}
+
+
+SOURCES = [_source("impression", _AD), _source("click", _AD[:1]), _source("purchase", _AD[:1])]
+"""An impression has ten mapped fields."""
+
+
+@dataclass(frozen=True)
+class NestedWorkload(Workload):
+    def rows(self) -> Iterator[Row]:
+        for role, key, value in super().rows():
+            body = orjson.loads(value)
+            head = {name: body.pop(name) for name in _HEAD}
+            yield role, key, orjson.dumps({"type": role[:-1], "head": head, "body": body})
