@@ -56,6 +56,8 @@ def test_a_reward_comes_at_once_only_when_its_step_is_final(make_driver):
         "revenue": 0,
         "reward": -2,
         "arm": reward["arm"],
+        "key": reward["key"],
+        "refunded": 0,
     }
     assert driver.finish()[0] == []
 
