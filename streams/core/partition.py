@@ -191,7 +191,7 @@ class Partition:
             if offset < seen.offset:
                 continue
             seen.offset = offset + 1
-            if isinstance(raw, Mapped):
+            if type(raw) is not bytes and isinstance(raw, Mapped):
                 keys += unpack_mapped(self._settings, (source, offset), raw, arrivals, batch)
                 continue
             kind = flat_kind(source)

@@ -152,7 +152,8 @@ class SortedLog:
     def _read_mapped(self, file: int, settings: Settings) -> None:
         with open_mapped(settings, self._files[file], self._format, self._now_ms) as source:
             self._require_use(file, source.ignores)
-            for line, raw, parts in source.records:
+            for record in source.records:
+                line, raw, parts = record.offset, record.raw, record.parts
                 self._count_row()
                 self.extra_events += max(len(parts) - 1, 0)
                 if not parts:
@@ -160,7 +161,9 @@ class SortedLog:
                 for part in parts:
                     if (refusal := part.refusal) is not None:
                         cause = refusal.reason, refusal.detail.encode(errors="replace").decode()
-                        self._refusals.add(file, line, *cause, part.kind, part.name, payload=raw or b"")
+                        self._refusals.add(
+                            file, line, *cause, part.kind, part.name, payload=raw or b""
+                        )
                     elif part.kind is not None:
                         self.kinds.add(part.kind)
                         event = parse_screened(part.kind, part.event)

@@ -8,7 +8,9 @@ names or a schema registry. Flat topics and files do not pass through a decoder 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+from msgspec import Struct
 
 from streams.errors import DisaError
 from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
@@ -46,7 +48,7 @@ class Envelope(Protocol):
     def headers(self) -> Sequence[tuple[str, bytes | None]]: ...
 
 
-class Decoded(NamedTuple):
+class Decoded(Struct, gc=False):
     """A record of a source, and what it gave. Without parts, it is skipped."""
 
     offset: int
@@ -98,14 +100,20 @@ class Decoder:
     def decode(
         self, raw: bytes | None, position: str, now_ms: int, envelope: Envelope | None = None
     ) -> list[Part]:
-        """A topic's record. After `UnknownSchema`, call `fetch` and then this again."""
+        """`position` begins the id of an event that has none.
+
+        After `UnknownSchema`, call `fetch` and then this again.
+        """
         if raw is None:
             return []
         try:
             record = self.read(raw, envelope)
         except Refusal as refusal:
             return [Part(None, WHOLE_RECORD, refusal=refusal)]
-        return self.map(record, position, now_ms)
+        parts: list[Part] = []
+        for mapping in self.mappings:
+            parts += mapping.apply(record, position, now_ms)
+        return parts
 
     def decode_blocking(
         self, raw: bytes | None, position: str, now_ms: int, envelope: Envelope | None = None
@@ -134,13 +142,6 @@ class Decoder:
                 "headers": {name: _text(value) for name, value in envelope.headers},
             }
         return record
-
-    def map(self, record: dict[str, Any], position: str, now_ms: int) -> list[Part]:
-        """`position` begins the id of an event that has none."""
-        parts: list[Part] = []
-        for mapping in self.mappings:
-            parts += mapping.apply(record, position, now_ms)
-        return parts
 
     def fetch(self, schema_id: int) -> None:
         self._registry().fetch(schema_id)

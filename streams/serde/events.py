@@ -121,18 +121,21 @@ def _check_texts(message: Struct) -> None:
 
 def _event(message: _Message) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
-    if isinstance(message, RequestMessage):
-        ads, scenario = by_category(message.candidates), as_text(message.scenario)
-        return Event(ts, REQUEST, name, user, ads, None, scenario or "default")
-    category = NO_CATEGORY if message.category_id is None else f"{message.category_id}"
     if isinstance(message, ImpressionMessage):
+        category = NO_CATEGORY if message.category_id is None else f"{message.category_id}"
         request, scenario = as_text(message.request_id), as_text(message.scenario) or "default"
         cost = message.impression_cost
         return Event(ts, IMPRESSION, name, user, {category: [message]}, request, scenario, cost)
-    ads, impression, item = {category: []}, as_text(message.impression_id), message.item
+    if isinstance(message, RequestMessage):
+        ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
+        return Event(ts, REQUEST, name, user, ads, None, scenario)
+    ads, impression = (
+        {as_text(message.category_id) or NO_CATEGORY: []},
+        as_text(message.impression_id),
+    )
     if isinstance(message, ClickMessage):
-        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost, item=item)
-    event = Event(ts, PURCHASE, _line_name(message), user, ads, impression, item=item)
+        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost, item=message.item)
+    event = Event(ts, PURCHASE, _line_name(message), user, ads, impression, item=message.item)
     event.amount, event.unused_quantity = _price(message), _has_unused_quantity(message)
     if isinstance(message, RefundMessage):
         event.kind, event.names = REFUND, None

@@ -26,6 +26,12 @@ def compile_expression(expression: str) -> Lookup:
     return _compile(syntax_tree(expression))
 
 
+def plain_keys(expression: str) -> tuple[str | int, ...] | None:
+    """The keys, if the expression is only a path of them, such as `a.b`."""
+    path = _path(syntax_tree(expression))
+    return path if path and all(isinstance(step, str) for step in path) else None
+
+
 def names_read(expression: str) -> set[str]:
     """The keys of the record itself that the expression names."""
     return _names(syntax_tree(expression))
@@ -86,10 +92,11 @@ def _path(node: Node) -> tuple[str | int, ...] | None:
 
 def _follow(path: tuple[str | int, ...]) -> Lookup:
     def by_keys(value: Any) -> Any:
-        for key in path:
-            if type(value) is not dict:
-                return None
-            value = value.get(key)
+        try:
+            for key in path:
+                value = value.get(key)
+        except AttributeError:  # only an object has `get`
+            return None
         return value
 
     def by_keys_and_indexes(value: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
-from streams.messages.inputs import MAX_ELEMENTS, Part, Refusal
+from streams.messages.inputs import MAX_AMOUNT, MAX_ELEMENTS, Part, Refusal
 from streams.serde.events import screen
 from streams.serde.expressions import (
     EVALUATION_ERRORS,
@@ -12,8 +12,9 @@ from streams.serde.expressions import (
     compile_expression,
     is_true,
     names_read,
+    plain_keys,
 )
-from streams.serde.values import BadValue, Converter, Locale, as_event_ts, converter
+from streams.serde.values import BadValue, Converter, Locale, as_event_ts, as_it_is, converter
 from streams.source_settings import KIND_FIELDS, REQUIRED_FIELDS, Source
 
 _MOST_REFUSED_ELEMENTS = 20
@@ -26,9 +27,11 @@ _encode = json.Encoder().encode
 
 class _Field(NamedTuple):
     name: str
-    lookup: Lookup | None
-    """None for a field that is read under its own name."""
+    keys: tuple[str | int, ...] | None
+    """The path to its value, which is followed without the cost of a call; or else `lookup`."""
+    lookup: Lookup
     convert: Converter
+    usual: type | None
 
 
 class SourceMapping:
@@ -52,8 +55,11 @@ class SourceMapping:
 
     def _field(self, name: str, locale: Locale) -> _Field:
         rule = self.source.fields.get(name)
-        lookup = None if rule is None else compile_expression(rule.expression)
-        return _Field(name, lookup, converter(name, rule, locale))
+        expression = name if rule is None else rule.expression
+        keys, lookup = plain_keys(expression), compile_expression(expression)
+        return _Field(
+            name, keys, lookup, converter(name, rule, locale), as_it_is(name, rule, locale)
+        )
 
     def names_read(self) -> set[str]:
         """The record's keys that the expressions name, and those that it must have besides."""
@@ -136,11 +142,17 @@ class SourceMapping:
 
     def _values(self, scope: dict[str, Any]) -> dict[str, Any]:
         event: dict[str, Any] = {}
-        for name, lookup, convert in self._fields:
+        for name, keys, lookup, convert, usual in self._fields:
             try:
-                value = scope.get(name) if lookup is None else lookup(scope)
-                if value is not None and value != "":
-                    event[name] = convert(value)
+                value: Any = scope if keys else lookup(scope)
+                for key in keys or ():
+                    value = value.get(key) if type(value) is dict else None
+                if value is None or value == "":
+                    continue
+                ready = type(value) is usual and (
+                    value.isascii() if usual is str else 0 <= value <= MAX_AMOUNT
+                )
+                event[name] = value if ready else convert(value)
             except BadValue as fault:
                 if name not in _PRICE_FACTORS or "price" not in event:  # else it is not used
                     raise Refusal("malformed", f"{name}: {fault}") from None

@@ -20,6 +20,8 @@ Converter = Callable[[Any], Any]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _UNITS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LAST_PLAIN_MS = 20 * SECONDS_BELOW
+"""In 2033. Larger numbers begin as dates do."""
 _EXACT_IN_A_FLOAT = 2**53
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,2})?")
 _COMPACT = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-9]*)(\.[0-9]+)?")
@@ -50,6 +52,14 @@ def converter(field: str, rule: FieldRule | None, locale: Locale) -> Converter:
         return partial(_as_candidates, {name: converter(name, None, locale) for name in AD_FIELDS})
     scale = Decimal(repr(rule.scale)) if rule and rule.scale else None
     return partial(_as_number, scale, locale.decimal_comma)
+
+
+def as_it_is(field: str, rule: FieldRule | None, locale: Locale) -> type | None:
+    """The type of the field's usual values, which need no converter if they are in range."""
+    if FIELD_TYPES[field] == "id":
+        return None if locale.read_id else str
+    scaled = rule is not None and rule.scale is not None
+    return float if FIELD_TYPES[field] in ("money", "number") and not scaled else None
 
 
 def as_event_ts(ts_ms: int) -> int | str:
@@ -166,8 +176,11 @@ class _TimeConverter:
         self._zone = ZoneInfo(rule.timezone) if rule and rule.timezone else zone
         if self._zone is None and self._pattern:
             self._zone = UTC
+        self._takes_ms = self._per_second in (None, 1000) and not self._pattern
 
     def __call__(self, value: Any) -> int:
+        if self._takes_ms and type(value) is int and SECONDS_BELOW <= value < _LAST_PLAIN_MS:
+            return value
         try:
             ts_ms = self._milliseconds(value)
         except (ValueError, ArithmeticError):
@@ -195,7 +208,7 @@ class _TimeConverter:
     def _of_number(self, number: int | Decimal) -> int:
         if self._per_second is not None:
             return int(number * 1000 // self._per_second)
-        if SECONDS_BELOW <= number < 20 * SECONDS_BELOW:
+        if SECONDS_BELOW <= number < _LAST_PLAIN_MS:
             return round(number)
         if pattern := compact_date_pattern(str(number)):
             raise BadValue(f'{number} may be a date; set format = "{pattern}", or else unit')

@@ -8,6 +8,7 @@ Format 2 adds the topics that a `[[source]]` reads, and their entries, which are
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
 from zlib import crc32
 
 from msgspec import MsgspecError, Struct, msgpack
@@ -42,6 +43,7 @@ def source_ids(topics: Sequence[str], place: int, count: int) -> range:
     return range(named_source_id(topics[place], 0), named_source_id(topics[place], count))
 
 
+@cache
 def flat_kind(source: int) -> str:
     """The refunds' is the one flat topic that is numbered by its name."""
     return FLAT_KINDS[source % _FLAT_TOPICS] if source < FIRST_NAMED_SOURCE else "refund"

@@ -108,9 +108,18 @@ class Router:
         entries: list[Entry] = []
         ts = queue.records[-1][0] if queue.records else queue.level
         for record in records:
+            if len(parts := record.parts) == 1 and (part := parts[0]).refusal is None:  # as most
+                queue.active_ms, queue.last_taken, ts = now_ms, record.offset, part.ts
+                times.append(ts)
+                partitions.append(partition_of(part.user_id, self._partitions))
+                entries.append(
+                    (source, record.offset, Mapped([(part.kind or "", part.event)]), None)
+                )
+                queue.queued_bytes += len(part.event) + _ENTRY_BYTES
+                continue
             if record.parts:
                 queue.active_ms, queue.last_taken = now_ms, record.offset
-                ts = min([part.ts for part in record.parts if part.refusal is None], default=ts)
+                ts = min([each.ts for each in parts if each.refusal is None], default=ts)
             for partition, mapped in self._split(record).items():
                 times.append(ts)
                 partitions.append(partition)
