@@ -11,11 +11,13 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_v
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from streams.errors import DisaError
+from streams.source_settings import RegistryUrl, Source, Sources
 
 Mode = Literal["live", "shadow", "off"]
 PREFIX = "DISA_"
 _MAX_STALL_MS = 1_200_000
 _AIMING = (("censored", False), ("funnel", True))
+_FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".avro", ".gz")
 _CENSORED_STATES = 6
 _CENSORED_EDGES_S = tuple(30.0 * 2**doubling for doubling in range(9))
 
@@ -77,6 +79,7 @@ class Settings(BaseSettings):
     topic_clicks: Name = "ads.clicks"
     topic_purchases: Name = "ads.purchases"
     topic_requests: Name = "ads.requests"
+    topic_refunds: Name = "ads.refunds"
     topic_actions: Name = "disa.actions"
     topic_rewards: Name = "disa.rewards"
     topic_trajectories: Name = "disa.trajectories"
@@ -109,6 +112,15 @@ class Settings(BaseSettings):
     ssl_ca_file: Path | None = None
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
+
+    source: Sources = ()
+    catalog: Annotated[str, Field(min_length=1)] | None = None
+    schema_registry_url: RegistryUrl | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: SecretStr | None = None
+    schema_registry_ca_file: Path | None = None
+    schema_registry_cert_file: Path | None = None
+    schema_registry_key_file: Path | None = None
 
     @field_validator("deltas")
     @classmethod
@@ -173,6 +185,27 @@ class Settings(BaseSettings):
         """The full name of a topic, for a role such as "clicks" or "dead-letters"."""
         return self.topic_prefix + str(getattr(self, "topic_" + role.replace("-", "_")))
 
+    def reads(self, kind: str) -> bool:
+        """Is the kind's flat topic an input? That of refunds is, once a setting mentions them."""
+        if kind == "refund":
+            named = "topic_refunds" in self.model_fields_set
+            return named or any(source.kind == kind for source in self.source)
+        return self.requests or kind != "request"
+
+    @property
+    def source_topics(self) -> dict[str, list[Source]]:
+        """The sources that read each topic, by its full name."""
+        names = sorted({source.topic for source in self.source if source.topic})
+        return {self.topic_prefix + n: [s for s in self.source if s.topic == n] for n in names}
+
+    @property
+    def catalog_topic(self) -> str | None:
+        """The catalogue's full name, unless there is none or it is a file."""
+        name = self.catalog
+        if name is None or "/" in name or name.lower().endswith(_FILE_ENDINGS):
+            return None
+        return self.topic_prefix + name
+
     @property
     def group_id(self) -> str:
         return self.topic_prefix + self.group
@@ -213,6 +246,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise DisaError(
             f"sasl_password does not belong in {path}: set DISA_SASL_PASSWORD or sasl_password_file"
         )
+    if "schema_registry_password" in values:
+        raise DisaError(f"a password does not belong in {path}: set DISA_SCHEMA_REGISTRY_PASSWORD")
     return values
 
 

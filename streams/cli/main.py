@@ -18,6 +18,7 @@ from streams.cli import (
     report,
     rollout,
     services,
+    sources,
     train,
 )
 from streams.errors import DisaError
@@ -31,13 +32,14 @@ app = typer.Typer(
 _COMMANDS = (
     *(demo.demo, broker.broker, services.worker, services.learner, replay.replay, replay.send),
     *(train.train, export.export, ops.tail, ops.status, ops.resend, ops.lift, ops.monitor),
-    *(ops.dashboard, ops.acknowledge, rollout.mode, rollout.topics, rollout.acls),
+    *(ops.dashboard, ops.acknowledge, rollout.mode, rollout.topics, rollout.acls, sources.forget),
 )
 for command in _COMMANDS:
     app.command()(command)
 for module in (evaluate, compare, report):
     module.register(app)
 app.add_typer(rollout.models, name="models")
+app.add_typer(sources.sources, name="sources")
 
 
 def main() -> None:

@@ -77,11 +77,13 @@ def resend(
     config: Config = None,
 ) -> None:
     """Send mended dead letters back to their input topics."""
+    from streams.catalog import read_catalog
     from streams.ops.health.status import read_report
     from streams.ops.records.resend import check_letters, send
 
     settings = load(config, broker=broker)
-    mended, faults = check_letters(letters, settings, asyncio.run(read_report(settings)))
+    report = asyncio.run(read_report(settings))
+    mended, faults = check_letters(letters, settings, report, read_catalog(settings))
     for fault in faults[:_FAULTS_SHOWN]:
         print(printable(fault), file=sys.stderr)
     if faults and not skip_unmended:

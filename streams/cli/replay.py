@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from inspect import Parameter, signature
 from itertools import islice
 from pathlib import Path
@@ -12,8 +13,8 @@ import typer
 from streams.cli.options import Broker, Config, FixedModel
 from streams.cli.train import describe_round
 from streams.errors import DisaError
-from streams.settings import load
-from streams.terminal import progress_bars
+from streams.settings import Settings, load
+from streams.terminal import printable, progress_bars
 from streams.wall_clock import now_ms
 
 Files = Annotated[list[Path], typer.Argument(help="JSON Lines, CSV, TSV or Parquet; gzip too.")]
@@ -60,6 +61,7 @@ def replay(
     **log_options: str | None,
 ) -> None:
     """Sort logs by time and run them to the end."""
+    from streams.catalog import read_catalog
     from streams.logs import LogFormat, SortedLog
     from streams.models.files import read_model, settings_for
     from streams.replay.in_process import replay_in_process
@@ -70,16 +72,17 @@ def replay(
     fixed = None if model is None else read_model(model)
     settings = settings.resolved() if fixed is None else settings_for(fixed, settings)
     refuse_overwriting(out, files)
-    log_format = LogFormat.from_options(**log_options)
+    log_format, catalog = LogFormat.from_options(**log_options), read_catalog(settings)
+    _say_unmapped(files, settings)
     with (
-        SortedLog(files, log_format, settings.requests, now_ms()) as events,
+        SortedLog(files, log_format, settings.requests, now_ms(), settings=settings) as events,
         progress_bars() as bars,
     ):
         learning = learn and fixed is None
         with Results(out, settings, events, fixed, learn=learning, keep=model) as results:
             if len(events):
                 run = replay_in_process if broker is None else replay_through_kafka
-                run(events, settings, results, bars)
+                run(events, settings, catalog, results, bars)
             summary = results.finish()
     for line in _summary_lines(summary, out):
         typer.echo(line)
@@ -108,8 +111,11 @@ def send(
     if rate is not None and speed is not None:
         raise DisaError("give --rate or --speed, not both")
     log_format = LogFormat.from_options(**log_options)
+    if not settings.reads("refund"):
+        log_format = replace(log_format, refunds=False)
+    _say_unmapped(files, settings)
     with (
-        SortedLog(files, log_format, settings.requests, now_ms()) as events,
+        SortedLog(files, log_format, settings.requests, now_ms(), settings=settings) as events,
         progress_bars() as bars,
     ):
         asyncio.run(send_log(events, settings, Pace(rate, speed), bars))
@@ -120,8 +126,17 @@ def send(
             f"Sent {len(events):,} events; {events.refused:,} rows went to dead letters, "
             f"and {skipped:,} of other kinds were skipped."
         )
+        if "refund" in events.skipped and not log_format.refunds:
+            typer.echo("To send refunds too, set topic_refunds here and for the workers.")
         if not len(events):
             raise DisaError("no row could be used")
+
+
+def _say_unmapped(files: list[Path], settings: Settings) -> None:
+    for file in files if settings.source else ():
+        if not any(source.takes_file(file) for source in settings.source):
+            note = f"No [[source]] has files that match {file.name}: it is read in the flat form."
+            typer.echo(printable(note), err=True)
 
 
 def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
@@ -143,15 +158,22 @@ def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
         attributed, unattributed = summary[kind]["attributed"], summary[kind]["unattributed"]
         note = f"{attributed:,} attributed, {unattributed:,} unattributed"
         yield row(kind, attributed + unattributed, note)
+    if summary["refunds"]:
+        yield row("refunds", summary["refunds"])
     yield row("actions", summary["actions"])
     if summary["last_round"] is not None:
         yield f"Model {summary['model']}. " + " ".join(describe_round(summary["last_round"]))
     yield f"The results are in {out}."
+    yield from (f"warning: {text}" for text in summary["warnings"])
 
 
 def _nothing_usable(summary: dict[str, Any], out: Path) -> str:
     if summary["first_refusal"]:
         return f"no row could be used: {summary['first_refusal']}. See {out / 'dead-letters.jsonl'}"
+    if summary["dead_letters"]:
+        return f"no row could be used. See {out / 'dead-letters.jsonl'}"
+    if summary["skipped_by_kind"].get("untaken"):
+        return "no row could be used: no source takes any. See `disa sources check`"
     if summary["skipped"]:
         return "no row could be used: all are of other kinds. See --kinds, and the setting requests"
     return "no row could be used: the files hold none"

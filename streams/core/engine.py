@@ -5,13 +5,13 @@ its changes, both or neither, before the next call.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-
-from msgspec import json
+from zlib import crc32
 
 from disa.model import Model
 from streams.core.actions import Decider
+from streams.core.arrivals import Arrival, in_order
 from streams.core.attribution import (
     Attribution,
     may_follow_waiting_click,
@@ -19,31 +19,37 @@ from streams.core.attribution import (
     why_unplaced,
 )
 from streams.core.beliefs import BeliefUpdater
+from streams.core.categories import Categories
 from streams.core.outcomes import OutputBuilder, Sealed
 from streams.core.plans import PlanLayouts
 from streams.core.repartition.bundles import source_of
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.serving import Serving
 from streams.core.state.keyed import MAX_STEPS, KeyState
-from streams.core.state.rows import Feedback, Head, Step
-from streams.core.state.store import KEY_STATE, Changes, KeyValueStore
+from streams.core.state.rows import STATE_FORMAT, Feedback, Head, Step
+from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
 from streams.core.state.timers import Timers
+from streams.core.state.users import KeyName, key_name, user_prefix
 from streams.core.steps import StepMaker, how_served
 from streams.messages.control import SpendControl
-from streams.messages.inputs import IMPRESSION, KINDS, REQUEST, AdMessage, Event, Refusal
+from streams.messages.forgotten import Forgotten
+from streams.messages.inputs import (
+    IMPRESSION,
+    KIND_NAMES,
+    NO_CATEGORY,
+    REFUND,
+    REQUEST,
+    AdMessage,
+    Event,
+    Refusal,
+)
+from streams.messages.money_warnings import DIFFERING, QUANTITY_UNUSED
 from streams.messages.outputs import OUTPUTS, Record, Source, dead_letter, encode
 from streams.settings import Settings
 
 MAX_KEY_EVENTS = 2_000
 MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
-
-KeyName = tuple[str, str]
-"""A user and a category."""
-Arrival = tuple[Event, bytes | None, Source | tuple[int, int]]
-"""An event, its bytes, and where it came from; a bare pair is an input partition and an offset."""
-
-_decode_key = json.Decoder(KeyName).decode
 
 
 @dataclass
@@ -53,8 +59,15 @@ class Result:
     counts: Counter[str] = field(default_factory=Counter)
     """Increments of the totals that docs/messages.md lists under "Counts"."""
 
-    def refuse(self, refusal: Refusal, kind: str | None, source: Source, raw: bytes | None) -> None:
-        letter = dead_letter(refusal.reason, refusal.detail, kind, source, raw)
+    def refuse(
+        self,
+        refusal: Refusal,
+        kind: str | None,
+        source: Source,
+        raw: bytes | None,
+        within: Mapping[str, str] | None = None,
+    ) -> None:
+        letter = dead_letter(refusal.reason, refusal.detail, kind, source, raw, within)
         self.records["dead-letters"].append(letter)
         self.counts[f"refused:{refusal.reason}"] += 1
         self.counts["in"] += 1
@@ -62,9 +75,18 @@ class Result:
 
 class Engine:
     def __init__(
-        self, settings: Settings, store: KeyValueStore, watermark: int = NO_WATERMARK
+        self,
+        settings: Settings,
+        store: KeyValueStore,
+        watermark: int = NO_WATERMARK,
+        catalog: Mapping[str, str] | None = None,
     ) -> None:
+        """`catalog` gives each item's category, and may change between batches."""
         self.watermark = watermark
+        self.forgotten = Forgotten()
+        self.format = 1
+        """The oldest format of the table that can hold what this engine has written."""
+        self._categories = Categories(settings, store, {} if catalog is None else catalog)
         self._settings = settings
         self._store = store
         self._window_ms = settings.window_ms
@@ -96,13 +118,17 @@ class Engine:
 
         The keys in `reissue` get a new action, although nothing has happened to them.
         """
-        # A stable sort by time saves reordering steps. Of duplicates, the earliest comes first.
-        arrivals = sorted(arrivals, key=lambda arrival: (arrival[0].ts, arrival[0].kind))
-        named = self._load([(e.user_id, category) for e, _, _ in arrivals for category in e.ads])
+        arrivals, following = self._categorise(self._remembered(in_order(arrivals), result), result)
+        named: dict[KeyName, KeyState] = {}
         changed = self._join(arrivals, named, result)
-        self.watermark = max(self.watermark, watermark)
+        watermark = max(self.watermark, watermark)
+        if following or self._categories.waiting:
+            settled = self._inherit(following, arrivals, named, watermark, result)
+            for key_state, ts in self._join(settled, named, result).items():
+                changed[key_state] = max(ts, changed.get(key_state, ts))
+        self.watermark = watermark
         named |= self._load([name for name in self._due(result.changes) if name not in named])
-        stale = list(map(_decode_key, reissue))
+        stale = list(map(decode_key, reissue))
         named |= self._load([name for name in stale if name not in named])
         changed |= {named[name]: self.watermark for name in stale if named[name].head.steps}
         key_states = list(named.values())
@@ -120,9 +146,69 @@ class Engine:
             result.counts["steps"] += sum(len(trajectory.steps) for trajectory in sealed)
         self._save(key_states, result)
 
+    def erase(self, doomed: Callable[[str], bool], changes: Changes) -> list[bytes]:
+        """Deletes every row and timer of these users, and returns their keys. It reads them all."""
+        stored = (row_key[1:] for row_key, _ in self._store.scan(KEY_STATE))
+        keys = [key for key in stored if doomed(key_name(key)[0])]
+        changes |= {KEY_STATE + key: None for key in keys}
+        for user_id in {key_name(key)[0] for key in keys}:
+            changes |= {page: None for page, _ in self._store.scan(PAGE + user_prefix(user_id))}
+        for user_id in list(filter(doomed, self._categories.waiting)):
+            for row_key in list(self._categories.waiting[user_id]):
+                self._categories.drop(user_id, row_key, changes)
+        self._timers.cancel(lambda key: doomed(key_name(key)[0]), changes)
+        self._timers.save(changes)
+        self.format = STATE_FORMAT
+        return keys
+
+    def _remembered(self, arrivals: list[Arrival], result: Result) -> list[Arrival]:
+        """Without what erased users did before they were erased. They come in order of time."""
+        if not arrivals or arrivals[0][0].ts > self.forgotten.latest_ms:
+            return arrivals
+        kept = [a for a in arrivals if not self.forgotten.covers(a[0].user_id, a[0].ts)]
+        result.counts["skipped:forgotten"] += len(arrivals) - len(kept)
+        return kept
+
+    def _categorise(
+        self, arrivals: list[Arrival], result: Result
+    ) -> tuple[list[Arrival], list[Arrival]]:
+        """Those that can be joined now, and those that take the category of their impression."""
+        if not [True for event, _, _ in arrivals if NO_CATEGORY in event.ads]:
+            return arrivals, []
+        ready, following = [], []
+        for arrival in arrivals:
+            event = arrival[0]
+            try:
+                if NO_CATEGORY in event.ads and self._categories.follows_impression(event):
+                    following.append(arrival)
+                    continue
+                if NO_CATEGORY in event.ads:
+                    self._categories.fill(event)
+                ready.append(arrival)
+            except Refusal as refusal:
+                self._refuse(refusal, arrival, result)
+        return ready, following
+
+    def _inherit(
+        self,
+        following: list[Arrival],
+        joined: list[Arrival],
+        key_states: dict[KeyName, KeyState],
+        watermark: int,
+        result: Result,
+    ) -> list[Arrival]:
+        self.format = STATE_FORMAT
+        waiting, watermarks = self._categories.waiting, (self.watermark, watermark)
+        shown_to = {
+            e.user_id for e, _, _ in joined if e.kind <= IMPRESSION and e.user_id in waiting
+        }
+        return in_order(
+            self._categories.resolve(following, shown_to, key_states, watermarks, result.changes)
+        )
+
     def _due(self, changes: Changes) -> list[KeyName]:
         timers = self._timers.pop_due(self.watermark, MAX_DUE, changes)
-        return [_decode_key(key) for _, key in timers]
+        return [key_name(key) for _, key in timers]
 
     def _load(self, names: list[KeyName]) -> dict[KeyName, KeyState]:
         names, store = list(dict.fromkeys(names)), self._store
@@ -137,25 +223,31 @@ class Engine:
         self, arrivals: list[Arrival], key_states: dict[KeyName, KeyState], result: Result
     ) -> dict[KeyState, int]:
         """Returns the keys whose open trajectory changed, and when that became known."""
+        names = [(event.user_id, category) for event, _, _ in arrivals for category in event.ads]
+        key_states |= self._load([n for n in names if n not in key_states] if key_states else names)
         changed: dict[KeyState, int] = {}
         accepted = duplicates = behind = 0
         for event, raw, origin in arrivals:
             try:
                 fresh = self._add(event, key_states, changed, result.counts)
             except Refusal as refusal:
-                result.refuse(refusal, KINDS[event.kind], self._source(origin), raw)
+                self._refuse(refusal, (event, raw, origin), result)
                 continue
             accepted += fresh
             duplicates += not fresh
-            if fresh and event.ts < self.watermark:
+            if fresh and event.ts < self.watermark and not event.punctual:
                 behind += 1
-                result.counts[f"behind_as:{KINDS[event.kind]}"] += 1
+                result.counts[f"behind_as:{KIND_NAMES[event.kind]}"] += 1
         totals = {"accepted": accepted, "duplicate": duplicates, "behind": behind}
         result.counts.update(totals | {"in": accepted + duplicates})
         return changed
 
-    def _source(self, origin: Source | tuple[int, int]) -> Source:
-        return origin if isinstance(origin, Source) else source_of(self._settings, *origin)
+    def _refuse(self, refusal: Refusal, arrival: Arrival, result: Result) -> None:
+        event, raw, origin = arrival
+        source = origin if isinstance(origin, Source) else source_of(self._settings, *origin)
+        kind = KIND_NAMES[event.kind]
+        within = {"event": f"{kind}:{event.id}"} if self._settings.source else None
+        result.refuse(refusal, kind, source, raw, within)
 
     def _add(
         self,
@@ -166,14 +258,17 @@ class Engine:
     ) -> bool:
         """Says whether the event is new. A request still reaches the keys that have room."""
         late_before = self.watermark - self._window_ms
-        if event.ts < late_before:
+        if event.ts < late_before and not event.punctual:
             detail = f"ts {event.ts} is over a window behind the watermark, {self.watermark}"
             raise Refusal("late", detail)
         kind, event_id, fresh, full = event.kind, event.id, not event.ads, []
         for category_id, ads in event.ads.items():
             key_state = key_states[event.user_id, category_id]
             head = key_state.head
-            if key_state.may_hold(kind, event_id) and key_state.holds(kind, event_id, late_before):
+            if key_state.may_hold(kind, event_id) and (
+                first := key_state.first_of(kind, event_id, late_before)
+            ):
+                counts[DIFFERING] += first.content not in (None, _content(event))
                 continue
             if head.held + len(head.seen) >= MAX_KEY_EVENTS and _is_full(head, late_before):
                 full.append(category_id)
@@ -194,11 +289,19 @@ class Engine:
         """Says whether the event may have changed the open trajectory."""
         if event.kind == IMPRESSION:
             step = self._steps.add_impression(key_state, event, ads)
+            if event.amount is not None:
+                self.format = STATE_FORMAT
         elif event.kind == REQUEST:
             step = self._steps.add_request(key_state, event, ads)
         else:
-            feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names)
+            content = _content(event)
+            feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names, content)
             key_state.head.pending.append(feedback)
+            if event.unused_quantity:
+                counts[QUANTITY_UNUSED] += 1
+            if event.kind == REFUND or key_state.category_id == NO_CATEGORY:
+                self.format = STATE_FORMAT
+                return False
             if may_follow_waiting_click(key_state, feedback):
                 return True
             placed = self._attribution.place(key_state, feedback)
@@ -208,12 +311,12 @@ class Engine:
         return True
 
     def _reward(self, key_state: KeyState, result: Result) -> None:
-        for feedback, placed in self._attribution.settle(key_state, self.watermark):
+        for feedback, placed in self._attribution.settle(key_state, self.watermark, result.counts):
             result.records["rewards"].append(self._outputs.reward(key_state, feedback, placed))
             if placed is None:
                 result.counts[f"unattributed_as:{why_unplaced(key_state, feedback)}"] += 1
             outcome = "unattributed" if placed is None else "attributed"
-            result.counts[f"{outcome}:{KINDS[feedback.kind]}"] += 1
+            result.counts[f"{outcome}:{KIND_NAMES[feedback.kind]}"] += 1
 
     def _seal(self, key_state: KeyState, sealed: list[Sealed]) -> None:
         """Seals and forgets what is due, and sets a timer for what comes next."""
@@ -292,6 +395,10 @@ class Engine:
             tag, carries = self._updater.tag, self._updater.carries(key_states, keeps)
         for key_state, keep, carry in zip(key_states, keeps, carries, strict=True):
             key_state.spill(keep, tag, carry, changes)
+
+
+def _content(event: Event) -> int:
+    return crc32(f"{event.item} {event.amount}".encode())
 
 
 def _is_full(head: Head, late_before: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
 from math import fsum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from disa.reward import shaped_reward
 from streams.core.beliefs import columns
@@ -13,11 +13,12 @@ from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
 from streams.messages.arms import Arms
-from streams.messages.inputs import CLICK
+from streams.messages.inputs import CLICK, IMPRESSION, KIND_NAMES, PURCHASE, REFUND
 from streams.messages.outputs import (
     PlanLayoutMessage,
     Record,
     Reward,
+    RewardKind,
     Trajectory,
     TrajectoryStep,
     encode,
@@ -42,17 +43,17 @@ class OutputBuilder:
         self._layouts = layouts
 
     def reward(self, key_state: KeyState, feedback: Feedback, placed: Placed | None) -> Record:
-        kind: Literal["click", "purchase"] = "click" if feedback.kind == CLICK else "purchase"
-        amount = feedback.amount or 0.0
-        cost, revenue = (amount, 0.0) if kind == "click" else (0.0, amount)
-        step = placed[0] if placed else None
+        kind, amount = feedback.kind, feedback.amount or 0.0
+        cost = amount if kind in (IMPRESSION, CLICK) else 0.0
+        revenue = amount if kind == PURCHASE else 0.0
+        step, name = placed[0] if placed else None, f"{KIND_NAMES[kind]}:{feedback.id}"
         reward = Reward(
             1,
-            id=f"{kind}:{feedback.id}",
-            kind=kind,
+            id=name,
+            kind=cast("RewardKind", KIND_NAMES[kind]),
             ts=feedback.ts,
             user_id=key_state.user_id,
-            category_id=key_state.category_id,
+            category_id=key_state.category_id or None,
             attributed=step is not None,
             step_id=step.id if step else None,
             scenario=step.scenario if step else None,
@@ -61,6 +62,8 @@ class OutputBuilder:
             revenue=revenue,
             reward=self._shaped(step, cost, revenue) if step else 0.0,
             arm=self._arms.of(key_state.user_id),
+            key=blake2b(key_state.key + name.encode(), digest_size=16).hexdigest(),
+            refunded=amount if kind == REFUND else 0.0,
         )
         return key_state.user_id.encode(), encode(reward)
 
@@ -107,11 +110,11 @@ class OutputBuilder:
 
     def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
         cost = revenue = reward = 0.0
-        if step.clicks or step.purchases:
+        if step.clicks or step.purchases or step.charges:
             # An exact sum, so that the order of arrival cannot show in the last digit.
             paid = [credit for shown in step.impressions for credit in shown.credits]
-            cost = fsum([c.amount or 0.0 for c in paid if c.kind == CLICK])
-            revenue = fsum([c.amount or 0.0 for c in paid if c.kind != CLICK])
+            cost = fsum([c.amount or 0.0 for c in paid if c.kind != PURCHASE])
+            revenue = fsum([c.amount or 0.0 for c in paid if c.kind == PURCHASE])
             reward = self._shaped(step, cost, revenue)
         untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
         next_delta = next_propensity = shadow_delta = None

@@ -5,27 +5,35 @@ explain. That is what makes reading a bundle twice harmless.
 """
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 
 from msgspec import Struct, msgpack
 
 from disa.model import Model
-from streams.core.engine import Arrival, Engine, Result
+from streams.core.arrivals import Arrival
+from streams.core.engine import Engine, Result
 from streams.core.repartition.bundles import (
     Bundle,
+    Mapped,
     decode_bundle,
+    flat_kind,
     input_topics,
     keep_only,
+    named_topics,
     source_of,
 )
+from streams.core.repartition.mapped import unpack_mapped
+from streams.core.repartition.renewals import follow_renewals
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
 from streams.core.state.rows import STATE_FORMAT
 from streams.core.state.store import KEY_STATE, META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.messages.control import SpendControl
-from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
+from streams.messages.forgotten import user_hash
+from streams.messages.inputs import FLAT_KINDS, TOPIC_ROLES, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
 
@@ -34,15 +42,17 @@ FIXED_SETTINGS = (
     "requests",
     "recipe",
     "states",
-    *(f"topic_{role}" for role in TOPIC_ROLES.values()),
+    *(f"topic_{role}" for role in map(TOPIC_ROLES.get, FLAT_KINDS)),
 )
+_SOURCE_TOPICS = "the topics of sources and refunds"
+"""Fixed too, and stored only where there are some."""
 _SWITCHED = ("recipe", "states")
 BATCH_KEYS = 3_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
 
 
-class Checkpoint(Struct, gc=False):
+class Checkpoint(Struct, omit_defaults=True, gc=False):
     format: int
     lineage: str
     """Random, drawn once: tells this table from that of another deployment."""
@@ -54,6 +64,9 @@ class Checkpoint(Struct, gc=False):
     """The last of the operator's orders that withdraw the published actions."""
     reissue_from: bytes | None = None
     """While the actions are issued anew for that order: the next row."""
+    topic_ids: dict[str, list[int]] = {}
+    erased_before: int = 0
+    """The offset in the control topic up to which requests to forget have been carried out."""
 
 
 class _Version(Struct):
@@ -74,15 +87,28 @@ def changed_setting(name: str, stored: object, wanted: object) -> DisaError:
     )
 
 
+def _fixed(settings: Settings) -> dict[str, int | str | bool]:
+    fixed = {name: getattr(settings, name) for name in FIXED_SETTINGS}
+    named = [topic.removeprefix(settings.topic_prefix) for topic in named_topics(settings)]
+    return fixed | ({_SOURCE_TOPICS: ", ".join(named)} if named else {})
+
+
 @dataclass
 class BatchResult(Result):
     offset: int = 0
     produced_ms: int = END_OF_TIME
+    withdrawn: list[bytes] = field(default_factory=list)
+    """Keys whose actions must be deleted."""
 
 
 class Partition:
     def __init__(
-        self, settings: Settings, store: KeyValueStore, new_lineage: str, model: Model | None = None
+        self,
+        settings: Settings,
+        store: KeyValueStore,
+        new_lineage: str,
+        model: Model | None = None,
+        catalog: Mapping[str, str] | None = None,
     ) -> None:
         (row,) = store.get_many([META])
         fresh = Checkpoint(1, new_lineage, {}, 0, WatermarkTracker(), {})
@@ -90,10 +116,11 @@ class Partition:
         resolved = self._resolved(settings, model)
         recipes = {self.state.settings.get("recipe"), resolved.recipe}
         switched = model is not None and recipes == {"funnel", "censored"}
-        for name, stored in self.state.settings.items():
-            if getattr(resolved, name) != stored and not (switched and name in _SWITCHED):
-                raise changed_setting(name, stored, getattr(resolved, name))
-        self.engine = Engine(resolved, store, self.state.clock.watermark)
+        fixed = _fixed(resolved)
+        for name, stored in ({_SOURCE_TOPICS: ""} | self.state.settings).items() if row else ():
+            if fixed.get(name, "") != stored and not (switched and name in _SWITCHED):
+                raise changed_setting(name, stored, fixed.get(name, ""))
+        self.engine = Engine(resolved, store, self.state.clock.watermark, catalog)
         self.serve(settings, model)
         self._settings, self._store, self._hold_ms = settings, store, settings.stall_hold_ms
         self._topics = input_topics(settings)
@@ -109,13 +136,11 @@ class Partition:
     ) -> None:
         """A model of the other recipe switches the partition to it. A new `order` reissues."""
         if order is not None and order != self.state.order:
-            self.state.order, self.state.reissue_from = (
-                order,
-                KEY_STATE if self.state.order else None,
-            )
+            self.state.reissue_from = b"" if self.state.order else None
+            self.state.order = order
         settings = self._resolved(settings, model)
-        self.state.settings = {name: getattr(settings, name) for name in FIXED_SETTINGS}
-        if settings.recipe == "censored":
+        self.state.settings = _fixed(settings)
+        if settings.recipe == "censored" or _SOURCE_TOPICS in self.state.settings:
             self.state.format = STATE_FORMAT
         self.engine.serve(settings, model, control)
 
@@ -131,6 +156,8 @@ class Partition:
     def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
         state, clock, batch = self.state, self.state.clock, BatchResult()
+        if self.engine.forgotten.next_offset > state.erased_before:
+            return self._erase()
         arrivals: list[Arrival] = []
         keys = 0
         # What is due comes first: new events must not meet a key that should have been sealed.
@@ -145,21 +172,36 @@ class Partition:
         batch.offset = state.offset
         # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
-        if arrivals or batch.changes or any(batch.records.values()) or overdue:
-            totals = Counter(state.totals)
-            totals.update(batch.counts)
-            state.totals = {name: count for name, count in totals.items() if count}
-            batch.changes[META] = msgpack.encode(state)
-            self._saved_ms = clock.wall_ms
+        if arrivals or batch.changes or any(batch.counts.values()) or overdue:
+            self._checkpoint(batch)
         return batch
 
     def _to_reissue(self) -> list[bytes]:
         """The next keys whose cached actions must be replaced."""
-        if self.state.reissue_from is None:
+        if (start := self.state.reissue_from) is None:
             return []
-        rows = list(islice(self._store.keys(self.state.reissue_from), BATCH_KEYS + 1))
-        self.state.reissue_from = rows.pop() if len(rows) > BATCH_KEYS else None
-        return [row.removeprefix(KEY_STATE) for row in rows]
+        rows = islice(self._store.scan(KEY_STATE, start), BATCH_KEYS + 1)
+        keys = [row.removeprefix(KEY_STATE) for row, _ in rows]
+        self.state.reissue_from = keys.pop() if len(keys) > BATCH_KEYS else None
+        return keys
+
+    def _erase(self) -> BatchResult:
+        """A batch of its own, since the engine reads only what has been written."""
+        state, forgotten = self.state, self.engine.forgotten
+        batch, hashes = BatchResult(offset=state.offset), forgotten.since(state.erased_before)
+        batch.withdrawn = self.engine.erase(lambda user: user_hash(user) in hashes, batch.changes)
+        batch.counts.update({"keys": -len(batch.withdrawn), "erased": len(batch.withdrawn)})
+        state.erased_before = forgotten.next_offset
+        self._checkpoint(batch)
+        return batch
+
+    def _checkpoint(self, batch: BatchResult) -> None:
+        state, totals = self.state, Counter(self.state.totals)
+        totals.update(batch.counts)
+        state.totals = {name: count for name, count in totals.items() if count}
+        state.format = max(state.format, self.engine.format)
+        batch.changes[META] = msgpack.encode(state)
+        self._saved_ms = state.clock.wall_ms
 
     def _watermark_jumped(self) -> bool:
         return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
@@ -171,13 +213,18 @@ class Partition:
             keep_only(bundle, self._topics)
             if not (bundle.entries or bundle.markers):
                 return 0
-        clock.admit(bundle.partition_counts)
+        if renewed := follow_renewals(bundle, self.state.topic_ids, clock):
+            batch.counts["renewed_topics"] += renewed
+        clock.admit(bundle.partition_counts, bundle.topics)
         for source, offset, raw, verdict in bundle.entries:
             seen = clock.sources[source]
             if offset < seen.offset:
                 continue
             seen.offset = offset + 1
-            kind = KINDS[source % len(KINDS)]
+            if type(raw) is not bytes and isinstance(raw, Mapped):
+                keys += unpack_mapped(self._settings, (source, offset), raw, arrivals, batch)
+                continue
+            kind = flat_kind(source)
             try:
                 if verdict is not None:
                     raise Refusal(*verdict)

@@ -7,7 +7,7 @@ from disa.steps import same_delta, summarise_ads
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.serving import Serving
 from streams.core.state.keyed import AWAITED, KeyState
-from streams.core.state.rows import Impression, Step
+from streams.core.state.rows import Feedback, Impression, Step
 from streams.messages.default_plan import DEFAULT_ID, Default, DefaultPlan
 from streams.messages.inputs import AdMessage, Event, as_text
 
@@ -48,7 +48,11 @@ class StepMaker:
             if self._layout.deck:
                 self._note_plan(key_state, step)
         ad = ads[0]
-        step.impressions.append(Impression(event.ts, event.id, ad.bid or 0.0, ad.price or 0.0, []))
+        click_cost = (ad.bid or 0.0) if event.amount is None else 0.0
+        step.impressions.append(Impression(event.ts, event.id, click_cost, ad.price or 0.0, []))
+        if event.amount is not None:
+            charge = Feedback(event.ts, event.kind, event.id, event.amount, event.id)
+            key_state.head.pending.append(charge)
         return step
 
     def _note_plan(self, key_state: KeyState, step: Step) -> None:

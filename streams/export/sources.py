@@ -14,6 +14,7 @@ from disa.records import TrajectoryRecord, sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.export.manifest import is_export
+from streams.kafka.control import follow_forgotten
 from streams.kafka.reader import Message, Reader
 from streams.kafka.topics import partition_counts
 from streams.settings import Settings
@@ -97,10 +98,13 @@ def _topic_records(settings: Settings) -> Iterator[TrajectoryRecord]:
 
 
 async def _topic_batches(settings: Settings) -> AsyncGenerator[list[TrajectoryRecord], None]:
+    async with follow_forgotten(settings) as caught_up:
+        forgotten = await caught_up()
     async with Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader:
         ends = await reader.ends()
         async for messages in reader.read_to(ends):
-            yield _readable([m for m in messages if m.offset < ends[m.topic, m.partition]])
+            records = _readable([m for m in messages if m.offset < ends[m.topic, m.partition]])
+            yield [record for record in records if not forgotten.covers_trajectory(record)]
 
 
 def _readable(messages: list[Message]) -> list[TrajectoryRecord]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from disa.model import Model
@@ -11,8 +11,10 @@ from streams.errors import DisaError
 from streams.export.exporter import Exporter
 from streams.export.manifest import Manifest
 from streams.export.sources import message_place, parse_record
+from streams.kafka.control import follow_forgotten
 from streams.kafka.reader import Message, Offsets, Reader
 from streams.kafka.topics import partition_counts
+from streams.messages.forgotten import Forgotten
 from streams.models.files import misfit
 from streams.models.history import read_history
 from streams.process.lifecycle import stop_signal
@@ -35,12 +37,15 @@ async def export_topic(
     committed: Callable[[Manifest], None],
 ) -> None:
     """Up to the topic's present end or, given `every_s`, until SIGTERM or SIGINT."""
-    async with Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader:
-        run = _Run(reader, exporter, settings, committed)
+    async with (
+        Reader.of(settings, await partition_counts(settings, ["trajectories"])) as reader,
+        follow_forgotten(settings) as forgotten,
+    ):
+        run = _Run(reader, exporter, settings, committed, forgotten)
         await run.resume()
         if every_s is None:
             async for messages in reader.read_to(await reader.ends()):
-                run.take(messages)
+                await run.take(messages)
         else:
             await run.follow(every_s, stop_signal())
         await run.commit()
@@ -52,6 +57,7 @@ class _Run:
     _exporter: Exporter
     _settings: Settings
     _committed: Callable[[Manifest], None]
+    _forgotten: Callable[[], Awaitable[Forgotten]]
     _saved: Offsets = field(default_factory=dict)
     _saved_parts: int | None = None
 
@@ -62,13 +68,19 @@ class _Run:
         await self._require_unbroken()
         self._reader.seek(self._saved)
 
-    def take(self, messages: list[Message]) -> None:
+    async def take(self, messages: list[Message]) -> None:
+        if not messages:
+            return
+        forgotten = await self._forgotten()
         for message in messages:
             place = message_place(message)
             try:
                 record = parse_record(message.value, place)
             except DisaError as error:
                 self._exporter.refuse(str(error))
+                continue
+            if forgotten.covers_trajectory(record):
+                self._exporter.manifest.counts.filtered_out += 1
             else:
                 self._exporter.add(record, place)
 
@@ -78,7 +90,7 @@ class _Run:
         backlog: Offsets | None = await self._reader.ends()
         while not stop.is_set():
             parts = manifest.parts
-            self.take(await self._reader.poll(min(_POLL_S, every_s)))
+            await self.take(await self._reader.poll(min(_POLL_S, every_s)))
             at = await self._reader.positions()
             if backlog and all(at[partition] >= end for partition, end in backlog.items()):
                 backlog, due_s = None, 0

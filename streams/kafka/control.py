@@ -1,13 +1,14 @@
 """Writes and reads the control topic."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
 from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.control import ControlState, control_record
+from streams.messages.forgotten import Forgotten
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
@@ -18,6 +19,21 @@ async def send_control(settings: Settings, values: Mapping[str, object], reason:
     await partition_counts(settings, ["control"])
     async with Writer(settings) as writer:
         await writer.write([(settings.topic("control"), 0, records)])
+
+
+@asynccontextmanager
+async def follow_forgotten(settings: Settings) -> AsyncIterator[Callable[[], Awaitable[Forgotten]]]:
+    """Gives a function that catches up with the requests to forget."""
+    forgotten = Forgotten()
+    async with Reader.of(settings, await partition_counts(settings, ["control"])) as reader:
+
+        async def caught_up() -> Forgotten:
+            async for messages in reader.read_to(await reader.ends()):
+                for message in messages:
+                    forgotten.take(message.key, message.value, message.offset)
+            return forgotten
+
+        yield caught_up
 
 
 async def read_control(settings: Settings) -> ControlState:

@@ -15,6 +15,7 @@ from aiokafka.errors import (
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
+from streams.kafka.topic_ids import TopicState, topic_states
 from streams.kafka.topics import MAX_RECORD_BYTES
 from streams.messages.outputs import encode
 from streams.messages.status import Status
@@ -95,6 +96,9 @@ class Writer:
             while True:
                 with suppress(KafkaTimeoutError):
                     return await self._producer.send_batch(batch, topic, partition=partition)
+
+    async def topic_states(self, topics: list[str]) -> dict[str, TopicState] | None:
+        return await topic_states(self._producer.client, topics)
 
     async def report(self, status: Status) -> None:
         record = (status.name.encode(), encode(status))

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 import orjson
 
+from disa.arrays import first_rows
 from disa.learn import Round, last_challenge, learn_round
 from disa.model import Model
 from disa.records import sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
+from streams.messages.forgotten import Forgotten
 from streams.models.files import learn_config
 from streams.settings import Settings
 
@@ -72,6 +74,16 @@ class ReplayBuffer:
             data = data.take(np.arange(len(data) - keep, len(data)))
         self._parts, self._held = [data], len(data)
         return data
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Drops the trajectories that erased users had begun."""
+        if not forgotten.until_ms or not self._held:
+            return
+        data = Trajectories.concat(self._parts)
+        until_ms = [forgotten.until_ms.get(user, -1) for user in data.users.tolist()]
+        kept = np.flatnonzero(data.ts_ms[first_rows(data.lengths)] > until_ms)
+        self._parts, self._held = [data.take(kept)], len(kept)
+        self.fresh = min(self.fresh, self._held)
 
     def ready(self, live: Model | None) -> bool:
         """No new trajectories, no round; and a first fit waits for enough of them."""

@@ -75,6 +75,7 @@ class Learner:
             await self._publish_default_plan(live)
             request = live.refit_request
             offsets = await self._read_newest(reader, live.model)
+            self._buffer.forget(live.forgotten)
             if obstacle := self._obstacle(live):
                 self._skip(obstacle)
             elif self._refit_due(live) or self._buffer.ready(live.model):

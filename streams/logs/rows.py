@@ -31,6 +31,8 @@ class RowSource(NamedTuple):
 
     rows: Iterator[Row]
     read: Callable[[Row, int], list[Draft]]
+    ignores: tuple[str, ...] = ()
+    """The options that mean nothing for such a file."""
 
 
 def positional_id(position: int, ts_ms: int) -> str:

@@ -13,18 +13,40 @@ import orjson
 from streams.logs.database import Scratch, Spool
 from streams.logs.errors import Ambiguous, BadRow, LogError
 from streams.logs.files import open_source
+from streams.logs.mapped import open_mapped
 from streams.logs.options import LogFormat
 from streams.logs.rows import Draft, Row, RowSource
-from streams.messages.inputs import KINDS, MAX_CANDIDATES, Refusal
-from streams.serde.events import parse
+from streams.messages.inputs import KIND_NAMES, MAX_CANDIDATES, Refusal
+from streams.messages.outputs import Record, file_dead_letter
+from streams.serde.decoder import UNTAKEN
+from streams.serde.events import parse, parse_screened
+from streams.settings import Settings
 
 _PLACE = {"file": "INTEGER", "line": "BIGINT"}
 _EVENT = {"ts": "BIGINT", "kind": "TINYINT", "id": "VARCHAR", **_PLACE}
 _PART = {"request": "VARCHAR", **_PLACE, "candidate": "VARCHAR"}
-_REFUSAL = {**_PLACE, "reason": "VARCHAR", "detail": "VARCHAR"}
+_REFUSAL = {
+    **_PLACE,
+    "reason": "VARCHAR",
+    "detail": "VARCHAR",
+    "kind": "VARCHAR",
+    "part": "VARCHAR",
+}
 _MOST_SKIPPED_KINDS = 100
 _MOST_CANDIDATES_TO_MERGE = 10 * MAX_CANDIDATES  # bounds memory; the parser refuses it anyway
 _ROWS_BETWEEN_REPORTS = 10_000
+_UNMAPPED = "applies only to files that no [[source]] names, and none is given"
+_USES = {
+    "columns": (
+        "applies only to tables that no [[source]] names, and none is given. "
+        "The fields of JSON are mapped by a [[source]]: see docs/sources.md"
+    ),
+    "kinds": f"{_UNMAPPED}. A source has where and kind",
+    "format": _UNMAPPED,
+    "date_format": f"{_UNMAPPED}. A source has format in fields.ts",
+    "decimal": "applies only to tables and to files that a [[source]] names, and none is given",
+    "encoding": "applies only to text files, and none is given",
+}
 
 
 class SortedLog:
@@ -36,7 +58,8 @@ class SortedLog:
 
     `extra_events` counts those beyond a row's first, and `merged_rows` the rows whose candidate
     joined a request that another row began. Both are 0 where each row is one event.
-    `on_progress` is told now and then how many rows have been read.
+    `on_progress` is told now and then how many rows have been read. A file that a source of
+    `settings` names is read through its mapping.
     """
 
     def __init__(
@@ -47,17 +70,21 @@ class SortedLog:
         now_ms: int,
         scratch: Path | None = None,
         on_progress: Callable[[int], object] | None = None,
+        settings: Settings | None = None,
     ) -> None:
         self.rows = 0
         self.extra_events = 0
         self.merged_rows = 0
         self.skipped: dict[str, int] = {}
+        self.kinds: set[str] = set()
         self._files = [str(path) for path in paths]
         self._format = log_format
         self._requests = requests
         self._now_ms = now_ms
         self._scratch_parent = scratch
         self._on_progress = on_progress
+        self._settings = settings
+        self._unused_options = log_format.given
 
     def __enter__(self) -> Self:
         _require_distinct(self._files)
@@ -66,11 +93,16 @@ class SortedLog:
             stack.callback(scratch.close)
             self._events = Spool(scratch, "events", _EVENT, "ts, kind, id, file, line")
             self._parts = Spool(scratch, "parts", _PART, "request, file, line")
-            self._refusals = Spool(scratch, "refusals", _REFUSAL, "file, line")
+            self._refusals = Spool(scratch, "refusals", _REFUSAL, "file, line, part")
             for spool in (self._events, self._parts, self._refusals):
                 stack.callback(spool.close)
             for file, name in enumerate(self._files):
+                settings = self._settings
+                if settings is not None and any(s.takes_file(name) for s in settings.source):
+                    self._read_mapped(file, settings)
+                    continue
                 with open_source(Path(name), scratch, self._format, self._requests) as source:
+                    self._require_use(file, source.ignores)
                     self._read(file, source)
             self._merge_requests()
             self._cleanup = stack.pop_all()
@@ -90,22 +122,62 @@ class SortedLog:
     def refusals(self) -> Iterator[tuple[str, str, str, int, bytes]]:
         """Yield (reason, detail, file, line, the row's bytes), in file order."""
         with self._scratch_errors():
-            for file, line, reason, detail, text in self._refusals.sorted():
+            for file, line, reason, detail, _, _, text in self._refusals.sorted():
                 yield reason, detail, self._files[file], line, text
+
+    def dead_letters(self) -> Iterator[tuple[str, Record]]:
+        """Yield each refusal's reason and its dead letter."""
+        with self._scratch_errors():
+            for file, line, reason, detail, kind, part, text in self._refusals.sorted():
+                name = self._files[file]
+                yield reason, file_dead_letter(reason, detail, name, line, text, kind, part)
 
     def batches(self, size: int) -> Iterator[list[tuple[str, int, bytes, str, int]]]:
         """Yield lists of (kind, ts_ms, the event's JSON, file, line), by time, kind and id."""
         events = (
-            (KINDS[kind], ts_ms, raw, self._files[file], line)
+            (KIND_NAMES[kind], ts_ms, raw, self._files[file], line)
             for ts_ms, kind, _, file, line, raw in self._events.sorted()
         )
         with self._scratch_errors():
             while batch := list(islice(events, size)):
                 yield batch
 
+    def _require_use(self, file: int, ignored: tuple[str, ...]) -> None:
+        """An option may be meant for only some of the files, but not for none."""
+        self._unused_options = [name for name in self._unused_options if name in ignored]
+        if self._unused_options and file == len(self._files) - 1:
+            option = self._unused_options[0]
+            raise LogError(f"--{option.replace('_', '-')} {_USES[option]}.")
+
+    def _read_mapped(self, file: int, settings: Settings) -> None:
+        with open_mapped(settings, self._files[file], self._format, self._now_ms) as source:
+            self._require_use(file, source.ignores)
+            for record in source.records:
+                line, raw, parts = record.offset, record.raw, record.parts
+                self._count_row()
+                self.extra_events += max(len(parts) - 1, 0)
+                if not parts:
+                    self._skip(UNTAKEN)
+                for part in parts:
+                    if (refusal := part.refusal) is not None:
+                        cause = refusal.reason, refusal.detail.encode(errors="replace").decode()
+                        self._refusals.add(
+                            file, line, *cause, part.kind, part.name, payload=raw or b""
+                        )
+                    elif part.kind is not None:
+                        self.kinds.add(part.kind)
+                        event = parse_screened(part.kind, part.event)
+                        rank = event.ts, event.kind, event.id
+                        self._events.add(*rank, file, line, payload=part.event)
+
+    def _count_row(self) -> None:
+        self.rows += 1
+        if self._on_progress and self.rows % _ROWS_BETWEEN_REPORTS == 0:
+            self._on_progress(self.rows)
+
     def _read(self, file: int, source: RowSource) -> None:
         for row in source.rows:
-            self.rows += 1
+            self._count_row()
             try:
                 if row.fault:
                     raise row.fault
@@ -114,8 +186,6 @@ class SortedLog:
                 self._refusals.add(file, row.line, fault.reason, fault.detail, payload=_bytes(row))
             except Ambiguous as doubt:
                 raise LogError(f"line {row.line}: {doubt}") from doubt
-            if self._on_progress and self.rows % _ROWS_BETWEEN_REPORTS == 0:
-                self._on_progress(self.rows)
 
     def _accept(self, file: int, row: Row, drafts: list[Draft]) -> None:
         """Keep all of a row's events or, if one is refused, none."""
@@ -125,6 +195,7 @@ class SortedLog:
         raws = [_encode(draft) for draft in drafts]
         events = [parse(d.kind, raw, self._now_ms) for d, raw in zip(drafts, raws, strict=True)]
         for draft, raw, event in zip(drafts, raws, events, strict=True):
+            self.kinds.add(draft.kind)
             if draft.partial:
                 request = orjson.loads(raw)
                 candidate = orjson.dumps(request.pop("candidates")[0]).decode()

@@ -9,16 +9,19 @@ from streams.logs.errors import BadRow, quoted
 from streams.logs.options import ID_FIELDS, NUMBER_FIELDS, LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, positional_id
 from streams.logs.tabular.cells import ABSENT, NumberReader, read_id
-from streams.logs.tabular.times import TimeReader, as_event_ts
+from streams.logs.tabular.times import TimeReader
+from streams.serde.values import as_event_ts
 
 _AD_FIELDS = ("item_id", "bid", "price", "pctr", "pcvr", "delta", "action_id")
 _CANDIDATE_FIELDS = ("category_id", *_AD_FIELDS)
 _COMMON_FIELDS = ("id", "user_id", "category_id")
+_LINE_FIELDS = ("item_id", "line_id", "price", "unit_price", "quantity")
 _FIELDS_BY_KIND = {
     "request": (*_COMMON_FIELDS, "scenario", *_AD_FIELDS),
-    "impression": (*_COMMON_FIELDS, "scenario", "request_id", *_AD_FIELDS),
-    "click": (*_COMMON_FIELDS, "impression_id", "cost"),
-    "purchase": (*_COMMON_FIELDS, "impression_id", "price"),
+    "impression": (*_COMMON_FIELDS, "scenario", "request_id", *_AD_FIELDS, "impression_cost"),
+    "click": (*_COMMON_FIELDS, "impression_id", "item_id", "cost"),
+    "purchase": (*_COMMON_FIELDS, "impression_id", *_LINE_FIELDS),
+    "refund": (*_COMMON_FIELDS, *_LINE_FIELDS),
 }
 _MOST_EVENTS_IN_A_COUNT = 1000
 _fold_kind = lru_cache(maxsize=64)(fold_kind)
@@ -57,7 +60,7 @@ class TableReader:
         if not word:
             raise BadRow("type is missing")
         kind = self._format.kinds.get(word)
-        if kind is None or (kind == "request" and not self._requests):
+        if kind is None or self._format.skips(kind, self._requests):
             return [Draft(kind or word)]
         fields = self._fields(row, kind, position)
         if kind != "request":
@@ -97,7 +100,12 @@ class TableReader:
         fields: dict[str, object] = {"id": positional_id(position, ts_ms), "ts": as_event_ts(ts_ms)}
         for name, index in self._used[kind]:
             text = row.cells[index].strip()
-            value = read_id(name, text) if name in ID_FIELDS else self._numbers.read(name, text)
+            try:
+                value = read_id(name, text) if name in ID_FIELDS else self._numbers.read(name, text)
+            except BadRow:
+                if not _can_do_without(name, kind, fields):
+                    raise
+                continue
             if value is not None:
                 fields[name] = value
         return fields
@@ -109,6 +117,13 @@ class TableReader:
             limit = _MOST_EVENTS_IN_A_COUNT
             raise BadRow(f"{name}: {quoted(text)} is not a count from 0 to {limit}")
         return int(count)
+
+
+def _can_do_without(name: str, kind: str, fields: Mapping[str, object]) -> bool:
+    """A cell that only stands in for another cannot spoil a row that has that other."""
+    if name == "item_id":
+        return kind not in ("request", "impression") and "category_id" in fields
+    return name in ("unit_price", "quantity") and "price" in fields
 
 
 def _partial_request(fields: Mapping[str, object]) -> Draft:

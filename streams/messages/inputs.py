@@ -1,27 +1,43 @@
 """The input events: their kinds, fields and limits."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct, field
 
 Reason = Literal["malformed", "future", "late", "too_large", "key_overflow"]
 
-KINDS = ("request", "impression", "click", "purchase")
 REQUEST, IMPRESSION, CLICK, PURCHASE = range(4)
-"""A kind's number is also its rank among events with the same `ts`."""
+REFUND = 6  # 4 and 5 are taken in stored fingerprints
+KIND_NAMES = {
+    REQUEST: "request",
+    IMPRESSION: "impression",
+    CLICK: "click",
+    PURCHASE: "purchase",
+    REFUND: "refund",
+}
+"""A kind's number is stored, and is also its rank among events with the same `ts`."""
+KINDS = tuple(KIND_NAMES.values())
+FLAT_KINDS = KINDS[:4]
+"""Those whose topics have a fixed place in bundles and checkpoints."""
+WHOLE_RECORD = "record"
+"""The name of the one part of a record that cannot be read."""
+NO_CATEGORY = ""
+"""No event can state it."""
 
 TOPIC_ROLES = {kind: kind + "s" for kind in KINDS}
 """By kind, the role of its input topic, as `Settings.topic` takes it."""
 
 MAX_BYTES = 256 * 1024
 MAX_CANDIDATES = 1_000
+MAX_ELEMENTS = 1_000
 MAX_TEXT_BYTES = 256
+MAX_AMOUNT = 1e18  # keeps every sum of money finite
 MAX_AHEAD_MS = 5 * 60_000
 SECONDS_BELOW = 10**11
 IDS = ("id", "user_id", "category_id")
-OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id")
+OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id", "line_id")
 Id = str | int
-Amount = Annotated[float, Meta(ge=0, le=1e18)]  # the ceiling keeps every sum of money finite
+Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
 
 
 class Refusal(Exception):
@@ -38,7 +54,7 @@ class Refusal(Exception):
 class AdMessage(Struct, kw_only=True, gc=False):
     """A candidate as the ad system writes it; an impression has the same fields."""
 
-    category_id: Id
+    category_id: Id | None = None
     item_id: Id | None = None
     bid: Amount | None = None
     price: Amount | None = None
@@ -62,14 +78,17 @@ class ImpressionMessage(AdMessage, kw_only=True, gc=False):
     user_id: Id
     scenario: Id | None = None
     request_id: Id | None = None
+    impression_cost: Amount | None = None
 
 
 class _FeedbackMessage(Struct, kw_only=True, gc=False):
     id: Id
     ts: int | float | str
     user_id: Id
-    category_id: Id
+    category_id: Id | None = None
     impression_id: Id | None = None
+    item: Any = field(name="item_id", default=None)
+    """Unchecked, since only the catalogue needs it to be an id."""
 
 
 class ClickMessage(_FeedbackMessage, kw_only=True, gc=False):
@@ -78,6 +97,26 @@ class ClickMessage(_FeedbackMessage, kw_only=True, gc=False):
 
 class PurchaseMessage(_FeedbackMessage, kw_only=True, gc=False):
     price: Amount | None = None
+    line_id: Id | None = None
+    # Amounts, but checked only where they are used: where there is no `price`.
+    unit_price: Raw = field(default_factory=Raw)
+    quantity: Raw = field(default_factory=Raw)
+
+
+class RefundMessage(PurchaseMessage, kw_only=True, gc=False):
+    """It must state its money, as `price` or `unit_price`."""
+
+
+class Part(Struct, gc=False):
+    """One thing that a source's record gave: an event in the flat form, or a refusal."""
+
+    kind: str | None
+    name: str
+    """Tells it from the record's other parts, as `purchase[2]` does."""
+    event: bytes = b""
+    ts: int = 0
+    user_id: str = ""
+    refusal: Refusal | None = None
 
 
 class Event(Struct, gc=False):
@@ -88,12 +127,18 @@ class Event(Struct, gc=False):
     id: str
     user_id: str
     ads: dict[str, list[AdMessage]]
-    """By category: a request's candidates, the impression itself, or nothing for feedback."""
+    """By category: a request's candidates, the impression itself, or nothing for feedback.
+    A request with a candidate that lacks one has all of them under `NO_CATEGORY`."""
     names: str | None = None
     """The request that an impression names, or the impression that feedback names."""
     scenario: str = "default"
     amount: float | None = None
-    """The cost that a click states, or the price that a purchase states."""
+    """The cost that an impression or click states, or the price of a purchase or refund."""
+    item: object = None
+    """The `item_id` of feedback, as it was written."""
+    unused_quantity: bool = False
+    punctual: bool = False
+    """It came ahead of the watermark, and has waited for its category since."""
 
 
 def as_text(optional_id: Id | None) -> str | None:

@@ -1,6 +1,7 @@
 """The messages that the stream publishes, version 1. docs/messages.md explains each field."""
 
 from base64 import b64encode
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Literal, NamedTuple, cast
 
@@ -12,6 +13,7 @@ from streams.messages.inputs import MAX_BYTES, Reason
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
 encode = json.Encoder().encode
 
+RewardKind = Literal["impression", "click", "purchase", "refund"]
 Record = tuple[bytes | None, bytes]
 """A Kafka key and value."""
 
@@ -37,10 +39,10 @@ class Action(Struct, omit_defaults=True, gc=False):
 class Reward(Struct, gc=False):
     v: Literal[1]
     id: str
-    kind: Literal["click", "purchase"]
+    kind: RewardKind
     ts: int
     user_id: str
-    category_id: str
+    category_id: str | None
     attributed: bool
     step_id: str | None
     scenario: str | None
@@ -49,6 +51,8 @@ class Reward(Struct, gc=False):
     revenue: float
     reward: float
     arm: Arm
+    key: str = ""
+    refunded: float = 0.0
 
 
 class TrajectoryStep(Struct, omit_defaults=True, gc=False):
@@ -124,15 +128,33 @@ def short_hash(data: bytes) -> str:
     return blake2b(data, digest_size=8).hexdigest()
 
 
-def file_dead_letter(reason: str, detail: str, file: str, line: int, raw: bytes) -> Record:
-    return dead_letter(cast(Reason, reason), detail, None, FileSource(file, line), raw)
+def file_dead_letter(
+    reason: str,
+    detail: str,
+    file: str,
+    line: int,
+    raw: bytes,
+    kind: str | None = None,
+    part: str | None = None,
+) -> Record:
+    within = {"part": part} if part else None
+    return dead_letter(cast(Reason, reason), detail, kind, FileSource(file, line), raw, within)
 
 
 def dead_letter(
-    reason: Reason, detail: str, kind: str | None, source: Source, raw: bytes | None
+    reason: Reason,
+    detail: str,
+    kind: str | None,
+    source: Source,
+    raw: bytes | None,
+    within: Mapping[str, str] | None = None,
 ) -> Record:
-    """Its id depends on the source alone, so a repeat has the same id."""
-    place = source._asdict()
+    """Its id depends on the source alone, so a repeat has the same.
+
+    `within` tells apart the letters of one record. It has `part` where a mapping refused and `raw`
+    is the shop's record, or `event` where `raw` is one of the events that the mapping gave.
+    """
+    place = source._asdict() | dict(within or {})
     letter = DeadLetter(
         1,
         id=short_hash(encode(place)),

@@ -10,6 +10,7 @@ from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.kafka.reader import Message, Offsets, Reader
 from streams.kafka.topics import partition_counts
 from streams.messages.control import ControlState
+from streams.messages.forgotten import Forgotten
 from streams.models.files import read_published
 from streams.models.lineage import carried
 from streams.settings import Settings
@@ -31,6 +32,7 @@ class LiveState:
         """Of the models read, whether or not they fit the settings."""
         self._configured = settings
         self.control = ControlState()
+        self.forgotten = Forgotten()
         self._reader = reader
         self._fixed = fixed_model is not None
         self._misfit: str | None = None
@@ -97,6 +99,7 @@ class LiveState:
                 self._take_model(message.value, message.offset)
 
     def _take_control(self, message: Message) -> None:
+        self.forgotten.take(message.key, message.value, message.offset)
         try:
             self.control.take(message.key, message.value)
         except DisaError as error:

@@ -1,10 +1,11 @@
 """A replay on a table in memory. It holds one window of the log at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.progress import Progress
 
-from streams.core.engine import Arrival, Result
+from streams.core.arrivals import Arrival
+from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME
@@ -17,14 +18,16 @@ from streams.settings import Settings
 _BATCH_EVENTS = 2_000
 
 
-def replay_in_process(log: SortedLog, settings: Settings, results: Results, bars: Progress) -> None:
+def replay_in_process(
+    log: SortedLog, settings: Settings, catalog: Mapping[str, str], results: Results, bars: Progress
+) -> None:
     def publish(result: Result) -> None:
         results.counts.update(result.counts)
         for output, records in result.records.items():
             results.write(output, [value for _, value in records])
 
     bar = bars.add_task("Replaying", total=len(log))
-    engine = LocalEngine(settings, publish)
+    engine = LocalEngine(settings, publish, catalog)
     engine.serve(settings, results.model)
     for batch in _batches(log, slice_ms(settings)):
         engine.run(batch, batch[-1][0].ts - settings.grace_ms, Result())

@@ -11,7 +11,8 @@ from disa.model import Model
 from streams.errors import DisaError
 from streams.learner.buffer import ReplayBuffer
 from streams.logs import SortedLog
-from streams.messages.outputs import OUTPUTS, file_dead_letter
+from streams.messages.money_warnings import WARNINGS, money_warnings
+from streams.messages.outputs import OUTPUTS
 from streams.models.files import write_model
 from streams.ops.health.cluster import under
 from streams.settings import Settings
@@ -53,9 +54,9 @@ class Results:
                 stale.unlink(missing_ok=True)
         with ExitStack() as stack:
             self._files = {o: stack.enter_context((out / f"{o}.jsonl").open("wb")) for o in OUTPUTS}
-            for refusal in self._log.refusals():
-                self.write("dead-letters", [file_dead_letter(*refusal)[1]])
-                self.counts[f"refused:{refusal[0]}"] += 1
+            for reason, (_, letter) in self._log.dead_letters():
+                self.write("dead-letters", [letter])
+                self.counts[f"refused:{reason}"] += 1
             self._open = stack.pop_all()
         return self
 
@@ -103,6 +104,10 @@ class Results:
                 kind + "s": {way: counts[f"{way}:{kind}"] for way in ("attributed", "unattributed")}
                 for kind in ("click", "purchase")
             },
+            "impressions_with_cost": counts["attributed:impression"],
+            "refunds": counts["unattributed:refund"],
+            "money": {name.removeprefix("money:"): counts[name] for name in WARNINGS},
+            "warnings": money_warnings(counts),
             "model": self.model.version if self.model else None,
             "last_round": self._last_round,
         }

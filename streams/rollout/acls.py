@@ -30,9 +30,12 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
     inputs, group = input_roles(settings), settings.group_id
     replays = (f"{settings.topic_prefix}replay-",)
     watched = (*OUTPUTS, "models", "control", "status")
+    shops = [*settings.source_topics, *filter(None, [settings.catalog_topic])]
+    sources = [Acl("Read", "topic", (topic,)) for topic in shops]
     return {
         "worker": [
             topics("Read", *inputs, "events", "changelog", "models", "control"),
+            *sources,
             topics("Write", *OUTPUTS, "events", "changelog", "status"),
             Acl("Read", "group", (group,)),
             Acl("Write", "transactional-id", (f"{group}-beliefs-",), "prefixed"),
@@ -50,6 +53,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         ],
         "operator": [
             topics("Read", *watched),
+            *sources,
             topics("Write", *inputs, "dead-letters", "models", "control"),
             topics("DescribeConfigs", *all_roles(settings)),
             topics("Describe", "events", "changelog"),

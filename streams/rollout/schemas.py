@@ -24,8 +24,9 @@ _MESSAGES: dict[str, tuple[Any, str]] = {
     "impression": (inputs.ImpressionMessage, "An ad that was shown (ads.impressions)."),
     "click": (inputs.ClickMessage, "A click (ads.clicks)."),
     "purchase": (inputs.PurchaseMessage, "A purchase (ads.purchases)."),
+    "refund": (inputs.RefundMessage, "Money that was paid back (ads.refunds)."),
     "action": (outputs.Action, "The delta to apply to a user and category (disa.actions)."),
-    "reward": (outputs.Reward, "The final reward of a click or purchase (disa.rewards)."),
+    "reward": (outputs.Reward, "The money of one event, and its reward (disa.rewards)."),
     "trajectory": (outputs.Trajectory, "A sealed trajectory (disa.trajectories)."),
     "dead-letter": (outputs.DeadLetter, "A refused record, and why (disa.dead-letters)."),
     "model": (_Model, "A model, in a file or on the topic (disa.models)."),
@@ -40,6 +41,13 @@ def schemas() -> dict[str, Schema]:
     made = {name: _document(name, *message) for name, message in _MESSAGES.items()}
     for kind in inputs.KINDS:
         _limit_event(made[kind])
+    for kind in ("click", "purchase", "refund"):
+        made[kind]["properties"]["item_id"] = {}
+    for kind in ("purchase", "refund"):
+        _limit_price(made[kind])
+    made["refund"]["anyOf"] = [_has("price"), _has("unit_price")]
+    for ad in (made["impression"], made["request"]["$defs"]["AdMessage"]):
+        ad["anyOf"] = [_has("category_id"), _has("item_id")]
     plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
     made["action"]["properties"] |= {
         "plan": plan,
@@ -83,11 +91,28 @@ def _limit_event(schema: Schema) -> None:
     required = [text | {"minLength": 1}, {"type": "integer"}]
     optional = [text, {"type": "integer"}, {"type": "null"}]
     forms = dict.fromkeys(inputs.IDS, required) | dict.fromkeys(inputs.OPTIONAL_IDS, optional)
+    forms["category_id"] = [*required, {"type": "null"}]
     limits = {name: {"anyOf": each} for name, each in (forms | {"ts": ts}).items()}
     for fields in (part["properties"] for part in (schema, *schema.get("$defs", {}).values())):
         fields.update({name: limit for name, limit in limits.items() if name in fields})
         if "candidates" in fields:
             fields["candidates"]["maxItems"] = inputs.MAX_CANDIDATES
+
+
+def _limit_price(schema: Schema) -> None:
+    """Its factors are checked only where they are used."""
+    amount = msgspec.json.schema(inputs.Amount | None)
+    schema["properties"] |= {"unit_price": {}, "quantity": {}}
+    schema["if"] = {"not": _has("price")}
+    schema["then"] = {
+        "properties": {"unit_price": amount},
+        "if": _has("unit_price"),
+        "then": {"properties": {"quantity": amount}},
+    }
+
+
+def _has(name: str) -> Schema:
+    return {"required": [name], "properties": {name: {"not": {"enum": [None, ""]}}}}
 
 
 def _place(source: type) -> Schema:

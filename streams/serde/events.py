@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from operator import attrgetter
 from typing import get_args
 
-from msgspec import MsgspecError, Struct
+from msgspec import MsgspecError, Raw, Struct, ValidationError
 from msgspec.json import Decoder
 
 from streams.messages.inputs import (
@@ -13,33 +14,41 @@ from streams.messages.inputs import (
     IDS,
     IMPRESSION,
     MAX_AHEAD_MS,
+    MAX_AMOUNT,
     MAX_BYTES,
     MAX_CANDIDATES,
     MAX_TEXT_BYTES,
+    NO_CATEGORY,
     OPTIONAL_IDS,
     PURCHASE,
+    REFUND,
     REQUEST,
     SECONDS_BELOW,
     AdMessage,
+    Amount,
     ClickMessage,
     Event,
     Id,
     ImpressionMessage,
     PurchaseMessage,
+    RefundMessage,
     Refusal,
     RequestMessage,
     as_text,
 )
+from streams.serde.flawed_json import without_flaws
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-_Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage
+_Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage | RefundMessage
 _DECODERS: dict[str, Decoder[_Message]] = {
     "request": Decoder(RequestMessage),
     "impression": Decoder(ImpressionMessage),
     "click": Decoder(ClickMessage),
     "purchase": Decoder(PurchaseMessage),
+    "refund": Decoder(RefundMessage),
 }
+_decode_amount: Callable[[Raw], float | None] = Decoder(Amount | None).decode
 _Texts = tuple[Id | None, ...]
 
 
@@ -77,10 +86,26 @@ def _check(message: _Message, now_ms: int) -> int:
             raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
         for ad in message.candidates:
             _check_texts(ad)
+            if ad.category_id is None:
+                _require_item(ad)
+    elif type(message) is ImpressionMessage:
+        if message.category_id is None:
+            _require_item(message)
+    elif isinstance(message, PurchaseMessage):
+        if _price(message) is None and type(message) is RefundMessage:
+            raise Refusal("malformed", "price is missing; a refund needs it, or unit_price")
+        if len(_line_name(message).encode()) > MAX_TEXT_BYTES:
+            raise Refusal("too_large", "id and line_id are over 256 bytes together")
     if ts > now_ms + MAX_AHEAD_MS:
         detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
         raise Refusal("future", detail, str(message.user_id))
     return ts
+
+
+def _require_item(ad: AdMessage) -> None:
+    if as_text(ad.item_id) is None:
+        detail = "category_id is missing; give it, or an item_id that the catalog lists"
+        raise Refusal("malformed", detail)
 
 
 def _check_texts(message: Struct) -> None:
@@ -97,18 +122,64 @@ def _check_texts(message: Struct) -> None:
 def _event(message: _Message) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
     if isinstance(message, ImpressionMessage):
-        ads: dict[str, list[AdMessage]] = {f"{message.category_id}": [message]}
-        request, scenario = as_text(message.request_id), as_text(message.scenario)
-        return Event(ts, IMPRESSION, name, user, ads, request, scenario or "default")
+        category = NO_CATEGORY if message.category_id is None else f"{message.category_id}"
+        request, scenario = as_text(message.request_id), as_text(message.scenario) or "default"
+        cost = message.impression_cost
+        return Event(ts, IMPRESSION, name, user, {category: [message]}, request, scenario, cost)
     if isinstance(message, RequestMessage):
-        ads = {}
-        for ad in message.candidates:
-            ads.setdefault(f"{ad.category_id}", []).append(ad)
-        return Event(ts, REQUEST, name, user, ads, None, as_text(message.scenario) or "default")
-    ads, impression = {f"{message.category_id}": []}, as_text(message.impression_id)
+        ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
+        return Event(ts, REQUEST, name, user, ads, None, scenario)
+    ads, impression = (
+        {as_text(message.category_id) or NO_CATEGORY: []},
+        as_text(message.impression_id),
+    )
     if isinstance(message, ClickMessage):
-        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost)
-    return Event(ts, PURCHASE, name, user, ads, impression, amount=message.price)
+        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost, item=message.item)
+    event = Event(ts, PURCHASE, _line_name(message), user, ads, impression, item=message.item)
+    event.amount, event.unused_quantity = _price(message), _has_unused_quantity(message)
+    if isinstance(message, RefundMessage):
+        event.kind, event.names = REFUND, None
+    return event
+
+
+def by_category(candidates: list[AdMessage]) -> dict[str, list[AdMessage]]:
+    """As `Event.ads` has them."""
+    ads: dict[str, list[AdMessage]] = {}
+    for ad in candidates:
+        if ad.category_id is None:
+            return {NO_CATEGORY: candidates}
+        ads.setdefault(f"{ad.category_id}", []).append(ad)
+    return ads
+
+
+def _has_unused_quantity(message: PurchaseMessage) -> bool:
+    if not message.quantity or bytes(message.quantity).strip(b'"') in (b"null", b"1", b"1.0"):
+        return False
+    return message.price is not None or _amount("unit_price", message.unit_price) is None
+
+
+def _line_name(message: PurchaseMessage) -> str:
+    """Lines of one order share its id, and would be duplicates of the first without their own."""
+    line = as_text(message.line_id)
+    return f"{message.id}" if line is None else f"{message.id}:{line}"
+
+
+def _price(message: PurchaseMessage) -> float | None:
+    """Multiplied in decimal, so that 3 at 19.99 are 59.97."""
+    if message.price is not None or (unit := _amount("unit_price", message.unit_price)) is None:
+        return message.price
+    quantity = _amount("quantity", message.quantity)
+    price = unit if quantity is None else float(Decimal(repr(unit)) * Decimal(repr(quantity)))
+    if price > MAX_AMOUNT:
+        raise Refusal("malformed", "unit_price times quantity is over 10^18")
+    return price
+
+
+def _amount(field: str, written: Raw) -> float | None:
+    try:
+        return _decode_amount(written) if written else None
+    except MsgspecError as error:
+        raise Refusal("malformed", f"{error} - at `$.{field}`") from None
 
 
 def _decode(kind: str, raw: bytes | None) -> _Message:
@@ -118,12 +189,26 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
         raise Refusal("too_large", "the record is over 256 KiB")
     try:
         return _DECODERS[kind].decode(raw.decode())
-    except UnicodeError as error:
-        raise Refusal("malformed", f"the record is not UTF-8: {error}") from None
     except RecursionError:
         raise Refusal("malformed", "the JSON is nested too deeply") from None
-    except MsgspecError as error:
+    except ValidationError as error:
         raise Refusal("malformed", str(error)) from None
+    except UnicodeError as error:
+        return _decode_flawed(kind, raw, f"the record is not UTF-8: {error}")
+    except MsgspecError as error:
+        return _decode_flawed(kind, raw, str(error))
+
+
+def _decode_flawed(kind: str, raw: bytes, complaint: str) -> _Message:
+    """A flaw in a field that we ignore does not spoil the record."""
+    if (cleaned := without_flaws(raw)) is None:
+        raise Refusal("malformed", complaint) from None
+    try:
+        return _DECODERS[kind].decode(cleaned[0])
+    except (MsgspecError, RecursionError) as error:
+        path = str(error).rpartition(" - at ")[2].strip("`")
+        flaw = cleaned[1].get(path)
+        raise Refusal("malformed", f"`{path}` {flaw}" if flaw else str(error)) from None
 
 
 def _milliseconds(ts: float | str) -> int:

@@ -1,14 +1,15 @@
 """A worker's hold on its partitions, from one rebalance to the next."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from streams.core.partition import BatchResult
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.kafka.reader import Offsets
-from streams.kafka.topics import all_roles, ensure_topics
+from streams.kafka.topics import all_roles, ensure_topics, source_partitions
 from streams.models.live import LiveState
+from streams.serde.decoder import Decoder
 from streams.settings import to_ms
 from streams.wall_clock import now_ms
 from streams.worker.group import ConsumerGroup
@@ -39,18 +40,35 @@ class Assignment:
         self._closed = False
 
     def open(
-        self, data_dir: Path, committed: Callable[[BatchResult], None], *, bounded: bool
+        self,
+        data_dir: Path,
+        decoders: Mapping[str, Decoder],
+        catalog: Mapping[str, str],
+        committed: Callable[[BatchResult], None],
+        *,
+        bounded: bool,
     ) -> None:
         async def start() -> None:
             settings = self._live.settings
             counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
+            by_topic = {settings.topic(role): count for role, count in counts.items()}
+            by_topic |= await source_partitions(settings, decoders)
             if self._closed:
                 return
             assigned, ends = self._assigned, self._group.end_offsets
-            self.ingest = Ingest(settings, assigned, counts, ends, self._floor, bounded=bounded)
+            self.ingest = Ingest(
+                settings,
+                assigned,
+                by_topic,
+                decoders,
+                ends,
+                self._floor,
+                self._group.rejoin,
+                bounded=bounded,
+            )
             self._start(self.ingest.run(), self.ingest)
             for number in sorted(p for topic, p in assigned if topic == self._events):
-                task = StreamTask(number, self._live, data_dir, counts, committed)
+                task = StreamTask(number, self._live, data_dir, counts, committed, catalog)
                 self.tasks[number] = task
                 self._start(task.run(), task)
 
@@ -110,7 +128,8 @@ class Assignment:
         return min([heard if fetching else now_ms(), *moved])
 
     async def commit_offsets(self) -> None:
-        done = dict(self.ingest.done) if self.ingest else {}
+        # Recovery checks the settings. Until then, what ingest sent may be dropped as foreign.
+        done = dict(self.ingest.done) if self.ingest and self.recovered else {}
         done |= {(self._events, n): t.done for n, t in self.tasks.items() if t.done is not None}
         if done != self._offsets:
             self._offsets = done

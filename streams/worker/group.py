@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.kafka.reader import Message
 
 
@@ -52,6 +52,9 @@ class ConsumerGroup(Protocol):
 
     def lost(self, topic: str, partition: int) -> int:
         """How many offsets Kafka deleted before any worker had read them, over the group's life."""
+
+    def rejoin(self) -> None:
+        """Asks for a rebalance, after which every partition starts from what was committed."""
 
     def refusal(self) -> str | None:
         """Why Kafka will not let this worker join, if it will not."""

@@ -16,7 +16,7 @@ import rocksdict
 from msgspec import Struct, msgpack
 
 from streams.core.partition import read_checkpoint
-from streams.core.state.store import KEY_STATE, META, TIMER, Changes
+from streams.core.state.store import META, Changes
 from streams.errors import DisaError
 from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import TOMBSTONE_MS
@@ -89,19 +89,13 @@ class RocksDBStore:
         with self._explained():
             return cast("list[bytes | None]", self._db.get(keys))  # type: ignore[arg-type]
 
-    def timers(self, start: bytes) -> Iterator[tuple[bytes, bytes]]:
-        return ((row.key(), row.value()) for row in self._scan(start, TIMER))
-
-    def keys(self, start: bytes) -> Iterator[bytes]:
-        return (row.key() for row in self._scan(start, KEY_STATE))
-
-    def _scan(self, start: bytes, prefix: bytes) -> Iterator[Any]:
+    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """An iterator that meets a damaged block just ends, and only its status tells."""
         with self._explained():
             row: Any = self._db.iter(rocksdict.ReadOptions())
-            row.seek(start)
-            while row.valid() and row.key().startswith(prefix):
-                yield row
+            row.seek(prefix + start)
+            while row.valid() and (key := row.key()).startswith(prefix):
+                yield key, row.value()
                 row.next()
             row.status()
 
@@ -138,7 +132,7 @@ class RocksDBStore:
             fresh = kept is not None and now_ms() - kept.wall_ms < TOMBSTONE_MS // 2
             if kept and fresh and kept.lineage == lineage and kept.offset < ends[changelog]:
                 start = kept.offset
-            elif next(self._scan(b"", b""), None) is not None:
+            elif next(self.scan(b""), None) is not None:
                 log.warning("%s is stale or from another deployment: rebuilding it", self._path)
                 self._wipe()
             reader.seek({changelog: start})

@@ -15,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 from disa.model import Model
+from streams.catalog import Catalog
 from streams.core.partition import BatchResult, changed_setting
+from streams.core.repartition.bundles import input_topics
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
-from streams.kafka.topics import all_roles, ensure_topics, existing_topics, input_roles
+from streams.kafka.topics import all_roles, ensure_topics, existing_topics, source_partitions
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
 from streams.models.live import open_live
 from streams.process.lifecycle import own_folder, process_name, stop_signal, until_first
+from streams.serde.decoder import Decoder
 from streams.settings import Settings, to_ms
 from streams.wall_clock import now_ms
 from streams.worker.assignment import Assignment
@@ -52,6 +55,8 @@ class Worker:
         self._data_dir = data_dir
         self._fixed_model = fixed_model
         self._bounded = bounded
+        self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
+        self._catalog = Catalog(settings)
         self._assignment: Assignment | None = None
         self._leaving = False
         self._joining_since_ms = now_ms()
@@ -64,20 +69,27 @@ class Worker:
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with own_folder(self._data_dir):
             await _check_topics(settings)
-            async with open_live(settings, self._fixed_model) as live, Writer(settings) as writer:
+            async with (
+                self._catalog,
+                open_live(settings, self._fixed_model) as live,
+                Writer(settings) as writer,
+            ):
                 self._live = live
                 self._group = group = self._join()
                 _tune_interpreter()
                 stop, starting = stop_signal(), asyncio.create_task(self._start(group))
+                following = live.follow(), self._catalog.follow()
                 await until_first(
-                    stop.wait(), self._failed(), live.follow(), self._watch(), self._report(writer)
+                    stop.wait(), self._failed(), *following, self._watch(), self._report(writer)
                 )
                 await self._leave(starting, writer)
 
     def _join(self) -> ConsumerGroup:
         settings = self._settings
         group = BatchApp(settings, self._data_dir, self)
-        group.add_agent("ingest", [settings.topic(r) for r in input_roles(settings)], self._ingest)
+        group.add_agent(
+            "ingest", [topic for topic in input_topics(settings) if topic], self._ingest
+        )
         group.add_agent("belief", [settings.topic("events")], self._believe)
         return group
 
@@ -117,7 +129,13 @@ class Worker:
         if not self._leaving:
             log.info("assigned %d partitions", len(partitions))
             self._assignment = Assignment(self._group, self._live, partitions, self.fail)
-            self._assignment.open(self._data_dir, self._measure, bounded=self._bounded)
+            self._assignment.open(
+                self._data_dir,
+                self._decoders,
+                self._catalog.categories,
+                self._measure,
+                bounded=self._bounded,
+            )
 
     async def revoked(self) -> None:
         assignment, self._assignment = self._assignment, None
@@ -192,6 +210,7 @@ class Worker:
 
 
 async def _check_topics(settings: Settings) -> None:
+    await source_partitions(settings, settings.source_topics)
     counts = await ensure_topics(settings, all_roles(settings))
     for role in ("events", "changelog"):
         if counts[role] != settings.partitions:

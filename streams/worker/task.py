@@ -9,13 +9,13 @@ import logging
 import secrets
 import shutil
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
 from streams.core.partition import BatchResult, Partition
 from streams.core.repartition.bundles import source_of
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.state.store import META
 from streams.kafka.writer import RecordBatch, Writer
@@ -38,6 +38,7 @@ class StreamTask:
         data_dir: Path,
         partition_counts: dict[str, int],
         committed: Callable[[BatchResult], None],
+        catalog: Mapping[str, str],
     ) -> None:
         self.number = number
         self.partition: Partition | None = None
@@ -50,6 +51,7 @@ class StreamTask:
         self._path = data_dir / f"beliefs-{number}"
         self._partition_counts = partition_counts
         self._committed = committed
+        self._catalog = catalog
         self._inbox: deque[tuple[int, bytes | None]] = deque()
         self._taken: list[tuple[int, bytes | None]] = []
         """The inbox before the batch in hand, should that have to be done again."""
@@ -91,7 +93,8 @@ class StreamTask:
         try:
             await store.recover(self._settings, self.number)
             lineage, model = secrets.token_hex(8), self._live.model
-            self.partition = Partition(self._settings, store, lineage, model)
+            self.partition = Partition(self._settings, store, lineage, model, self._catalog)
+            self.partition.engine.forgotten = self._live.forgotten
             self._note_progress(self.partition)
             log.info("recovered partition %d", self.number)
             await self._work(self.partition, store, writer)
@@ -135,6 +138,8 @@ class StreamTask:
             (topic(role), self.number % counts[role], records)
             for role, records in batch.records.items()
         ]
+        tombstones = [(key, None) for key in batch.withdrawn]
+        outputs.append((topic("actions"), self.number % counts["actions"], tombstones))
         return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
 
     def _warn_of_loss(self, partition: Partition) -> None:

@@ -8,11 +8,20 @@ ids keep most searches from starting at all.
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import chain
 from zlib import crc32
 
 from msgspec import Raw, msgpack
 
-from streams.core.state.rows import Head, Impression, IssuedAction, SeenEvent, Spilled, Step
+from streams.core.state.rows import (
+    Feedback,
+    Head,
+    Impression,
+    IssuedAction,
+    SeenEvent,
+    Spilled,
+    Step,
+)
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
 from streams.messages.inputs import IMPRESSION, REQUEST
 
@@ -20,7 +29,7 @@ MAX_STEPS = 500
 PAGE_STEPS = 6
 
 ACTION, AWAITED = 4, 5
-"""Sorts of id beside the four kinds of event."""
+"""Sorts of id beside the kinds of event."""
 
 Placed = tuple[Step, Impression]
 
@@ -43,7 +52,8 @@ def events_of(step: Step) -> Iterator[SeenEvent]:
     for impression in step.impressions:
         yield SeenEvent(impression.ts, IMPRESSION, impression.id)
         for credit in impression.credits:
-            yield SeenEvent(credit.ts, credit.kind, credit.id)
+            if credit.kind != IMPRESSION:
+                yield SeenEvent(credit.ts, credit.kind, credit.id, credit.content)
 
 
 def _latest_ts(step: Step) -> int:
@@ -84,21 +94,17 @@ class KeyState:
         while head.spilled is not None:
             yield from reversed(self.load_more())
 
-    def holds(self, kind: int, event_id: str, since_ts: int) -> bool:
-        """Is this a duplicate? A seen id counts only if its event is from `since_ts` on.
+    def first_of(self, kind: int, event_id: str, since_ts: int) -> Feedback | SeenEvent | None:
+        """What this would be a duplicate of. A seen id counts only from `since_ts` on.
 
         It may read every step, so ask `may_hold` first.
         """
-        head = self.head
-        return (
-            any(e.id == event_id and e.kind == kind for e in head.pending)
-            or any(e.id == event_id and e.kind == kind and e.ts >= since_ts for e in head.seen)
-            or any(
-                e.id == event_id and e.kind == kind
-                for step in self.newest_first()
-                for e in events_of(step)
-            )
+        held: Iterator[Feedback | SeenEvent] = chain(
+            self.head.pending,
+            (event for event in self.head.seen if event.ts >= since_ts),
+            (event for step in self.newest_first() for event in events_of(step)),
         )
+        return next((e for e in held if e.id == event_id and e.kind == kind), None)
 
     def request(self, request_id: str) -> Step | None:
         if self.may_hold(REQUEST, request_id):

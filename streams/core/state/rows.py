@@ -6,23 +6,30 @@ Fields are stored by position. Add new ones at the end, with a default.
 from msgspec import Raw, Struct
 
 STATE_FORMAT = 2
-"""Format 2 adds what the `censored` recipe needs. Under the others the state stays at format 1."""
+"""Format 2 adds the `censored` recipe's plans, sources, refunds, the cost of impressions, feedback
+without a category, and erasure. A table that has met none of them stays at format 1."""
 
 
-class Feedback(Struct, array_like=True, gc=False):
-    """A click or purchase. `amount` is the money that it states or, once credited, carries."""
+class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
+    """An event that earns a reward: a click, purchase or refund, or an impression that has a cost.
+
+    `amount` is the money that it states or, once credited, carries.
+    """
 
     ts: int
     kind: int
     id: str
     amount: float | None
     impression_id: str | None
+    content: int | None = None
+    """A checksum of the item and money that it stated. Format 1 passes over it."""
 
 
 class Impression(Struct, array_like=True, gc=False):
     ts: int
     id: str
     bid: float
+    """What a click costs unless it says."""
     price: float
     credits: list[Feedback]
 
@@ -67,14 +74,27 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     """The plan in force before the step: its layout's id, and then its cells."""
     default_drawn: bool | None = None
     """None unless `plan` is a default plan."""
+    charges: int = 0
+    """How many of its credits are the costs of impressions."""
 
 
-class SeenEvent(Struct, array_like=True, gc=False):
+class SeenEvent(Struct, array_like=True, omit_defaults=True, gc=False):
     """An event that is in no open step, remembered so that its duplicates change nothing."""
 
     ts: int
     kind: int
     id: str
+    content: int | None = None
+
+
+class Waiting(Struct, array_like=True, gc=False):
+    """Feedback that has no category, and names an impression that has not come."""
+
+    kind: int
+    raw: bytes
+    origin: tuple[int, int]
+    """Its input partition and offset. Zeros in a table in memory, which is never opened again."""
+    punctual: bool
 
 
 class Spilled(Struct, array_like=True, gc=False):

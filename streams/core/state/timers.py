@@ -1,10 +1,11 @@
 """Deadlines, stored in the table in order of time, so that a step costs only what is due.
 
-A row holds several timers and is keyed by its earliest. Timers are never cancelled: a key that
+A row holds several timers and is keyed by its earliest. Only erasure cancels timers: a key that
 wakes with nothing due just sets its next one.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from hashlib import blake2b
 
 from msgspec import msgpack
@@ -35,8 +36,8 @@ class Timers:
         due: list[_Timer] = []
         if not self.any_due(watermark):
             return due
-        start, self._earliest = TIMER + self._earliest.to_bytes(8), _NEVER
-        for row_key, row in self._store.timers(start):
+        start, self._earliest = self._earliest.to_bytes(8), _NEVER
+        for row_key, row in self._store.scan(TIMER, start):
             deadline = int.from_bytes(row_key[1:9])
             if deadline >= watermark or len(due) >= limit:
                 self._earliest = deadline
@@ -47,6 +48,14 @@ class Timers:
             self._unsaved += timers[cut:]
             changes[row_key] = None
         return due
+
+    def cancel(self, doomed: Callable[[bytes], bool], changes: Changes) -> None:
+        """Reads every row. `save` then writes the others of the rows that held such a key."""
+        for row_key, row in self._store.scan(TIMER):
+            timers = _decode(row)
+            if len(kept := [timer for timer in timers if not doomed(timer[1])]) < len(timers):
+                self._unsaved += kept
+                changes[row_key] = None
 
     def save(self, changes: Changes) -> None:
         timers, self._unsaved = sorted(self._unsaved), []

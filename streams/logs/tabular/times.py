@@ -8,10 +8,12 @@ from decimal import Decimal
 from streams.logs.errors import Ambiguous, BadRow, quoted
 from streams.logs.options import LogFormat
 from streams.messages.inputs import SECONDS_BELOW
+from streams.serde.values import compact_date_pattern, read_by_pattern
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 _SPREADSHEET_DAYS = range(36526, 54789)  # the years 2000 to 2049
+_PAST_ANY_EPOCH = 100 * SECONDS_BELOW  # the year 2286, in milliseconds
 _MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",
     "october", "november", "december",
@@ -19,7 +21,6 @@ _MONTHS = (
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}([.,][0-9]{1,30})?([eE][+-]?[0-9]{1,2})?")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([,. \u00a0\u202f])[0-9]{3}(\1[0-9]{3}){1,3}")
-_COMPACT_DATE = re.compile(r"20[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
 _DATE = re.compile(r"(\d{1,4}|[a-z]{3,9})([-/. ])(\d\d?|[a-z]{3,9}),?\2(\d{1,4}),?(?:[t ]|$) *")
 _CLOCK = re.compile(
     r"(?:(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) *(?P<half>[ap]m)?)? *"
@@ -30,13 +31,6 @@ _CLOCK = re.compile(
 def looks_like_time(text: str) -> bool:
     """Tell a cell of data from a header's or a title's."""
     return bool(_NUMBER.fullmatch(text) or _DATE.match(text.lower()))
-
-
-def as_event_ts(ts_ms: int) -> int | str:
-    """Return the time for an event's `ts`, where a small number would be taken for seconds."""
-    if ts_ms >= SECONDS_BELOW:
-        return ts_ms
-    return (_EPOCH + timedelta(milliseconds=ts_ms)).isoformat()
 
 
 class TimeReader:
@@ -60,11 +54,17 @@ class TimeReader:
 
     def _read_ms(self, text: str) -> int:
         if self._pattern:
-            moment = datetime.strptime(text, self._pattern)  # noqa: DTZ007
+            moment = read_by_pattern(text, self._pattern)
         elif (number := _number(text)) is None:
             moment = datetime.fromisoformat(_as_iso(text, self._style))
         elif self._style == "spreadsheet":
             moment = _SPREADSHEET_EPOCH + timedelta(milliseconds=round(number * 86_400_000))
+        elif (
+            self._style is None
+            and number >= _PAST_ANY_EPOCH
+            and (pattern := compact_date_pattern(text))
+        ):
+            raise BadRow(f"ts: {quoted(text)} looks like a date; give --date-format {pattern}")
         else:
             return round(number * 1000 if number < SECONDS_BELOW else number)
         if moment.tzinfo is None:
@@ -135,8 +135,7 @@ def _style_of(sample: Sequence[str]) -> str | None:
             f"times such as {quoted(cells[0])} may be a spreadsheet's days or epoch seconds. "
             "Say which with --date-format spreadsheet or --date-format epoch."
         )
-    if all(_COMPACT_DATE.match(cell) and cell.isdigit() for cell in cells):
-        pattern = "%Y%m%d%H%M%S"[: len(cells[0]) - 2]
+    if (pattern := compact_date_pattern(cells[0])) and all(map(compact_date_pattern, cells)):
         raise Ambiguous(
             f"times such as {quoted(cells[0])} may be dates or epoch times. "
             f"Say which with --date-format {pattern} or --date-format epoch."

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from streams.messages.money_warnings import money_warnings
 from streams.ops.health.cluster import under
 from streams.ops.health.inputs import input_findings
 from streams.ops.health.report import Report
@@ -22,7 +23,7 @@ class Finding(Struct, frozen=True):
 
 def findings(report: Report) -> list[Finding]:
     """Problems come first."""
-    checks = (_spend, _workers, _partitions, _helpers, _traffic)
+    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money)
     found = [finding for check in checks for finding in check(report)]
     found += [Finding(*each) for each in input_findings(report)]
     return sorted(found, key=lambda finding: finding.level)
@@ -62,6 +63,15 @@ def _workers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "The workers serve different models.")
     if len({row.mode for row in up}) > 1:
         yield Finding("warning", "The workers are in different modes.")
+
+
+def _money(report: Report) -> Iterator[Finding]:
+    return (Finding("warning", text) for text in money_warnings(report.totals))
+
+
+def _inputs(report: Report) -> Iterator[Finding]:
+    for topic, fault in sorted({(row.topic, row.fault) for row in report.inputs if row.fault}):
+        yield Finding("problem", f"{topic} is held, and nothing is lost: {fault}.")
 
 
 def _partitions(report: Report) -> Iterator[Finding]:

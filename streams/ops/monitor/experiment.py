@@ -39,6 +39,7 @@ class Paid(Struct, gc=False):
     revenue: Amount
     cost: Amount
     reward: Annotated[float, Meta(ge=-1e30, le=1e30)]
+    refunded: Amount = 0.0
 
 
 class Decided(Struct, gc=False):
@@ -54,6 +55,7 @@ class Decided(Struct, gc=False):
 class _Slice:
     def __init__(self) -> None:
         self.money = np.zeros((len(_COMPARED), GROUPS, len(UserTotals._fields)))
+        self.refunded = np.zeros((len(_COMPARED), GROUPS))
         self.labels: Counter[tuple[Arm, Arm]] = Counter()
         """Rewards by the arm that the worker gave, and the arm by our own settings."""
 
@@ -84,6 +86,8 @@ class Experiment:
         if arm != "waiting":
             group = part.money[_COMPARED.index(arm), (user >> 48) % GROUPS]
             group += (paid.revenue, paid.cost, paid.reward)
+            if paid.refunded:
+                part.refunded[_COMPARED.index(arm), (user >> 48) % GROUPS] += paid.refunded
 
     def add_action(self, decided: Decided, at_ms: int) -> None:
         user = user_hash(decided.user_id)
@@ -134,7 +138,15 @@ class Experiment:
             UserTotals(*(column * GROUPS / size for column in arm))
             for size, arm in zip(sizes, self._groups(), strict=True)
         )
-        return replace(lift(treated, held), users=(round(sizes[0]), round(sizes[1])))
+        result = replace(lift(treated, held), users=(round(sizes[0]), round(sizes[1])))
+        refunded = sum([part.refunded for part in self._slices.values()], _Slice().refunded)
+        if not refunded.any():
+            return result
+        treated, held = (
+            arm._replace(revenue=arm.revenue - back * GROUPS / size)
+            for arm, back, size in zip((treated, held), refunded, sizes, strict=True)
+        )
+        return replace(result, net_revenue=lift(treated, held).revenue)
 
     def roas(self) -> float | None:
         treated = self._groups()[0]

@@ -76,7 +76,8 @@ def line(entry: TailEntry, scenario: str | None = None) -> str:
 def _reward(entry: TailEntry, _: str | None) -> str:
     m = entry.fields
     where = f"in {m['scenario']} at δ={m['delta']:g}" if m["attributed"] else "unattributed"
-    money = f"cost {m['cost']:,.2f}" if m["kind"] == "click" else f"revenue {m['revenue']:,.2f}"
+    field = {"purchase": "revenue", "refund": "refunded"}.get(m["kind"], "cost")
+    money = f"{field} {m[field]:,.2f}"
     outcome = f"{money}  reward {m['reward']:+,.2f}  {m['arm']}"
     return f"reward      {_key(m)}  {m['kind']} {where}  {outcome}"
 
@@ -121,7 +122,8 @@ def _event(entry: TailEntry, _: str | None) -> str:
 
 
 def _key(fields: RecordFields) -> str:
-    return f"{fields['user_id']} / {fields['category_id']}"
+    category = fields.get("category_id")
+    return f"{fields['user_id']} / {'-' if category is None else category}"
 
 
 _WORDINGS = {
@@ -154,6 +156,8 @@ class TailTotals:
                 for name in ("cost", "revenue", "reward"):
                     if isinstance(part.get(name), float):
                         self._money[name] = self._money.get(name, 0) + part[name]
+            if fields.get("kind") == "refund" and isinstance(fields.get("refunded"), float):
+                self._money["refunded"] = self._money.get("refunded", 0) + fields["refunded"]
 
     def __str__(self) -> str:
         words = [f"{role} {count:,}" for role, count in self._counts.items()]

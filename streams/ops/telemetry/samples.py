@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import get_args
 
 from streams.messages.inputs import Reason
+from streams.messages.money_warnings import WARNINGS
 from streams.messages.status import LATENCY_BUCKETS_S, LearnerStatus, PartitionStatus, WorkerStatus
 from streams.ops.telemetry.metrics import Sample
 from streams.settings import Mode
@@ -57,10 +58,17 @@ def _totals(number: int, totals: dict[str, int]) -> Iterator[Sample]:
         yield name, (number,), totals.get(total, 0)
     for reason in get_args(Reason):
         yield "disa_events_refused_total", (number, reason), totals.get(f"refused:{reason}", 0)
+    for why in ("untaken", "tombstone", "forgotten"):
+        yield "disa_records_skipped_total", (number, why), totals.get(f"skipped:{why}", 0)
     for kind in ("click", "purchase"):
         for attributed, outcome in (("true", "attributed"), ("false", "unattributed")):
             count = totals.get(f"{outcome}:{kind}", 0)
             yield "disa_rewards_total", (number, kind, attributed), count
+    for kind, total in (("impression", "attributed:impression"), ("refund", "unattributed:refund")):
+        attributed = str(kind == "impression").lower()
+        yield "disa_rewards_total", (number, kind, attributed), totals.get(total, 0)
+    for total in WARNINGS:
+        yield "disa_money_warnings_total", (number, total.partition(":")[2]), totals.get(total, 0)
     for action in ("first", "fresh", "stale", "unreported"):
         yield "disa_steps_served_total", (number, action), totals.get(f"served:{action}", 0)
     for total, count in totals.items():

@@ -9,7 +9,7 @@ import faust
 from faust.app import BootStrategy
 from faust.types import TP
 
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.errors import DisaError
 from streams.settings import Settings
 from streams.wall_clock import now_ms
@@ -107,6 +107,9 @@ class BatchApp(faust.App):
 
     def lost(self, topic: str, partition: int) -> int:
         return cast(RunConsumer, self.consumer).lost(TP(topic, partition))
+
+    def rejoin(self) -> None:
+        cast(RunConsumer, self.consumer).rejoin()
 
     def refusal(self) -> str | None:
         return cast(RunConsumer, self.consumer).refusal()

@@ -20,7 +20,7 @@ from aiokafka.errors import (
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.settings import to_ms
 from streams.worker.faust_bridge.losses import Losses
@@ -170,6 +170,10 @@ class RunConsumer(driver.Consumer):
 
     def lost(self, tp: TP) -> int:
         return self._thread.losses.total(TopicPartition(*tp)) if self._thread.losses else 0
+
+    def rejoin(self) -> None:
+        coordinator = self._thread._ensure_consumer()._coordinator
+        self._thread.thread_loop.call_soon_threadsafe(coordinator.request_rejoin)
 
     def refusal(self) -> str | None:
         """aiokafka keeps this for the next fetch, and a worker without partitions makes none."""

@@ -1,15 +1,21 @@
 """Notices records that retention deleted unread. aiokafka skips them without a word.
 
-A partition's running total is kept as the metadata of its committed offset. So it outlasts restarts
-and rebalances, and is stored in one step with the offset that passes the gap.
+A partition's running total is kept as the metadata of its committed offset, with its topic's id. So
+it outlasts restarts and rebalances, and is stored in one step with the offset that passes the gap.
 """
 
 import logging
+import re
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.errors import KafkaTimeoutError
 from aiokafka.structs import OffsetAndMetadata
 
+from streams.kafka.topic_ids import topic_states
+
 log = logging.getLogger(__name__)
+
+_NOTE = re.compile(r"(\d+) (-?\d+)")
 
 
 class Losses:
@@ -19,15 +25,26 @@ class Losses:
         self._consumer = consumer
         self._expected: dict[TopicPartition, int | None] = {}
         self._before: dict[TopicPartition, int] = {}
+        self._ids: dict[TopicPartition, str] = {}
         self._gaps: dict[TopicPartition, list[range]] = {}
 
     async def prepare(self, partitions: list[TopicPartition]) -> None:
         if new := [partition for partition in partitions if partition not in self._expected]:
+            states = await topic_states(self._consumer._client, list({p.topic for p in new}))
+            if states is None:
+                raise KafkaTimeoutError
             committed = await self._consumer._coordinator.fetch_committed_offsets(new)
             for partition in new:
                 offset, note = committed.get(partition, (-1, ""))
+                topic_id = str(states[partition.topic].id if partition.topic in states else 0)
+                noted = _NOTE.fullmatch(note or "")
+                if noted and topic_id != noted[2] != "0":  # the offset is of a topic that is gone
+                    self._consumer.seek(partition, offset := 0)
                 self._expected[partition] = offset if offset >= 0 else None
-                self._before[partition] = int(note) if (note or "").isdecimal() else 0
+                self._before[partition], self._ids[partition] = (
+                    int(noted[1] if noted else 0),
+                    topic_id,
+                )
 
     async def check(self, partition: TopicPartition, first: int, position: int) -> None:
         """`first` is where a fetch's records start. One offset may be a transaction's marker."""
@@ -44,4 +61,6 @@ class Losses:
         return self._before.get(partition, 0) + sum(map(len, gaps))
 
     def to_commit(self, partition: TopicPartition, offset: int) -> OffsetAndMetadata:
-        return OffsetAndMetadata(offset, str(self.total(partition, offset) or ""))
+        return OffsetAndMetadata(
+            offset, f"{self.total(partition, offset)} {self._ids.get(partition, 0)}"
+        )

@@ -1,7 +1,7 @@
 import pytest
 
 from streams.core.repartition.bundles import source_id
-from streams.core.repartition.router import EndOffsets
+from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.errors import DisaError
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE

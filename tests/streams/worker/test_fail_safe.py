@@ -1,10 +1,12 @@
 """The world around the workers fails: it is right, or it is said, or δ is 1."""
 
 import json
+import signal
 import time
 
 import pytest
 from confluent_kafka import TopicPartition
+from confluent_kafka.admin import NewPartitions
 
 from streams.client import Client
 from streams.errors import DisaError
@@ -54,6 +56,43 @@ def test_records_deleted_unread_are_a_problem_until_acknowledged(deploy):
     site.until(lambda: site.status(worker).get("lost"))
     assert "loss of 1,500 offsets" in site.disa("acknowledge")
     assert "deleted" not in site.disa("status")
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_an_input_topic_that_is_made_again_is_read_from_its_start(deploy, running):
+    site = deploy()
+    site.send(*crowd(0, 300))
+    worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 300)
+    worker.popen.send_signal(signal.SIGSTOP if running else signal.SIGTERM)
+    running or worker.popen.wait(30)
+    for deleted in site.admin.delete_topics([site.settings.topic("impressions")]).values():
+        deleted.result()
+    site.create(impressions=1)
+    site.producer = site.make_producer()
+    site.send(*crowd(300, 900))
+    if running:
+        worker.popen.send_signal(signal.SIGCONT)
+    else:
+        worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 900)
+
+
+def test_a_partition_that_is_added_holds_the_watermark_until_it_is_read(deploy):
+    site = deploy(idle_s=0)
+    worker = site.start()
+    site.until(lambda: site.running(worker))
+    topic = site.settings.topic("impressions")
+    for added in site.admin.create_partitions([NewPartitions(topic, 2)]).values():
+        added.result()
+    site.producer = site.make_producer()
+    site.send(*crowd(0, 50), partition=1)
+    site.send(*[event("click", "c", 1, f"u{number}") for number in range(50)])
+    later = [event(kind, "later", HOUR, "other") for kind in ("impression", "click", "purchase")]
+    site.send(*later)
+    site.until(lambda: site.totals(worker)["accepted"] == 103)
+    site.send(later[0] | {"id": "too"}, partition=1)
+    assert [reward["attributed"] for reward in site.read_at_least("rewards", 50)] == [True] * 50
 
 
 def test_a_flipped_byte_in_a_table_is_noticed_and_the_table_rebuilt(deploy):

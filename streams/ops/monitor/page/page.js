@@ -31,6 +31,7 @@ function lift(view) {
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
     ["Revenue per user", view.lift.revenue, 1],
+    ...(view.lift.net_revenue ? [["Revenue net of refunds", view.lift.net_revenue, 1]] : []),
     ["Cost per user", view.lift.cost, -1],
     ["ROI", view.lift.roi, 1],
     ["Reward per user (shaped, not money)", view.lift.reward, 1],
