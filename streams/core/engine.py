@@ -128,7 +128,7 @@ class Engine:
                 changed[key_state] = max(ts, changed.get(key_state, ts))
         self.watermark = watermark
         named |= self._load([name for name in self._due(result.changes) if name not in named])
-        stale = list(map(decode_key, reissue))
+        stale = list(map(key_name, reissue))
         named |= self._load([name for name in stale if name not in named])
         changed |= {named[name]: self.watermark for name in stale if named[name].head.steps}
         key_states = list(named.values())

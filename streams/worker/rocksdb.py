@@ -93,11 +93,14 @@ class RocksDBStore:
         """An iterator that meets a damaged block just ends, and only its status tells."""
         with self._explained():
             row: Any = self._db.iter(rocksdict.ReadOptions())
-            row.seek(prefix + start)
-            while row.valid() and (key := row.key()).startswith(prefix):
-                yield key, row.value()
-                row.next()
-            row.status()
+            try:
+                row.seek(prefix + start)
+                while row.valid() and (key := row.key()).startswith(prefix):
+                    yield key, row.value()
+                    row.next()
+                row.status()
+            finally:
+                del row  # or an error's traceback would keep the table open
 
     def write(self, changes: Changes, reached: tuple[str, int] | None = None) -> None:
         """`reached` is the changelog's lineage, and its offset that these changes end at."""
