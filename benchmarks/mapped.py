@@ -9,6 +9,7 @@ from benchmarks.workloads import Row, Workload
 
 _HEAD = {"id": "head.id", "ts": "head.ts", "user_id": "head.user_id"}
 _AD = ("category_id", "item_id", "scenario", "bid", "price", "delta", "action_id")
+_FEEDBACK = ("category_id", "impression_id")
 
 
 def _source(kind: str, names: tuple[str, ...]) -> dict[str, object]:
@@ -16,7 +17,10 @@ def _source(kind: str, names: tuple[str, ...]) -> dict[str, object]:
     return {"topic": f"ads.{kind}s", "kind": kind, "where": f"type == '{kind}'", "fields": fields}
 
 
-SOURCES = [_source("impression", _AD), _source("click", _AD[:1]), _source("purchase", _AD[:1])]
+SOURCES = [
+    _source("impression", _AD),
+    *(_source(kind, _FEEDBACK) for kind in ("click", "purchase")),
+]
 """An impression has ten mapped fields."""
 
 
