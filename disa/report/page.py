@@ -44,7 +44,8 @@ def _template() -> jinja2.Template:
 
 def _transitions(findings: Findings) -> list[dict[str, Any]]:
     """Each input's label and, where it was learned, its table and diagram."""
-    model, inputs = findings.model, []
+    model = findings.model
+    inputs: list[dict[str, Any]] = []
     for label, table in zip(wording.input_labels(model), model.estimator.transition, strict=True):
         learned = was_learned(table) and not (sees_no_losses(model) and not inputs)
         drawn = learned and 1 < model.states <= figures.MOST_DRAWN_STATES

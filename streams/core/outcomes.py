@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
 from math import fsum
-from typing import Literal, NamedTuple, cast
+from typing import Literal, NamedTuple
 
 from disa.reward import shaped_reward
 from streams.core.beliefs import columns
@@ -13,7 +13,7 @@ from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
 from streams.messages.arms import Arms
-from streams.messages.inputs import CLICK, IMPRESSION, KIND_NAMES, PURCHASE, REFUND
+from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE, REFUND
 from streams.messages.outputs import (
     PlanLayoutMessage,
     Record,
@@ -23,6 +23,13 @@ from streams.messages.outputs import (
     TrajectoryStep,
     encode,
 )
+
+_KINDS: dict[int, RewardKind] = {
+    IMPRESSION: "impression",
+    CLICK: "click",
+    PURCHASE: "purchase",
+    REFUND: "refund",
+}
 
 
 class Sealed(NamedTuple):
@@ -46,11 +53,11 @@ class OutputBuilder:
         kind, amount = feedback.kind, feedback.amount or 0.0
         cost = amount if kind in (IMPRESSION, CLICK) else 0.0
         revenue = amount if kind == PURCHASE else 0.0
-        step, name = placed[0] if placed else None, f"{KIND_NAMES[kind]}:{feedback.id}"
+        step, name = placed[0] if placed else None, f"{_KINDS[kind]}:{feedback.id}"
         reward = Reward(
             1,
             id=name,
-            kind=cast("RewardKind", KIND_NAMES[kind]),
+            kind=_KINDS[kind],
             ts=feedback.ts,
             user_id=key_state.user_id,
             category_id=key_state.category_id or None,

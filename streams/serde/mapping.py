@@ -31,7 +31,8 @@ class _Field(NamedTuple):
     """The path to its value, which is followed without the cost of a call; or else `lookup`."""
     lookup: Lookup
     convert: Converter
-    usual: type | None
+    usual: Any
+    """What `as_it_is` says."""
 
 
 class SourceMapping:

@@ -98,6 +98,21 @@ class Pipeline:
         self.route()
         self.believe()
 
+    def run_roughly(self, rng, crashes=0.05):
+        """Reads all the input in random fetches, with restarts. Returns each commit's offsets."""
+        commits = [dict(self.positions)]
+        while any(self.positions[source] < len(log) for source, log in self.inputs.items()):
+            self.fetch(rng.choice(list(self.inputs)), rng.choice([1, 3, 20]))
+            commits.append(commits[-1] | self.route())
+            if rng.random() < 0.4:
+                self.believe()
+            if rng.random() < 0.03:
+                self.restart_ingest(rng.choice(commits[-10:]))
+            if rng.random() < crashes:
+                self.restart_beliefs()
+        self.believe()
+        return commits
+
     def finish(self, committed=None):
         self.restart_ingest(committed or dict.fromkeys(self.inputs, 0), bounded=True)
         self.tick()

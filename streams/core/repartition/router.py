@@ -91,8 +91,7 @@ class Router:
             times.append(ts)
             partitions.append(partition_of(user_id, self._partitions))
         queue.enqueue(times, partitions, entries)
-        sizes = [min(len(raw or b""), MAX_BYTES) + _ENTRY_BYTES for _, raw in records]
-        queue.queued_bytes += sum(sizes)
+        queue.queued_bytes += sum([len(raw or b"") + _ENTRY_BYTES for _, raw in records])
 
     def add_decoded(
         self, source: int, records: list[Decoded], position: int, produced_ms: int, now_ms: int

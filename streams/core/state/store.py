@@ -47,11 +47,11 @@ class MemoryStore:
 
     def write(self, changes: Changes) -> None:
         for key, value in changes.items():
-            if (ordered := self._ordered.get(key[0])) is not None:
+            if (sort := key[0]) in self._ordered:
                 if value is None:
-                    ordered.discard(key)
+                    self._ordered[sort].discard(key)
                 elif key not in self.rows:
-                    ordered.add(key)
+                    self._ordered[sort].add(key)
             if value is None:
                 self.rows.pop(key, None)
             else:

@@ -64,17 +64,7 @@ def test_partitions_fetches_and_restarts(seed):
     arrivals = events + rng.sample(events, 30)
     for event in sorted(arrivals, key=lambda event: event["ts"] + rng.randrange(GRACE)):
         pipeline.produce(event, rng.randrange(counts[oracle.RANK[event["type"]]]))
-    commits = [dict(pipeline.positions)]
-    while any(pipeline.positions[source] < len(log) for source, log in pipeline.inputs.items()):
-        pipeline.fetch(rng.choice(list(pipeline.inputs)), rng.choice([1, 3, 20]))
-        commits.append(commits[-1] | pipeline.route())
-        if rng.random() < 0.4:
-            pipeline.believe()
-        if rng.random() < 0.03:
-            pipeline.restart_ingest(rng.choice(commits[-10:]))
-        if rng.random() < 0.05:
-            pipeline.restart_beliefs()
-    pipeline.believe()
+    commits = pipeline.run_roughly(rng)
     assert pipeline.outputs["trajectories"], "the watermark must move during the run"
     pipeline.finish(rng.choice(commits))
     assert (

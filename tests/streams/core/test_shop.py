@@ -69,17 +69,7 @@ def test_a_sources_topic_through_fetches_and_restarts(seed, monkeypatch):
     for record in records:
         pipeline.write("shop", json.dumps(record).encode(), rng.randrange(3))
         pipeline.write("shop", rng.choice([None, b'{"what": "VIEW"}']), rng.randrange(3))
-    commits = [dict(pipeline.positions)]
-    while any(pipeline.positions[source] < len(log) for source, log in pipeline.inputs.items()):
-        pipeline.fetch(rng.choice(list(pipeline.inputs)), rng.choice([1, 3, 20]))
-        commits.append(commits[-1] | pipeline.route())
-        if rng.random() < 0.4:
-            pipeline.believe()
-        if rng.random() < 0.05:
-            pipeline.restart_ingest(rng.choice(commits[-10:]))
-        if rng.random() < 0.15:
-            pipeline.restart_beliefs()
-    pipeline.believe()
+    commits = pipeline.run_roughly(rng, crashes=0.2)
     outputs = pipeline.outputs
     assert outputs["trajectories"], "the watermark must move during the run"
     pipeline.finish(rng.choice(commits))
