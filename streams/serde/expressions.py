@@ -26,12 +26,6 @@ def compile_expression(expression: str) -> Lookup:
     return _compile(syntax_tree(expression))
 
 
-def plain_keys(expression: str) -> tuple[str | int, ...] | None:
-    """The keys, if the expression is only a path of them, such as `a.b`."""
-    path = _path(syntax_tree(expression))
-    return path if path and all(isinstance(step, str) for step in path) else None
-
-
 def names_read(expression: str) -> set[str]:
     """The keys of the record itself that the expression names."""
     return _names(syntax_tree(expression))

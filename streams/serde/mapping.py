@@ -12,7 +12,6 @@ from streams.serde.expressions import (
     compile_expression,
     is_true,
     names_read,
-    plain_keys,
 )
 from streams.serde.values import BadValue, Converter, Locale, as_event_ts, as_it_is, converter
 from streams.source_settings import KIND_FIELDS, REQUIRED_FIELDS, Source
@@ -27,9 +26,8 @@ _encode = json.Encoder().encode
 
 class _Field(NamedTuple):
     name: str
-    keys: tuple[str | int, ...] | None
-    """The path to its value, which is followed without the cost of a call; or else `lookup`."""
-    lookup: Lookup
+    lookup: Lookup | None
+    """None for a field that is read under its own name."""
     convert: Converter
     usual: Any
     """What `as_it_is` says."""
@@ -56,11 +54,8 @@ class SourceMapping:
 
     def _field(self, name: str, locale: Locale) -> _Field:
         rule = self.source.fields.get(name)
-        expression = name if rule is None else rule.expression
-        keys, lookup = plain_keys(expression), compile_expression(expression)
-        return _Field(
-            name, keys, lookup, converter(name, rule, locale), as_it_is(name, rule, locale)
-        )
+        lookup = None if rule is None else compile_expression(rule.expression)
+        return _Field(name, lookup, converter(name, rule, locale), as_it_is(name, rule, locale))
 
     def names_read(self) -> set[str]:
         """The record's keys that the expressions name, and those that it must have besides."""
@@ -143,11 +138,9 @@ class SourceMapping:
 
     def _values(self, scope: dict[str, Any]) -> dict[str, Any]:
         event: dict[str, Any] = {}
-        for name, keys, lookup, convert, usual in self._fields:
+        for name, lookup, convert, usual in self._fields:
             try:
-                value: Any = scope if keys else lookup(scope)
-                for key in keys or ():
-                    value = value.get(key) if type(value) is dict else None
+                value: Any = scope.get(name) if lookup is None else lookup(scope)
                 if value is None or value == "":
                     continue
                 ready = type(value) is usual and (
