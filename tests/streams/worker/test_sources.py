@@ -82,6 +82,7 @@ def test_send_and_resend_and_forget(broker, tmp_path):
     timing = {"window_s": 600, "grace_s": 0, "learn_every_s": 0.2}
     with Deployment(broker.address, tmp_path, source=[sales], **timing) as site:
         worker = site.start()
+        site.until(lambda: site.running(worker))
         now = round(time.time() * 1000) - T0
         log = [impression("old", now - 10**6, user=user) for user in ("ann", "bob")]
         log += [impression("new", now, user=user) for user in ("ann", "bob")]
