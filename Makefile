@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	@[ "$$(id -u)" != 0 ] || $(MAKE) --no-print-directory browser || true
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not broker and not slow' $(ARGS)

@@ -75,7 +75,7 @@ def test_open_trajectories_returning_users_and_actions_half_applied():
 
 def test_with_no_hidden_state_cheap_clicks_are_boosted_and_dear_ones_held_back():
     """The best δ for each category scores 2.7."""
-    model = trained(traffic.explored(FLAT, 12_000, 0), 0, gate=False)
+    model = trained(traffic.explored(FLAT, 40_000, 0), 0, gate=False)
     assert played(FLAT, model).reward > max(2, traffic.best_constant(FLAT, 30_000))
 
 
