@@ -27,6 +27,7 @@ GROUPS = 1024
 _SLICES = 60
 _COMPARED: tuple[Arm, ...] = ("treatment", "holdout")
 _STRAY_SHARE = 0.02
+_OWN_ROOM = 4
 
 
 class Paid(Struct, gc=False):
@@ -174,6 +175,14 @@ class Experiment:
 
 
 def _tamed(arms: list[UserTotals]) -> list[UserTotals]:
-    """With one ceiling for the groups of both arms, so that no few users decide."""
-    revenue, cost = (ceiling(np.concatenate(money)) for money in list(zip(*arms, strict=True))[:2])
-    return [UserTotals(a.revenue.clip(0, revenue), a.cost.clip(0, cost), a.reward) for a in arms]
+    """With a ceiling on each group's revenue and cost, so that no few users decide.
+
+    It is that of both arms together. A smaller arm's own is lower, but less sure, so it gets room.
+    """
+
+    def tamed(money: list[Floats]) -> list[Floats]:
+        common = ceiling(np.concatenate(money))
+        return [arm.clip(0, min(common, _OWN_ROOM * ceiling(arm))) for arm in money]
+
+    revenue, cost = tamed([arm.revenue for arm in arms]), tamed([arm.cost for arm in arms])
+    return list(map(UserTotals, revenue, cost, [arm.reward for arm in arms]))

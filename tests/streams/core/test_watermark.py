@@ -47,7 +47,7 @@ def test_a_silent_partition_stops_holding_it_after_idle_s(idle_s, watermark):
 
 
 def test_with_all_idle_it_moves_at_the_wall_clocks_pace():
-    pipeline = make()
+    pipeline = make(max_stall_s=0)
     show(pipeline, 0)
     pipeline.tick(10_000)
     assert pipeline.watermark == T0 - GRACE

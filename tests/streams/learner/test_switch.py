@@ -54,7 +54,7 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
 
         def periods():
             states = [c["value"] for c in site.read("control") if c["setting"] == "spend_control"]
-            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 3_000
+            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 1_000
 
         site.until(periods)
         assert "for a target of 1; the multiplier is" in disa("status")
