@@ -53,7 +53,7 @@ def _outcomes(recent: Counter[str], totals: Counter[str]) -> Iterator[Found]:
     counts = recent if recent["in"] else totals
     none_taken = not counts["accepted"] + counts["duplicate"]
     telling = counts["in"] >= _ENOUGH_EVENTS or not totals["accepted"]
-    if counts["in"] and none_taken and telling:
+    if counts["in"] and under(counts, "refused") and none_taken and telling:
         text = f"All of the last {counts['in']:,} records were refused."
         yield "problem", f"{text} `disa tail dead-letters` says why."
     for cause, count in under(recent, "unattributed_as").items():
