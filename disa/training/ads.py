@@ -41,6 +41,8 @@ class Ads:
         bid, price = (np.minimum(each, ceiling(each)) for each in (data.bid, data.price))
         with np.errstate(all="ignore"):
             cost = _calibrated(data.cost, data.bid, bid, responded, sort)
+            if clicked := data.cost[responded].sum():  # what impressions cost is spread over these
+                cost *= min(data.cost.sum() / clicked, 1e6)
             revenue = _calibrated(data.revenue, data.price, price, data.purchases > 0, sort)
             each_scale = np.nan_to_num(cost / revenue / (ratio + (ratio == 0)), posinf=1e12)
         scales = [

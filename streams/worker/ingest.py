@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 MARK_EVERY_S = 0.25
 QUIET_MARK_EVERY_S = 1.0
-_HELD_POLL_S = 0.02
+_HELD_POLL_S, _RETRY_S = 0.02, 0.1
 _SLICES_PER_WRITE = 32
 _FLOWS: dict[Flow, Any] = {flow: flow.name.lower() for flow in Flow}
 
@@ -115,6 +115,8 @@ class Ingest:
         backlog = sum([len(queue.records) for queue in router.queues.values()]) >= SLICE_EVENTS
         due = backlog or self._markers_due(router.markers(now_ms()))
         may_mark = (due or not router.topic_ids) and await self._inputs_stand(writer)
+        if due and not may_mark:
+            await asyncio.sleep(_RETRY_S)
         if not router.topic_ids or self._renewed:
             await asyncio.sleep(_HELD_POLL_S)
             return False
