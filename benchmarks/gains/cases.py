@@ -1,22 +1,17 @@
 """Each case logs, trains and scores once, and gives its figures by name."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from benchmarks.gains.driven import logged, scored, trained
 from benchmarks.gains.rivals import spend_by_period
-from disa.learn import train_policy
-from disa.model import Model
-from disa.steps import Trajectories
 from disa.study.play import Score
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE, World
 from disa.study.worlds import FLAT, Fatigue
-from streams.models.files import learn_config
-from streams.settings import load
 
 Figures = dict[str, float]
 
@@ -27,9 +22,9 @@ _SETTLING_PERIODS = 10
 @dataclass(frozen=True)
 class Size:
     logged: int = 50_000
-    scored: int = 20_000
-    periods: int = 30
-    period: int = 30_000
+    scored: int = 30_000
+    periods: int = 40
+    period: int = 40_000
 
 
 def three_topics(size: Size, seed: int) -> Figures:
@@ -39,7 +34,7 @@ def three_topics(size: Size, seed: int) -> Figures:
     score = scored(REFERENCE, model, size.scored, 100 + seed)
     figures["three topics: share of the optimal gain, %"] = share(score)
     figures["three topics: ROI over δ = 1's"] = score.roi / _manual(REFERENCE).roi
-    model = _aimed(model, log, seed)
+    model = trained(log, seed, spend_target=1)
     figures |= _at_target("three topics", scored(REFERENCE, model, size.scored, 100 + seed))
     if size.periods:
         spends = np.array(spend_by_period(model, size.periods, 5, size.period, seed))
@@ -52,42 +47,37 @@ def default_plan(size: Size, seed: int) -> Figures:
     model = trained(
         logged(REFERENCE, size.logged, seed, default_plan=True), seed, default_plan=True
     )
-    score = scored(REFERENCE, model, size.scored // 2, 100 + seed, default_plan=True)
+    score = scored(REFERENCE, model, size.scored, 100 + seed, default_plan=True)
     return {"default plan: share of the optimal gain, %": share(score)}
 
 
 def requests(size: Size, seed: int) -> Figures:
     log = logged(REFERENCE, size.logged, seed, requests=True)
-    model = trained(log, seed, requests=True)
     plain, aimed = (
-        scored(REFERENCE, each, size.scored // 2, 100 + seed, requests=True)
-        for each in (model, _aimed(model, log, seed))
+        scored(REFERENCE, model, size.scored // 2, 100 + seed, requests=True)
+        for model in (
+            trained(log, seed, requests=True, **each) for each in ({}, {"spend_target": 1})
+        )
     )
     return {"requests: share of the optimal gain, %": share(plain)} | _at_target("requests", aimed)
 
 
 def fatigue(size: Size, seed: int) -> Figures:
     model = trained(logged(Fatigue(), size.logged, seed), seed)
-    return {"fatigue: score": scored(Fatigue(), model, size.scored * 3 // 4, 100 + seed).reward}
+    return {"fatigue: score": scored(Fatigue(), model, size.scored // 2, 100 + seed).reward}
 
 
 def no_hidden_state(size: Size, seed: int) -> Figures:
     model = trained(logged(FLAT, size.logged, seed), seed)
-    return {"no hidden state: score": scored(FLAT, model, size.scored // 4, 100 + seed).reward}
+    return {"no hidden state: score": scored(FLAT, model, size.scored // 2, 100 + seed).reward}
 
 
 CASES = (requests, three_topics, fatigue, default_plan, no_hidden_state)
 
 
-def _aimed(model: Model, log: Trajectories, seed: int) -> Model:
-    """The policy for `spend_target = 1`, on the θ that the same log has already given."""
-    config = learn_config(load(requests=model.requests, spend_target=1).resolved())
-    return replace(model, policy=train_policy(model, log, config, seed).policy)
-
-
 @cache
 def _manual(world: World) -> Score:
-    return play_plans(world, None, 200_000, 0).score
+    return play_plans(world, None, 300_000, 0).score
 
 
 def share(score: Score) -> float:

@@ -4,8 +4,6 @@ Millions of episodes are too many for the driver, so the model's own filter, pol
 are played directly, with the monitor's controller on the realised costs.
 """
 
-from functools import cache
-
 import numpy as np
 
 from disa.model import Model
@@ -20,11 +18,6 @@ _HOLDOUT, _GROUPS, _EXPLORATION = 0.1, 1024, 0.05
 _BASELINE_EPISODES = 200_000
 
 
-@cache
-def _manual_cost(world: World) -> float:
-    return play_plans(world, None, _BASELINE_EPISODES, 0).score.cost
-
-
 def spend_by_period(
     model: Model, periods: int, rise_at: int, episodes: int, seed: int, *, corrects: bool = True
 ) -> list[float]:
@@ -32,6 +25,7 @@ def spend_by_period(
     if (frontier := model.frontier) is None:
         raise RuntimeError("the model has no frontier")
     worlds = [REFERENCE] * rise_at + [DEARER_RIVALS] * (periods - rise_at)
+    manual = {each: play_plans(each, None, _BASELINE_EPISODES, 0).score.cost for each in {*worlds}}
     control, spends, rng = SpendControl(), [], np.random.default_rng(seed)
 
     def play(
@@ -49,5 +43,5 @@ def spend_by_period(
         how = {"exploration": _EXPLORATION, "multiplier": aim.multiplier}
         treated, cost = play(world, model, 1 - _HOLDOUT, **how)
         control = observe(control, aim, treated, play(world, None, _HOLDOUT)[0], period)
-        spends.append(cost / _manual_cost(world))
+        spends.append(cost / manual[world])
     return spends

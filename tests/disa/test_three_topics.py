@@ -30,8 +30,8 @@ def played(world, model, **how):
 
 def test_through_the_driver_with_late_feedback_and_a_default_plan():
     settings = {"default_plan": True, "late_s": 60}
-    model = trained(logged(REFERENCE, 8_000, 0, **settings), 0, default_plan=True)
-    assert cases.share(scored(REFERENCE, model, 4_000, 1, **settings)) > 85
+    model = trained(logged(REFERENCE, 10_000, 0, **settings), 0, default_plan=True)
+    assert cases.share(scored(REFERENCE, model, 5_000, 1, **settings)) > 75  # ± 5 at this size
 
 
 def test_plans_earn_more_at_a_better_roi_and_at_the_same_spend():

@@ -56,7 +56,7 @@ def test_replay(installed, tmp_path):
 @pytest.mark.broker
 def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed, tmp_path):
     (tmp_path / "disa.toml").write_text("first_fit_trajectories = 5000\nlearn_every_s = 5")
-    options = "--shoppers", 12_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
+    options = "--shoppers", 20_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
     printed, scratch = installed("demo", *options)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
     assert versions == sorted(versions)
