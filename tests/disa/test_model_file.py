@@ -104,6 +104,7 @@ def test_a_bad_model_is_refused_with_its_cause(case):
         Model.loads(data)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(draws=st.data(), value=JSON | st.floats(0, 1e308))

@@ -17,6 +17,8 @@ from disa.training.drift import drift, measure_traffic
 from disa.training.estimator import ready_for
 from tests.support.plans import CONFIG, MODEL, explored
 
+pytestmark = pytest.mark.slow
+
 QUICK = LearnConfig(requests=True, policy_steps=25, gate=False)
 NO_POLICY = replace(QUICK, policy_steps=0)
 
