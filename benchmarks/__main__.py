@@ -4,6 +4,7 @@ import argparse
 import logging
 import os
 import statistics
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,24 +14,41 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from benchmarks import cost, latency, learning, mapped, state
 from benchmarks.cost import Bench, Figures
+from benchmarks.rig import CHECKOUT, Build
 from benchmarks.workloads import Workload
 from streams.broker import LocalBroker
 
-KEYS, STEPS = 100_000, 9
+KEYS, STEPS = 29_000, 9
+PYTHON_PEERS_KEYS = 200
+HEADLINE = ("ours", "kafka_streams", "plans", "release", "faust", "quix")
 Runs = defaultdict[str, list[Figures]]
 RATIOS = {
-    "Faust's cost / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
-    "Quix Streams' cost / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
-    "our cost / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
+    "CPU / warm Kafka Streams' (at most 1.5)": ("ours.cpu_us", "kafka_streams.cpu_us"),
+    "CPU / cold Kafka Streams'": ("ours.cpu_us", "kafka_streams.cold_cpu_us"),
+    "memory / Kafka Streams' (at most 0.6)": ("ours.peak_mb", "kafka_streams.peak_mb"),
+    "the censored recipe's CPU / funnel's (at most 1.1)": ("plans.cpu_us", "ours.cpu_us"),
+    "CPU / the last release's": ("ours.cpu_us", "release.cpu_us"),
+    "changelog / the last release's (at most 0.7)": (
+        "ours.changelog_bytes",
+        "release.changelog_bytes",
+    ),
+    "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
+    "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
+    "CPU on the other interpreter / on this": ("other_python.cpu_us", "ours.cpu_us"),
+    "CPU / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
     "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "ours.cpu_us"),
-    "the censored recipe's cost / funnel's": ("plans.cpu_us", "ours.cpu_us"),
-    "two workers' cost / one's": ("two_workers.cpu_us", "ours.cpu_us"),
-    "p99 / the relay's (at most 3)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
-    "the same after idling": ("latency.ours_after_idle_p99_ms", "latency.relay_after_idle_p99_ms"),
-    "hmmlearn's time / ours (at least 20)": ("em.hmmlearn_ms", "em.ours_ms"),
-    "10 times the keys (at most 1.5)": ("many_keys.cpu_us", "few_keys.cpu_us"),
-    "400 steps / 5 (at most 2)": ("long.cpu_us", "short.cpu_us"),
+    "two workers' CPU / one's": ("two_workers.cpu_us", "ours.cpu_us"),
+    "requests / the last release's (at most 0.7)": ("requests.cpu_us", "release_requests.cpu_us"),
+    "CPU at a quarter of the top rate / the last release's (at most 0.7)": (
+        "latency.ours_cpu_us",
+        "latency.release_cpu_us",
+    ),
+    "p99 / the relay's (at most 1.5)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
+    "the same after idling": ("idle.ours_p99_ms", "idle.relay_p99_ms"),
+    "10 times the keys (at most 1.3)": ("many_keys.cpu_us", "few_keys.cpu_us"),
+    "400 steps / 5 (at most 1.5)": ("long.cpu_us", "short.cpu_us"),
     "the same, an event a batch": ("long_unbatched.cpu_us", "short_unbatched.cpu_us"),
+    "hmmlearn's time / ours (at least 20)": ("em.hmmlearn_ms", "em.ours_ms"),
     "stock Faust's rebuild / ours (at least 3)": ("rebuild.stock_s", "rebuild.ours_s"),
     "learner memory, 10 times the traffic": ("busy_learner.peak_mb", "calm_learner.peak_mb"),
 }
@@ -42,44 +60,41 @@ def measures(
     def keys(count: int) -> int:
         return max(50, round(count * options.scale))
 
-    def ours(workload: Workload) -> Figures:
-        figures = cost.ours(bench, workload)
-        our_rewards[workload] = figures["rewards"]
-        return figures
+    def alone(workload: Workload, build: Build = CHECKOUT) -> Figures:
+        return cost.ours(bench, workload, build=build, compared=False)
 
-    def peer(module: str) -> Figures:
-        """Fails unless the peer's rewards are ours."""
-        workload = Workload(keys(round(KEYS * options.peer_share)), STEPS)
-        theirs = cost.peer(bench, workload, module)
-        if theirs["rewards"] != (our_rewards.get(workload) or ours(workload)["rewards"]):
-            raise RuntimeError(f"the rewards of {module} are not ours")
-        return theirs
-
-    def nested() -> Figures:
-        figures = cost.ours(bench, mapped.NestedWorkload(full.users, STEPS), source=mapped.SOURCES)
-        if figures["rewards"] != (our_rewards.get(full) or ours(full)["rewards"]):
-            raise RuntimeError("the rewards through the mappings are not the flat form's")
-        return figures
+    def python_peer(module: str) -> Figures:
+        if not runs["faust"] and not runs["quix"]:
+            cost.ours(bench, small)  # for the outputs that theirs must equal
+        return cost.peer(bench, small, module)
 
     def quarter_rate() -> float:
-        return medians(runs["ours"] or [ours(full)])["events_per_s"] / 4
+        """Of the last release's top rate, so that both are measured under the same load."""
+        if not (options.rate or runs["release"]):
+            runs["release"].append(cost.ours(bench, full, build=bench.release))
+        return float(options.rate or medians(runs["release"])["events_per_s"] / 4)
 
-    our_rewards: dict[Workload, float] = {}
-    full = Workload(keys(KEYS), STEPS)
+    full, small = Workload(keys(KEYS), STEPS), Workload(PYTHON_PEERS_KEYS, STEPS)
+    requests, nested = Workload(keys(4_000), 3, True), mapped.NestedWorkload(full.users, STEPS)
     return {
-        "ours": lambda: ours(full),
-        "mapped": nested,
+        "ours": lambda: cost.ours(bench, full),
+        "kafka_streams": lambda: cost.kafka_streams(bench, full),
         "plans": lambda: cost.ours(bench, full, plans=True),
+        "release": lambda: cost.ours(bench, full, build=bench.release),
+        "faust": lambda: python_peer("faust_tutorial"),
+        "quix": lambda: python_peer("quix"),
+        "other_python": lambda: cost.ours(bench, full, build=Build(options.python)),
         "floor": lambda: cost.floor(bench, full),
-        "quix": lambda: peer("quix"),
-        "faust": lambda: peer("faust_tutorial"),
-        "latency": lambda: latency.latency(bench, options.rate or quarter_rate()),
+        "mapped": lambda: cost.ours(bench, nested, source=mapped.SOURCES),
         "two_workers": lambda: cost.ours(bench, full, workers=2),
-        "requests": lambda: cost.ours(bench, Workload(keys(10_000), 3, requests=True)),
-        "few_keys": lambda: cost.ours(bench, Workload(keys(KEYS), 2)),
-        "many_keys": lambda: cost.ours(bench, Workload(keys(10 * KEYS), 2)),
-        "short": lambda: cost.ours(bench, Workload(keys(80_000), 5)),
-        "long": lambda: cost.ours(bench, Workload(keys(1_000), 400)),
+        "requests": lambda: cost.ours(bench, requests),
+        "release_requests": lambda: cost.ours(bench, requests, build=bench.release),
+        "latency": lambda: latency.under_load(bench, quarter_rate()),
+        "idle": lambda: latency.after_idling(bench, quarter_rate()),
+        "few_keys": lambda: alone(Workload(keys(30_000), 2)),
+        "many_keys": lambda: alone(Workload(keys(300_000), 2)),
+        "short": lambda: alone(Workload(keys(40_000), 5)),
+        "long": lambda: alone(Workload(keys(500), 400)),
         "short_unbatched": lambda: state.one_event_a_batch(bench, 5),
         "long_unbatched": lambda: state.one_event_a_batch(bench, 400),
         "rebuild": lambda: state.rebuild(bench, Workload(keys(50_000), 2)),
@@ -94,17 +109,20 @@ def medians(runs: list[Figures]) -> Figures:
 
 
 def show(name: str, figures: Figures) -> None:
-    shown = [f"{key} {value:,.2f}" for key, value in figures.items() if key != "rewards"]
+    shown = [f"{key} {value:,.2f}" for key, value in figures.items()]
     print(f"{name}: {', '.join(shown)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help="the measures to run (all if none is named)")
+    parser.add_argument(
+        "only", nargs="*", help="the measures to run (the headline if none is named)"
+    )
+    parser.add_argument("--all", action="store_true", help="every measure: about an hour")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--peer-share", type=float, default=1, help="of the keys, for the peers")
-    parser.add_argument("--rate", type=float, help="for latency (a quarter of ours if not given)")
+    parser.add_argument("--python", default=sys.executable, help="for the measure other_python")
+    parser.add_argument("--rate", type=float, help="for latency (else a quarter of the top rate)")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     runs: Runs = defaultdict(list)
@@ -113,17 +131,19 @@ def main() -> None:
         LocalBroker(
             Path(scratch) / "kafka", properties={"log.segment.delete.delay.ms": "0"}
         ) as kafka,
+        Bench(kafka, Path(scratch)) as bench,
     ):
-        table = measures(Bench(kafka, Path(scratch)), options, runs)
+        table = measures(bench, options, runs)
+        chosen = options.only or (table if options.all else HEADLINE)
         if unknown := set(options.only) - table.keys():
             parser.error(f"no measure is called {unknown.pop()}; there are {', '.join(table)}")
         # In rounds, so that a slow spell of the machine does not fall on one contender alone.
         for number in range(1, options.repeats + 1):
-            for name in options.only or table:
+            for name in chosen:
                 runs[name].append(table[name]())
                 show(f"{name}, run {number}", runs[name][-1])
     flat = {}
-    for name in options.only or table:
+    for name in chosen:
         show(f"{name}, median of {len(runs[name])}", figures := medians(runs[name]))
         flat |= {f"{name}.{key}": value for key, value in figures.items()}
     for title, (above, below) in RATIOS.items():

@@ -1,24 +1,33 @@
 """CPU per event on a backlog: our worker, and the peers that do the same job."""
 
+import subprocess
 import time
-from dataclasses import dataclass
-from hashlib import blake2b
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 import orjson
 
-from benchmarks.rig import Contender, Rig
+from benchmarks.outputs import Outputs
+from benchmarks.peers.kafka_streams import KafkaStreams
+from benchmarks.rig import CHECKOUT, Build, Contender, Rig, peak_mb
 from benchmarks.workloads import CANDIDATES, Workload, model_file
 from streams.broker import LocalBroker
 
 Figures = dict[str, float]
+RELEASE = "03646d3"
 _STORED = ("events", "changelog", "actions", "trajectories")
 
 
-@dataclass(frozen=True)
-class Bench:
-    broker: LocalBroker
-    scratch: Path
+class Bench(ExitStack):
+    """What the measures of one run share."""
+
+    def __init__(self, broker: LocalBroker, scratch: Path) -> None:
+        super().__init__()
+        self.broker, self.scratch = broker, scratch
+        self.cold: Figures = {}
+        """Of the first pass of Kafka Streams."""
+        self._first: dict[tuple[int, int, bool], Outputs] = {}
 
     def rig(self, **settings: object) -> Rig:
         return Rig(self.broker, self.scratch, **settings)
@@ -26,9 +35,28 @@ class Bench:
     def model(self, *, requests: bool = False, plans: bool = False) -> Path:
         return model_file(self.scratch, requests=requests, plans=plans)
 
+    @cached_property
+    def release(self) -> Build:
+        """The last release's source, with today's libraries."""
+        (folder := self.scratch / "release").mkdir()
+        tar = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT.source)
+        subprocess.run(["tar", "-x", "-C", folder], input=tar, check=True)
+        return Build(source=folder)
+
+    @cached_property
+    def kafka_streams(self) -> KafkaStreams:
+        folder = self.scratch / "kafka-streams"
+        return self.enter_context(KafkaStreams(self.broker.address, self.model(), folder))
+
+    def check(self, rig: Rig, workload: Workload, name: str) -> Figures:
+        """Fails unless all who work off a workload give the same outputs."""
+        outputs, same = Outputs.of(rig), (workload.users, workload.steps, workload.requests)
+        self._first.setdefault(same, outputs).require_equal(outputs, name)
+        return {"propensities": outputs.known_propensities}
+
 
 def drain(rig: Rig, workers: list[Contender]) -> Figures:
-    """Waits until all is sealed. CPU counts from the start of the processes, imports and all."""
+    """Waits until all is sealed. CPU counts from when the first partitions are assigned."""
     table_mb = 0.0
 
     def drained() -> bool:
@@ -39,48 +67,70 @@ def drain(rig: Rig, workers: list[Contender]) -> Figures:
             range(rig.settings.partitions)
         )
 
-    rig.until(lambda: all(rig.status(worker).get("state") == "running" for worker in workers))
-    started = time.monotonic()
+    rig.until(lambda: any("assigned" in worker.log.read_text() for worker in workers), 0.005)
+    start_s, started = sum(worker.cpu_s() for worker in workers), time.monotonic()
     rig.until(drained)
     return {
         "wall_s": time.monotonic() - started,
-        "cpu_s": sum(worker.cpu_s() for worker in workers),
+        "start_s": start_s,
+        "cpu_s": sum(worker.cpu_s() for worker in workers) - start_s,
         "peak_mb": max(worker.peak_mb() for worker in workers),
         "table_mb": table_mb,
     }
 
 
 def ours(
-    bench: Bench, workload: Workload, workers: int = 1, *, plans: bool = False, **settings: object
+    bench: Bench,
+    workload: Workload,
+    workers: int = 1,
+    *,
+    plans: bool = False,
+    build: Build = CHECKOUT,
+    compared: bool = True,
+    **settings: object,
 ) -> Figures:
     model = bench.model(requests=workload.requests, plans=plans)
     with bench.rig(requests=workload.requests, **settings) as rig:
-        events = rig.load(workload.rows())
-        started = [rig.worker(str(number), model, "--bounded") for number in range(workers)]
+        events = rig.load(workload.rows(model))
+        started = [rig.worker(str(n), model, "--bounded", build=build) for n in range(workers)]
         figures = drain(rig, started)
         units = workload.users * workload.steps * CANDIDATES if workload.requests else events
         totals = [p["totals"] for worker in started for p in rig.status(worker)["partitions"]]
-        if sum(total.get("accepted", 0) for total in totals) != events:
-            raise RuntimeError(f"the worker did not accept every event: {totals}")
+        if sum(total.get("accepted", 0) + total.get("duplicate", 0) for total in totals) != events:
+            raise RuntimeError(f"the worker did not take every event: {totals}")
+        for worker in started:
+            worker.kill()
         return figures | {
             "events": events,
             "cpu_us": figures["cpu_s"] / units * 1e6,
             "events_per_s": events / figures["wall_s"],
             "actions_per_unit": sum(total["actions"] for total in totals) / units,
             "action_bytes": len(next(rig.read("actions"))),
-            "rewards": _digest(rig),
             **{f"{role}_bytes": rig.stored_bytes(role) / units for role in _STORED},
+            **(bench.check(rig, workload, str(build.source)) if compared and not plans else {}),
         }
 
 
+def kafka_streams(bench: Bench, workload: Workload) -> Figures:
+    """A pass in a JVM that has made at least two. Its memory is the first pass's, the least."""
+    peer, rows = bench.kafka_streams, workload.rows(bench.model())
+    for _ in range(1 if bench.cold else 3):
+        with bench.rig() as rig:
+            events = rig.load(rows)
+            cpu_us = peer.work_off(rig.settings.topic_prefix) / events * 1e6
+            figures = {"cpu_us": cpu_us} | bench.check(rig, workload, "Kafka Streams")
+        bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak_mb(peer.process.pid)}
+    return figures | bench.cold
+
+
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:
-    """CPU counts from when the peer has loaded the model, so its imports are free.
+    """A peer in Python. CPU counts from when it takes its first event.
 
     `core_us` is the part spent in our core logic, with the state reads that it asks for.
     """
     model = bench.model()
     with bench.rig() as rig:
-        events = rig.load(workload.rows())
+        events = rig.load(workload.rows(model))
         arguments = (rig.folder / "state", model, events, workload.users)
         contender = rig.start(f"benchmarks.peers.{module}", *arguments)
         rig.until(lambda: contender.said("joined"))
@@ -91,17 +141,12 @@ def peer(bench: Bench, workload: Workload, module: str) -> Figures:
         rig.until(lambda: sum(1 for _ in rig.read("trajectories")) >= workload.users)
         time.sleep(1)  # Faust's last rewards may be behind its last trajectory
         costs = {"cpu_us": cpu_s / events * 1e6, "core_us": core_s / events * 1e6}
-        return costs | {"events": events, "rewards": _digest(rig)}
+        return costs | {"events": events} | bench.check(rig, workload, module)
 
 
 def floor(bench: Bench, workload: Workload) -> Figures:
     with bench.rig() as rig:
-        events = rig.load(workload.rows())
+        events = rig.load(workload.rows(bench.model()))
         relay = rig.start("benchmarks.peers.relay", events)
         cpu_s = rig.until(lambda: relay.said("done-actions"))[0]
         return {"events": events, "cpu_us": cpu_s / events * 1e6}
-
-
-def _digest(rig: Rig) -> int:
-    """Equal only if the reward messages are the same, byte for byte."""
-    return int.from_bytes(blake2b(b"\n".join(sorted(rig.read("rewards"))), digest_size=6).digest())

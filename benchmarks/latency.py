@@ -1,12 +1,14 @@
 """From an impression's sending to the reading of its action, beside a transactional relay."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import orjson
 
 from benchmarks.cost import Bench, Figures
-from benchmarks.rig import Rig
+from benchmarks.rig import CHECKOUT, Contender, Rig
 
 _KEYS = 100_000
 _WARM_S, _STEADY_S, _AFTER_IDLE_S, _IDLE_S = 4, 12, 3, 60
@@ -46,27 +48,39 @@ class _Probe:
         self._producer.produce(self._topic, orjson.dumps({"id": self._sent, "ts": ts} | key | ad))
 
 
-def latency(bench: Bench, rate: float) -> Figures:
-    """The two take turns under load, and share the idle minute."""
-    figures = {"rate": rate}
+@contextmanager
+def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Contender, _Probe]]:
     model = bench.model()
-    with bench.rig() as our_rig, bench.rig() as relay_rig:
-        worker = our_rig.worker("worker", model)
-        relay = relay_rig.start("benchmarks.peers.relay", "transactional")
-        our_rig.until(lambda: our_rig.status(worker).get("state") == "running")
-        relay_rig.until(lambda: relay.said("ready-events") and relay.said("ready-actions"))
-        probes = {"ours": _Probe(our_rig, rate), "relay": _Probe(relay_rig, rate)}
-        for name, probe in probes.items():
-            probe.run(_WARM_S)
-            before_s = worker.cpu_s()
+    with bench.rig() as rig:
+        if name == "relay":
+            process = rig.start("benchmarks.peers.relay", "transactional")
+            rig.until(lambda: process.said("ready-events") and process.said("ready-actions"))
+        else:
+            build = bench.release if name == "release" else CHECKOUT
+            process = rig.worker("worker", model, build=build)
+            rig.until(lambda: rig.status(process).get("state") == "running")
+        (probe := _Probe(rig, rate)).run(_WARM_S)
+        yield process, probe
+
+
+def under_load(bench: Bench, rate: float) -> Figures:
+    figures = {"rate": rate}
+    for name in ("ours", "relay", "release"):
+        with _running(bench, name, rate) as (process, probe):
+            before_s = process.cpu_s()
             figures |= _percentiles(name, probe.run(_STEADY_S))
-            if name == "ours":
-                figures["ours_cpu_us"] = (worker.cpu_s() - before_s) / (rate * _STEADY_S) * 1e6
+            figures[f"{name}_cpu_us"] = (process.cpu_s() - before_s) / (rate * _STEADY_S) * 1e6
+    return figures
+
+
+def after_idling(bench: Bench, rate: float) -> Figures:
+    """The two share the idle minute."""
+    with _running(bench, "ours", rate) as (worker, ours), _running(bench, "relay", rate) as relay:
         before_s = worker.cpu_s()
         time.sleep(_IDLE_S)
-        figures["idle_percent"] = (worker.cpu_s() - before_s) / _IDLE_S * 100
-        for name, probe in probes.items():
-            figures |= _percentiles(f"{name}_after_idle", probe.run(_AFTER_IDLE_S))
+        figures = {"idle_percent": (worker.cpu_s() - before_s) / _IDLE_S * 100}
+        for name, probe in (("ours", ours), ("relay", relay[1])):
+            figures |= _percentiles(name, probe.run(_AFTER_IDLE_S))
     return figures
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import orjson
 
@@ -26,8 +27,8 @@ SOURCES = [
 
 @dataclass(frozen=True)
 class NestedWorkload(Workload):
-    def rows(self) -> Iterator[Row]:
-        for role, key, value in super().rows():
+    def rows(self, model: Path) -> Iterator[Row]:
+        for role, key, value in Workload(self.users, self.steps).rows(model):
             body = orjson.loads(value)
             head = {name: body.pop(name) for name in _HEAD}
             yield role, key, orjson.dumps({"type": role[:-1], "head": head, "body": body})

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import orjson
 import psutil
@@ -22,15 +22,32 @@ from streams.process.children import environment
 from streams.settings import load
 
 T = TypeVar("T")
-PATIENCE_S = 4 * 3_600
+PATIENCE_S = 1_800
+
+
+class Build(NamedTuple):
+    """An interpreter, and a folder whose packages come before the installed ones."""
+
+    python: str = sys.executable
+    source: Path = Path(__file__).parents[1]
+
+
+CHECKOUT = Build()
+
+
+def peak_mb(pid: int) -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    kib = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+    return kib * 1024 / 1e6
 
 
 class Contender:
-    def __init__(self, arguments: list[Any], rig: "Rig") -> None:
+    def __init__(self, arguments: list[Any], rig: "Rig", build: Build) -> None:
         self.log = rig.folder / f"{secrets.token_hex(4)}.log"
         with self.log.open("wb") as output:
             self.process = psutil.Popen(
-                [sys.executable, "-m", *map(str, arguments)],
+                [build.python, "-m", *map(str, arguments)],
+                cwd=build.source,
                 env=environment(rig.settings) | {"OPENBLAS_NUM_THREADS": "1"},
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -42,9 +59,7 @@ class Contender:
         return float(sum(sum(member.cpu_times()[:4]) for member in family))
 
     def peak_mb(self) -> float:
-        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
-        kib = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
-        return kib * 1024 / 1e6
+        return peak_mb(self.process.pid)
 
     def said(self, word: str) -> list[float] | None:
         """The numbers on the line that a peer began with this word."""
@@ -80,15 +95,15 @@ class Rig(ExitStack):
         self._status = self.consumer("status")
         return self
 
-    def start(self, *arguments: Any) -> Contender:
-        contender = Contender(list(arguments), self)
+    def start(self, *arguments: Any, build: Build = CHECKOUT) -> Contender:
+        contender = Contender(list(arguments), self, build)
         self._contenders.append(contender)
         self.callback(contender.kill)
         return contender
 
-    def worker(self, name: str, model: Path, *more: str) -> Contender:
-        data_dir = self.folder / name
-        return self.start("streams", "worker", "--data-dir", data_dir, "--model", model, *more)
+    def worker(self, name: str, model: Path, *more: str, build: Build = CHECKOUT) -> Contender:
+        options = "--data-dir", self.folder / name, "--model", model
+        return self.start("streams", "worker", *options, *more, build=build)
 
     def producer(self, **options: Any) -> Producer:
         roomy = {"queue.buffering.max.messages": 0, "enable.idempotence": True}
@@ -138,7 +153,7 @@ class Rig(ExitStack):
                 )
         return self._statuses.get(str(contender.process.pid), {})
 
-    def until(self, condition: Callable[[], T | None]) -> T:
+    def until(self, condition: Callable[[], T | None], every_s: float = 0.1) -> T:
         deadline = time.monotonic() + PATIENCE_S
         while not (result := condition()):
             for contender in self._contenders:
@@ -146,5 +161,5 @@ class Rig(ExitStack):
                     raise RuntimeError(f"a contender failed:\n{contender.log.read_text()[-3000:]}")
             if time.monotonic() > deadline:
                 raise TimeoutError("a contender did not finish")
-            time.sleep(0.1)
+            time.sleep(every_s)
         return result

@@ -22,7 +22,7 @@ def rebuild(bench: Bench, workload: Workload) -> Figures:
     """Seconds from the assignment of the partitions until the table is whole."""
     model = bench.model()
     with bench.rig(idle_s=0) as rig:
-        events = rig.load(workload.rows())
+        events = rig.load(workload.rows(model))
         worker = rig.worker("first", model)
 
         def applied() -> bool:

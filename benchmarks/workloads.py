@@ -1,6 +1,7 @@
 """Seeded, invented traffic, and the trained models that serve it."""
 
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,14 @@ from disa.learn import LearnConfig, learn_round
 from disa.study.play import log_trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
+from streams.core.arrivals import Arrival
+from streams.core.engine import Result
+from streams.core.local import LocalEngine
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.messages.outputs import encode
+from streams.models.files import read_model
+from streams.serde.events import parse
+from streams.settings import load
 
 T0 = 1_700_000_000_000
 SPAN_MS = 9_000_000
@@ -19,6 +28,9 @@ SPAN_MS = 9_000_000
 SCENARIOS = tuple(f"scenario-{number}" for number in range(9))
 CATEGORIES = 12_401
 CANDIDATES = 20
+MAX_DELAY_MS = 25_000
+_SCATTER = 0x9E3779B97F4A7C15
+"""Odd, so that ids stay distinct and compress no better than real ones."""
 
 Row = tuple[str, bytes, bytes]
 """The topic's role, the user, and the event."""
@@ -32,46 +44,88 @@ class Workload:
     steps: int
     requests: bool = False
 
-    def rows(self) -> Iterator[Row]:
-        """In order of time. One impression in seven is clicked, and one click in ten buys."""
-        rng, count = np.random.default_rng(0), self.users * self.steps
-        users = rng.permutation(np.repeat(np.arange(self.users), self.steps)).tolist()
-        times = (T0 + np.sort(rng.integers(SPAN_MS, size=count))).tolist()
-        for number, (user, ts, luck) in enumerate(
-            zip(users, times, rng.random(count), strict=True)
-        ):
-            name, key = f"{number:016x}", b"user-%d" % user
-            common = {"id": name, "ts": ts, "user_id": key.decode()}
-            scenario = {"scenario": SCENARIOS[number % 9]}
-            shown = common | scenario | _ad(user, number)
-            if self.requests:
-                ads = [_ad(user + 97 * place, number) for place in range(CANDIDATES)]
-                yield "requests", key, orjson.dumps(common | scenario | {"candidates": ads})
-                shown["request_id"] = name
-            yield "impressions", key, orjson.dumps(shown)
-            feedback = common | {"category_id": shown["category_id"]}
-            if luck < 1 / 7:
-                click = feedback | {"ts": ts + 2_000, "impression_id": name}
-                yield "clicks", key, orjson.dumps(click)
-            if luck < 1 / 70:
-                yield "purchases", key, orjson.dumps(feedback | {"ts": ts + 20_000})
+    def rows(self, model: Path) -> Iterable[Row]:
+        """Nearly in order of time: 1% come up to 25 s late, and another 1% come twice."""
+        return _rows(self, model)
 
     def names(self) -> Iterator[tuple[str, str]]:
         """Without requests, a user has one."""
         return ((f"user-{user}", str(user % CATEGORIES)) for user in range(self.users))
 
 
-def _ad(category: int, number: int) -> dict[str, object]:
-    price = 10.0 ** (1 + category % 3)
-    return {
-        "category_id": str(category % CATEGORIES),
-        "item_id": str(number % 72_381),
-        "bid": price * (0.02, 0.1)[category % 2],
-        "price": price,
-        "pctr": 0.05,
-        "delta": 1.0,
-        "action_id": f"{number * 2_654_435_761:016x}",
-    }
+class _AdServer:
+    """Reports the actions that the engine issues for its events, as a real one would."""
+
+    def __init__(self, workload: Workload, model: Path) -> None:
+        self._actions: dict[bytes | None, bytes] = {}
+        settings = load(requests=workload.requests)
+        self._engine = LocalEngine(
+            settings, lambda done: self._actions.update(done.records["actions"])
+        )
+        self._engine.serve(settings, read_model(model))
+
+    def ad(self, user: str, category: int, number: int, ts: int) -> dict[str, object]:
+        price, category_id = 10.0 ** (1 + category % 3), str(category % CATEGORIES)
+        ad = {"category_id": category_id, "item_id": str(number % 72_381)}
+        money = {"bid": price * (0.02, 0.1)[category % 2], "price": price, "pctr": 0.05}
+        if (newest := self._actions.get(orjson.dumps([user, category_id]))) is None:
+            return {**ad, **money, "delta": 1.0}
+        action = orjson.loads(newest)
+        gap = bisect_right(action["gap_edges_ms"], ts - action["ts"])
+        delta = action["plan"][SCENARIOS[number % 9]][gap]
+        return {**ad, **money, "delta": delta, "action_id": action["id"]}
+
+    def send(self, rows: list[Row]) -> None:
+        arrivals: list[Arrival] = [
+            (parse(role[:-1], value, END_OF_TIME), value, (0, 0)) for role, _, value in rows
+        ]
+        self._engine.run(arrivals, NO_WATERMARK, Result())
+
+
+@cache
+def _rows(workload: Workload, model: Path) -> list[Row]:
+    """Every user's first step is made and served, then every user's second, and so on."""
+    rng, shape = np.random.default_rng(0), (workload.steps, workload.users)
+    times = T0 + np.sort(rng.integers(SPAN_MS, size=shape), axis=0)
+    server, timed = _AdServer(workload, model), []
+    for step, step_times in enumerate(times.tolist()):
+        made = [
+            each
+            for user, (ts, luck) in enumerate(zip(step_times, rng.random(shape[1]), strict=True))
+            for each in _step(workload, server, user, step * workload.users + user, ts, luck)
+        ]
+        if step + 1 < workload.steps:
+            server.send([row for _, row in made])
+        timed += made
+    due = np.array([ts for ts, _ in timed])
+    luck, delay = rng.random(len(due)), rng.integers(1, MAX_DELAY_MS, size=len(due))
+    repeated = np.flatnonzero(luck > 0.99)
+    arrival = np.concatenate([due + delay * (luck < 0.01), (due + delay)[repeated]])
+    places = np.concatenate([np.arange(len(due)), repeated])[arrival.argsort(kind="stable")]
+    return [timed[place][1] for place in places.tolist()]
+
+
+def _step(
+    workload: Workload, server: _AdServer, user: int, number: int, ts: int, luck: float
+) -> Iterator[tuple[int, Row]]:
+    """One impression in seven is clicked, and one click in ten buys."""
+    name, user_id = f"{number * _SCATTER % 2**64:016x}", f"user-{user}"
+    common = {"id": name, "ts": ts, "user_id": user_id}
+    scenario = {"scenario": SCENARIOS[number % 9]}
+    shown = common | scenario | server.ad(user_id, user, number, ts)
+    feedback = common | {"category_id": shown["category_id"]}
+    events = []
+    if workload.requests:
+        ads = [server.ad(user_id, user + 97 * place, number, ts) for place in range(CANDIDATES)]
+        events.append(("requests", ts, common | scenario | {"candidates": ads}))
+        shown["request_id"] = name
+    events.append(("impressions", ts, shown))
+    if luck < 1 / 7:
+        events.append(("clicks", ts + 2_000, feedback | {"impression_id": name}))
+    if luck < 1 / 70:
+        events.append(("purchases", ts + 20_000, feedback))
+    for role, at, event in events:
+        yield at, (role, user_id.encode(), encode(event | {"ts": at}))
 
 
 @cache

@@ -35,7 +35,6 @@ class Job(Engine):
         self._core_s = 0.0
         self._closing: list[KeyName] = []
         self._get: Callable[[bytes], bytes | None] = lambda _: None
-        say("ready")
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         return [self._get(key) for key in keys]
@@ -50,6 +49,8 @@ class Job(Engine):
         self, kind: str, event: dict[str, Any], get: Callable[[bytes], bytes | None]
     ) -> tuple[Changes, list[tuple[str, Record]]]:
         """The rows to change, and the records to publish by output."""
+        if not self._handled:
+            say("ready")
         self._get, self.watermark, result = get, NO_WATERMARK, Result()
         started = time.thread_time()
         if event.get("closing"):

@@ -6,6 +6,7 @@ The cache entry appears by one rename, so it is either whole or absent.
 import os
 import shutil
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
@@ -15,21 +16,23 @@ from streams.errors import BrokerError
 from streams.terminal import progress_bars
 
 KAFKA_VERSION = "4.1.1"
-_ARTIFACTS = (
-    ("org.apache.kafka", "kafka_2.13", KAFKA_VERSION),
-    ("org.slf4j", "slf4j-simple", "1.7.36"),  # Kafka's artifact brings no logger of its own
-)
+Artifact = tuple[str, str, str]
+LOGGER = "org.slf4j", "slf4j-simple", "1.7.36"  # Kafka's artifacts bring none of their own
 _MIRROR_VARIABLE = "MAVEN_MIRROR_URL"
 _TIMEOUT_S = 60
 
 
 def kafka_classpath() -> str:
     """Return the Java class path of the broker, fetching its jars if need be."""
+    return classpath("kafka", (("org.apache.kafka", "kafka_2.13", KAFKA_VERSION), LOGGER))
+
+
+def classpath(name: str, artifacts: Sequence[Artifact]) -> str:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = cache / "disa-streams" / f"kafka-{KAFKA_VERSION}"
+    folder = cache / "disa-streams" / f"{name}-{KAFKA_VERSION}"
     if not any(folder.glob("*.jar")):
         try:
-            _fetch_once(folder)
+            _fetch_once(folder, artifacts)
         except (OSError, RuntimeError, SyntaxError, zipfile.BadZipFile) as error:
             raise BrokerError(
                 f"Could not fetch Apache Kafka {KAFKA_VERSION} into {folder}: {error}. "
@@ -39,7 +42,7 @@ def kafka_classpath() -> str:
     return os.pathsep.join(str(jar) for jar in sorted(folder.glob("*.jar")))
 
 
-def _fetch_once(folder: Path) -> None:
+def _fetch_once(folder: Path, artifacts: Sequence[Artifact]) -> None:
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     console.print(f"Fetching Apache Kafka {KAFKA_VERSION} (about 45 MB, once) into {folder}")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +53,7 @@ def _fetch_once(folder: Path) -> None:
         shutil.rmtree(staging, ignore_errors=True)
         (staging / "jars").mkdir(parents=True)
         try:
-            for jar in _download(staging / "maven"):
+            for jar in _download(staging / "maven", artifacts):
                 _require_intact(jar)
                 jar.rename(staging / "jars" / jar.name)
             (staging / "jars").replace(folder)
@@ -58,7 +61,7 @@ def _fetch_once(folder: Path) -> None:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _download(repository: Path) -> list[Path]:
+def _download(repository: Path, artifacts: Sequence[Artifact]) -> list[Path]:
     from jgo.maven import Dependency, MavenContext
 
     mirror = os.environ.get(_MIRROR_VARIABLE)
@@ -70,7 +73,7 @@ def _download(repository: Path) -> list[Path]:
     )
     wanted = [
         Dependency(maven.project(group, name).at_version(version).artifact())
-        for group, name, version in _ARTIFACTS
+        for group, name, version in artifacts
     ]
     with progress_bars() as progress:
         task = progress.add_task("Resolving dependencies", total=None)

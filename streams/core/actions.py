@@ -41,7 +41,7 @@ class Decider:
         self._window_ms = settings.window_ms
         self._salt = settings.salt.encode()
         self._explore_below = round(exploration * _SPAN)
-        self._stamp = encode([self.layout.id, self._version, settings.mode])
+        self.stamp = encode([self.layout.id, self._version, settings.mode])
         self._plans: dict[bytes, Raw] = {}
 
     def decide(self, changed: dict[KeyState, int], counts: Counter[str]) -> list[Record]:
@@ -93,7 +93,7 @@ class Decider:
         elif int.from_bytes(digest[:8]) < self._explore_below:
             explored = int.from_bytes(digest[8:16]) % len(self._explorers)
         live = bool(greedy) and self._mode == "live"
-        action_id = short_hash(digest + self._stamp + greedy)
+        action_id = short_hash(digest + self.stamp + greedy)
         if not last.issued or last.issued[-1].id != action_id:
             issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
             if last.issued and layout.deck:
