@@ -10,8 +10,9 @@ import orjson
 
 from benchmarks.cost import Bench, Figures
 from benchmarks.workloads import T0, Workload
-from streams.core.engine import Engine, Result
+from streams.core.engine import Engine
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.result import Result
 from streams.models.files import read_model
 from streams.serde.events import parse
 from streams.settings import load
@@ -65,18 +66,18 @@ def one_event_a_batch(bench: Bench, steps: int) -> Figures:
         engine.serve(settings, read_model(bench.model()))
         spent_s = written = 0.0
         for number in range(rounds + 1):
-            arrivals = []
+            events = []
             for key in range(keys if number < rounds else 0):
                 user = {"user_id": f"{number // steps}-{key}", "category_id": "c"}
                 raw = orjson.dumps({"id": f"{number:016x}", "ts": T0 + number * 20_000} | user)
-                arrivals.append((parse("impression", raw, END_OF_TIME), raw, (0, 0)))
+                events.append(parse("impression", raw, END_OF_TIME))
             started = time.process_time()
-            while arrivals or engine.unfinished or (number == rounds and engine.watermark < 0):
+            while events or engine.unfinished or (number == rounds and engine.watermark < 0):
                 result = Result()
-                engine.process(arrivals, NO_WATERMARK if arrivals else END_OF_TIME, result)
+                engine.process(events, NO_WATERMARK if events else END_OF_TIME, result)
                 table.write(result.changes)
                 written += sum(len(row or b"") for row in result.changes.values())
-                arrivals = []
+                events = []
             spent_s += time.process_time() - started
         table.close()
     return {"cpu_us": spent_s / (keys * rounds) * 1e6, "row_bytes": written / (keys * rounds)}

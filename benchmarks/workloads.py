@@ -13,10 +13,9 @@ from disa.learn import LearnConfig, learn_round
 from disa.study.play import log_trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
-from streams.core.arrivals import Arrival
-from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.result import Result
 from streams.messages.outputs import encode
 from streams.models.files import read_model
 from streams.serde.events import parse
@@ -76,10 +75,8 @@ class _AdServer:
         return {**ad, **money, "delta": delta, "action_id": action["id"]}
 
     def send(self, rows: list[Row]) -> None:
-        arrivals: list[Arrival] = [
-            (parse(role[:-1], value, END_OF_TIME), value, (0, 0)) for role, _, value in rows
-        ]
-        self._engine.run(arrivals, NO_WATERMARK, Result())
+        events = [parse(role[:-1], value, END_OF_TIME) for role, _, value in rows]
+        self._engine.run(events, NO_WATERMARK, Result())
 
 
 @cache

@@ -9,12 +9,11 @@ from typing import Any
 import orjson
 
 from streams.catalog import read_catalog
-from streams.core.arrivals import Arrival
-from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
+from streams.core.result import Result
 from streams.messages.control import control_record
-from streams.messages.inputs import KINDS, TOPIC_ROLES, Refusal
+from streams.messages.inputs import KINDS, TOPIC_ROLES, Event, Refusal
 from streams.messages.outputs import OUTPUTS, TopicSource
 from streams.models.files import read_model, settings_for
 from streams.serde.decoder import Decoded, Decoder, topic_position
@@ -62,7 +61,7 @@ class Driver:
             arrivals = self._flat(kind, raws, result)
         self._engine.run(arrivals, self._engine.watermark, result)
 
-    def _mapped(self, topic: str, raws: list[bytes | None], result: Result) -> list[Arrival]:
+    def _mapped(self, topic: str, raws: list[bytes | None], result: Result) -> list[Event]:
         """If the registry does not answer, it raises, and nothing of the batch has been taken."""
         decode, now = self._decoders[topic].decode_blocking, now_ms()
         records = [
@@ -70,7 +69,7 @@ class Driver:
             for offset, raw in enumerate(raws, self._offsets[topic])
         ]
         self._offsets[topic] += len(raws)
-        arrivals: list[Arrival] = []
+        arrivals: list[Event] = []
         for record in records:
             source = TopicSource(topic, 0, record.offset)
             if record.skipped:
@@ -79,17 +78,17 @@ class Driver:
                 if part.refusal is not None:
                     result.refuse(part.refusal, part.kind, source, record.raw, {"part": part.name})
                 elif part.kind is not None:
-                    arrivals.append((parse_screened(part.kind, part.event), part.event, source))
+                    arrivals.append(parse_screened(part.kind, part.event, source))
         return arrivals
 
-    def _flat(self, kind: str, raws: list[bytes | None], result: Result) -> list[Arrival]:
+    def _flat(self, kind: str, raws: list[bytes | None], result: Result) -> list[Event]:
         topic, now = self._settings.topic(TOPIC_ROLES[kind]), now_ms()
-        arrivals: list[Arrival] = []
+        arrivals: list[Event] = []
         for raw in raws:
             source = TopicSource(topic, 0, self._offsets[kind])
             self._offsets[kind] += 1
             try:
-                arrivals.append((parse(kind, raw, now), raw, source))
+                arrivals.append(parse(kind, raw, now, source))
             except Refusal as refusal:
                 result.refuse(refusal, kind, source, raw)
         return arrivals

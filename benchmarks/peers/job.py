@@ -12,8 +12,9 @@ from typing import Any
 import orjson
 
 from benchmarks.peers import say
-from streams.core.engine import Engine, Result
+from streams.core.engine import Engine
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.result import Result
 from streams.core.state.store import PLAN_LAYOUT, TIMER, Changes
 from streams.core.state.users import KeyName
 from streams.messages.outputs import Record
@@ -58,8 +59,7 @@ class Job(Engine):
             self.process([], END_OF_TIME, result)
         else:
             self._closing, raw = [], orjson.dumps(event)
-            arrival = parse(kind, raw, now_ms()), raw, (0, 0)
-            self.process([arrival], NO_WATERMARK, result)
+            self.process([parse(kind, raw, now_ms())], NO_WATERMARK, result)
         self._core_s += time.thread_time() - started
         self._handled += 1
         if self._handled in self._milestones:

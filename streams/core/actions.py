@@ -1,20 +1,22 @@
 """Decides and words the action of each key whose open trajectory changed."""
 
-from collections import Counter
 from hashlib import blake2b
+from struct import Struct
 
 import numpy as np
 from msgspec import Raw
 
-from streams.core.beliefs import BeliefUpdater
+from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.plans import PlanLayout
+from streams.core.result import Counts
 from streams.core.serving import Serving
 from streams.core.state.keyed import ACTION, KeyState
 from streams.core.state.rows import IssuedAction
-from streams.messages.arms import RAMP_BUCKETS, Arm, Arms
+from streams.messages.arms import RAMP_BUCKETS, Arm
 from streams.messages.outputs import Action, Record, encode, short_hash
 
 _SPAN = 2**64
+_first_two = Struct(">QQ").unpack_from
 _CACHED_PLANS = 20_000
 _BUCKET_DRAWS = np.arange(RAMP_BUCKETS) * 6_181 % RAMP_BUCKETS / RAMP_BUCKETS
 """Splits users between multipliers: a number for each bucket, even over any ramp."""
@@ -37,26 +39,21 @@ class Decider:
         if serving.frontier and serving.aim:
             self._multipliers = serving.frontier.split(serving.aim.multiplier, _BUCKET_DRAWS)
         self._mode = settings.mode
-        self._arms = Arms(settings)
+        self._place_of = serving.place_of
         self._window_ms = settings.window_ms
-        self._salt = settings.salt.encode()
+        self._salted = blake2b(settings.salt.encode())
+        self._layout_id = self.layout.id
         self._explore_below = round(exploration * _SPAN)
         self.stamp = encode([self.layout.id, self._version, settings.mode])
         self._plans: dict[bytes, Raw] = {}
 
-    def decide(self, changed: dict[KeyState, int], counts: Counter[str]) -> list[Record]:
-        """`changed` has the event time at which each key changed."""
-        places = [self._arms.place(key_state.user_id) for key_state in changed]
-        beliefs, choices = self._evaluate(list(changed), places, counts)
-        return [
-            (key_state.key, encode(self._action(key_state, ts, place, belief, greedy)))
-            for (key_state, ts), place, belief, greedy in zip(
-                changed.items(), places, beliefs, choices, strict=True
-            )
-        ]
+    def decide(self, changed: list[KeyState], counts: Counts) -> list[Record]:
+        place_of = self._place_of
+        places = [place_of(key_state.user_id) for key_state in changed]
+        return list(map(self._action, changed, places, *self._evaluate(changed, places, counts)))
 
     def _evaluate(
-        self, key_states: list[KeyState], places: list[tuple[Arm, int]], counts: Counter[str]
+        self, key_states: list[KeyState], places: list[tuple[Arm, int]], counts: Counts
     ) -> tuple[list[list[float] | None], list[bytes]]:
         count = len(key_states)
         if self._updater is None:
@@ -71,33 +68,28 @@ class Decider:
         if not self._has_policy or decision.plan is None or decision.single is None:
             return beliefs, [self._keep] * count
         cells = np.column_stack([decision.single, decision.plan.reshape(count, -1)])
-        flat, width = cells.astype(np.uint8).tobytes(), cells.shape[1]
-        return beliefs, [flat[start : start + width] for start in range(0, len(flat), width)]
+        return beliefs, as_bytes(cells.astype(np.uint8, copy=False))
 
     def _action(
-        self,
-        key_state: KeyState,
-        changed_ms: int,
-        place: tuple[Arm, int],
-        belief: list[float] | None,
-        greedy: bytes,
-    ) -> Action:
+        self, key_state: KeyState, place: tuple[Arm, int], belief: list[float] | None, greedy: bytes
+    ) -> Record:
         last, layout = key_state.head.steps[-1], self.layout
         arm, ramp_bucket = place
         # One draw for each key and last step, so that republishing repeats it.
-        draw = blake2b(b"%b%b%b%d" % (self._salt, key_state.key, last.id.encode(), last.ts))
+        draw = self._salted.copy()
+        draw.update(key_state.key + f"{last.id}{last.ts}".encode())
         digest = draw.digest()
         explored = None
         if arm != "treatment" or self._mode == "off":
             greedy = b""
-        elif int.from_bytes(digest[:8]) < self._explore_below:
-            explored = int.from_bytes(digest[8:16]) % len(self._explorers)
-        live = bool(greedy) and self._mode == "live"
+        elif (numbers := _first_two(digest))[0] < self._explore_below:
+            explored = numbers[1] % len(self._explorers)
+        live = self._mode == "live" and greedy != b""
         action_id = short_hash(digest + self.stamp + greedy)
         if not last.issued or last.issued[-1].id != action_id:
-            issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
+            issued = IssuedAction(action_id, last.ts, self._layout_id, greedy, explored, live)
             if last.issued and layout.deck:
-                issued.after_ms = changed_ms - last.ts
+                issued.after_ms = (key_state.changed_ms or 0) - last.ts
             last.issued.append(issued)
             key_state.note(ACTION, action_id)
         chosen = greedy if explored is None else self._explorers[explored]
@@ -120,7 +112,7 @@ class Decider:
         if greedy and not live:
             action.shadow_delta = layout.deltas[chosen[0]]
             action.shadow_plan = self._plans.get(chosen) or self._word(chosen)
-        return action
+        return key_state.key, encode(action)
 
     def _word(self, choices: bytes) -> Raw:
         if len(self._plans) >= _CACHED_PLANS:

@@ -12,10 +12,10 @@ loads some of those and starts again.
 """
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
+from streams.core.result import Counts
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, SeenEvent
 from streams.messages.inputs import CLICK, IMPRESSION, NO_CATEGORY, PURCHASE, REFUND
@@ -26,6 +26,7 @@ _Found = tuple[int, str, Placed | None]
 """An event's time and id, and where feedback that follows it goes."""
 _NOTHING: _Found = (-1, "", None)
 _rank = itemgetter(0, 1)
+_turn = attrgetter("ts", "kind", "id")
 
 
 def credit(placed: Placed, feedback: Feedback) -> None:
@@ -74,13 +75,13 @@ class Attribution:
         return feedback.ts + 2 * self._grace_ms
 
     def settle(
-        self, key_state: KeyState, watermark: int, counts: Counter[str]
+        self, key_state: KeyState, watermark: int, counts: Counts
     ) -> Iterator[tuple[Feedback, Placed | None]]:
         """Credits and yields the feedback that is final, with its money filled in."""
         head = key_state.head
         waiting = []
         timeline: list[_Found] = []
-        for feedback in sorted(head.pending, key=lambda f: (f.ts, f.kind, f.id)):
+        for feedback in sorted(head.pending, key=_turn):
             if self.deadline(feedback) >= watermark and not _is_final(key_state, feedback):
                 waiting.append(feedback)
                 continue

@@ -1,6 +1,12 @@
 """Runs the model's filter over many keys' steps at once."""
 
+from collections import defaultdict
+from itertools import chain, count
+from struct import Struct
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from disa.arrays import Floats
 from disa.model import Model
@@ -11,30 +17,39 @@ from streams.core.state.keyed import KeyState
 from streams.core.state.rows import Step
 
 _NO_ADS = [None] * 16
+_pack = Struct("5q3d").pack
 
 
 def columns(runs: list[list[Step]], layouts: PlanLayouts | None = None) -> Steps:
     """With `layouts`, the steps have their plans."""
-    codes: dict[str, int] = {}
-    code = codes.setdefault
-    flat: list[float] = []
-    for run in runs:  # one pass, since the steps lie all over memory
-        for s in run:
-            scenario, shown = code(s.scenario, len(codes)), len(s.impressions)
-            flat += (s.ts, scenario, shown, s.clicks, s.purchases, s.delta, s.bid, s.price)
-    table = np.fromiter(flat, np.float64, len(flat)).reshape(-1, 8).T
-    whole = table[:5].astype(np.int64, order="C")
+    steps = list(chain.from_iterable(runs))
+    codes = defaultdict[str, int](count().__next__)
+    packed = [
+        _pack(
+            s.ts,
+            codes[s.scenario],
+            len(s.impressions),
+            s.clicks,
+            s.purchases,
+            s.delta,
+            s.bid,
+            s.price,
+        )
+        for s in steps
+    ]
+    whole = np.frombuffer(b"".join(packed), np.int64).reshape(-1, 8).T.copy()
+    table = whole.view(np.float64)
     ads = None
     if any(run[-1].ads for run in runs):
-        ads = np.array([step.ads or _NO_ADS for run in runs for step in run], np.float64)
+        ads = np.array([step.ads or _NO_ADS for step in steps], np.float64)
     plan = None
     plans: tuple[Plan, ...] = ()
     if layouts is not None:
-        stored: dict[bytes | None, int] = {}
-        plan = np.array([stored.setdefault(s.plan, len(stored)) for run in runs for s in run])
+        stored = defaultdict[bytes | None, int](count().__next__)
+        plan = np.array([stored[step.plan] for step in steps])
         plans = tuple(map(layouts.read, stored))
     return Steps(
-        lengths=np.array([len(run) for run in runs]),
+        lengths=np.fromiter(map(len, runs), np.int64, len(runs)),
         ts_ms=whole[0],
         scenario=whole[1],
         scenario_names=tuple(codes),
@@ -72,7 +87,7 @@ class BeliefUpdater:
         last = steps.lengths.cumsum() - 1
         both = self.model.tracker.advance(steps, start, np.concatenate([last, last - 1]))
         before = np.where(steps.lengths[:, None] > 1, both[len(key_states) :], start)
-        for key_state, carry in zip(key_states, _rows(before), strict=True):
+        for key_state, carry in zip(key_states, as_bytes(before), strict=True):
             if not key_state.head.pending:  # provisional credit must not be stored
                 key_state.carry = carry
         return both[: len(key_states)]
@@ -82,7 +97,7 @@ class BeliefUpdater:
 
         The keys must have been through `load_stale`.
         """
-        return _rows(self.model.track(*self._runs(key_states, but_for))) if key_states else []
+        return as_bytes(self.model.track(*self._runs(key_states, but_for))) if key_states else []
 
     def _runs(self, key_states: list[KeyState], but_for: list[int]) -> tuple[Steps, Floats]:
         """The steps that have to be filtered, and the states to go on from."""
@@ -101,6 +116,7 @@ class BeliefUpdater:
         return columns(runs, self._layouts), start
 
 
-def _rows(carries: Floats) -> list[bytes]:
-    rows: list[bytes] = carries.view(f"V{carries[0].nbytes}").ravel().tolist()
+def as_bytes(table: NDArray[Any]) -> list[bytes]:
+    """Each row's."""
+    rows: list[bytes] = np.ascontiguousarray(table).view(f"V{table[0].nbytes}").ravel().tolist()
     return rows

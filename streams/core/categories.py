@@ -16,8 +16,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
-from streams.core.arrivals import Arrival
-from streams.core.state.keyed import KeyState
+from streams.core.state.keyed import KeyState, decode_head
 from streams.core.state.rows import Waiting
 from streams.core.state.store import KEY_STATE, WAITING, Changes, KeyValueStore
 from streams.core.state.users import KeyName, key_name, user_prefix
@@ -68,11 +67,11 @@ class Categories:
         self._catalog = catalog
         self._window_ms = settings.window_ms
         self._grace_ms = settings.grace_ms
-        self.waiting: dict[str, dict[bytes, Arrival]] = {}
+        self.waiting: dict[str, dict[bytes, Event]] = {}
         """By user and row key. It mirrors the rows, which hold two graces of such feedback."""
         self._by_time: SortedList[_Due] = SortedList()
         for row_key, row in store.scan(WAITING):
-            self._remember(row_key, _arrival(_decode_row(row)))
+            self._remember(row_key, _event(_decode_row(row)))
 
     def fill(self, event: Event) -> None:
         fill_category(event, self._catalog)
@@ -82,57 +81,56 @@ class Categories:
 
     def resolve(
         self,
-        new: list[Arrival],
+        new: list[Event],
         shown_to: set[str],
         key_states: dict[KeyName, KeyState],
         watermarks: tuple[int, int],
         changes: Changes,
-    ) -> list[Arrival]:
+    ) -> list[Event]:
         """The feedback, new or waiting, whose category is now settled. The rest waits.
 
         `key_states` hold the batch's other events, which gave the users in `shown_to` a step.
         `watermarks` are those before and after the batch.
         """
         before, after = watermarks
-        for arrival in new:
-            arrival[0].punctual = arrival[0].ts >= before
+        for event in new:
+            event.punctual = event.ts >= before
         given_up_before = after - 2 * self._grace_ms
         due = self._by_time.irange(maximum=_Due(given_up_before, "", b""), inclusive=(True, False))
-        asking: dict[str, dict[bytes, Arrival]] = defaultdict(dict)
+        asking: dict[str, dict[bytes, Event]] = defaultdict(dict)
         for _, user, row_key in due:
             asking[user][row_key] = self.waiting[user][row_key]
-        for user in sorted(shown_to):
+        for user in sorted(shown_to & self.waiting.keys()):
             asking[user] |= self.waiting[user]
-        for place, arrival in enumerate(new):
-            asking[arrival[0].user_id][_row_key(arrival, place)] = arrival
+        for place, event in enumerate(new):
+            asking[event.user_id][_row_key(event, place)] = event
         settled = []
         for user, states in self._states_of(asking, key_states):
-            for row_key, arrival in asking[user].items():
-                event, stored = arrival[0], row_key in self.waiting.get(user, ())
+            for row_key, event in asking[user].items():
+                stored = row_key in self.waiting.get(user, ())
                 if (category := self._inherited(event, states, before)) is not None:
                     event.ads = {category: []}
                 elif event.ts < given_up_before or event.ts < before - self._window_ms:
                     self.fill(event)
                 else:
                     if not stored:
-                        self._remember(row_key, arrival)
-                        changes[row_key] = _row(arrival)
+                        self._remember(row_key, event)
+                        changes[row_key] = _row(event)
                     continue
                 if stored:
                     self.drop(user, row_key, changes)
-                settled.append(arrival)
+                settled.append(event)
         return settled
 
     def drop(self, user_id: str, row_key: bytes, changes: Changes) -> None:
-        event, _, _ = self.waiting[user_id].pop(row_key)
+        event = self.waiting[user_id].pop(row_key)
         self._by_time.remove(_Due(event.ts, user_id, row_key))
         if not self.waiting[user_id]:
             del self.waiting[user_id]
         changes[row_key] = None
 
-    def _remember(self, row_key: bytes, arrival: Arrival) -> None:
-        event = arrival[0]
-        self.waiting.setdefault(event.user_id, {})[row_key] = arrival
+    def _remember(self, row_key: bytes, event: Event) -> None:
+        self.waiting.setdefault(event.user_id, {})[row_key] = event
         self._by_time.add(_Due(event.ts, event.user_id, row_key))
 
     def _states_of(
@@ -146,7 +144,7 @@ class Categories:
         for user, states in loaded.items():
             for row_key, row in self._store.scan(KEY_STATE + user_prefix(user)):
                 if (key := row_key[1:]) not in states:
-                    states[key] = KeyState(key, *key_name(key), row, self._store)
+                    states[key] = KeyState(key, *key_name(key), decode_head(row), self._store)
             yield user, sorted(states.values(), key=lambda state: state.category_id)
 
     def _inherited(self, event: Event, states: list[KeyState], watermark: int) -> str | None:
@@ -174,19 +172,18 @@ class Categories:
         return shown_ts - self._grace_ms <= event.ts <= max(shown_ts, step_ts) + self._window_ms
 
 
-def _row_key(arrival: Arrival, place: int) -> bytes:
+def _row_key(event: Event, place: int) -> bytes:
     """The lines of an order share their origin, so the place in the batch tells them apart."""
-    _, raw, origin = arrival
-    return WAITING + blake2b(b"%b%a%d" % (raw or b"", origin, place), digest_size=16).digest()
+    name = b"%b%a%d" % (event.raw or b"", event.origin, place)
+    return WAITING + blake2b(name, digest_size=16).digest()
 
 
-def _row(arrival: Arrival) -> bytes:
-    event, raw, origin = arrival
-    place = (0, 0) if isinstance(origin, Source) else origin
-    return msgpack.encode(Waiting(event.kind, raw or b"", place, event.punctual))
+def _row(event: Event) -> bytes:
+    place = (0, 0) if isinstance(event.origin, Source) else event.origin
+    return msgpack.encode(Waiting(event.kind, event.raw or b"", place, event.punctual))
 
 
-def _arrival(row: Waiting) -> Arrival:
-    event = parse_screened(KIND_NAMES[row.kind], row.raw)
+def _event(row: Waiting) -> Event:
+    event = parse_screened(KIND_NAMES[row.kind], row.raw, row.origin)
     event.punctual = row.punctual
-    return event, row.raw, row.origin
+    return event

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
-from streams.core.arrivals import Arrival
-from streams.core.engine import Engine, Result
+from streams.core.engine import Engine
+from streams.core.result import Result
 from streams.core.state.store import MemoryStore
+from streams.messages.inputs import Event
 from streams.settings import Settings
 
 
@@ -19,12 +20,12 @@ class LocalEngine(Engine):
         self._publish = publish
         super().__init__(settings, self.store, catalog=catalog)
 
-    def run(self, arrivals: list[Arrival], watermark: int, result: Result) -> None:
+    def run(self, events: list[Event], watermark: int, result: Result) -> None:
         """Processes a batch, then everything that the watermark makes due."""
         while True:
-            self.process(arrivals, watermark, result)
+            self.process(events, watermark, result)
             self.store.write(result.changes)
             self._publish(result)
             if not self.unfinished:
                 return
-            arrivals, result = [], Result()
+            events, result = [], Result()

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from hashlib import blake2b
 from itertools import repeat
 from math import fsum
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from disa.reward import shaped_reward
 from streams.core.beliefs import columns
@@ -12,7 +12,6 @@ from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
-from streams.messages.arms import Arms
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE, REFUND
 from streams.messages.outputs import (
     PlanLayoutMessage,
@@ -32,17 +31,14 @@ _KINDS: dict[int, RewardKind] = {
 }
 
 
-class Sealed(NamedTuple):
-    key_state: KeyState
-    steps: list[Step]
-    end: Literal["window", "cap"]
+Sealed = tuple[KeyState, list[Step], Literal["window", "cap"]]
 
 
 class OutputBuilder:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
         settings, model = serving.settings, serving.model
         self._layout = layout
-        self._arms = Arms(settings)
+        self._place_of = serving.place_of
         self._revenue_weight = settings.revenue_weight
         self._boost_markup = settings.boost_markup
         self._model = model
@@ -68,7 +64,7 @@ class OutputBuilder:
             cost=cost,
             revenue=revenue,
             reward=self._shaped(step, cost, revenue) if step else 0.0,
-            arm=self._arms.of(key_state.user_id),
+            arm=self._place_of(key_state.user_id)[0],
             key=blake2b(key_state.key + name.encode(), digest_size=16).hexdigest(),
             refunded=amount if kind == REFUND else 0.0,
         )
@@ -79,7 +75,7 @@ class OutputBuilder:
         if self._model is not None:
             layouts = self._layouts if self._model.recipe == "censored" else None
             beliefs = iter(
-                self._model.beliefs(columns([s.steps for s in sealed], layouts)).tolist()
+                self._model.beliefs(columns([steps for _, steps, _ in sealed], layouts)).tolist()
             )
         records: list[Record] = []
         for key_state, steps, end in sealed:
@@ -90,9 +86,9 @@ class OutputBuilder:
                 blake2b(name, digest_size=16).hexdigest(),
                 key_state.user_id,
                 key_state.category_id,
-                self._arms.of(key_state.user_id),
+                self._place_of(key_state.user_id)[0],
                 end,
-                [self._step(step, next(beliefs)) for step in steps],
+                list(map(self._step, steps, beliefs)),
             )
             issued = steps[-1].issued
             if (layout := self._layouts[issued[-1].layout] if issued else self._layout).deck:
@@ -118,10 +114,13 @@ class OutputBuilder:
     def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
         cost = revenue = reward = 0.0
         if step.clicks or step.purchases or step.charges:
-            # An exact sum, so that the order of arrival cannot show in the last digit.
-            paid = [credit for shown in step.impressions for credit in shown.credits]
-            cost = fsum([c.amount or 0.0 for c in paid if c.kind != PURCHASE])
-            revenue = fsum([c.amount or 0.0 for c in paid if c.kind == PURCHASE])
+            costs: list[float] = []
+            revenues: list[float] = []
+            for shown in step.impressions:
+                for credit in shown.credits:
+                    (revenues if credit.kind == PURCHASE else costs).append(credit.amount or 0.0)
+            # Exact sums, so that the order of arrival cannot show in the last digit.
+            cost, revenue = fsum(costs), fsum(revenues)
             reward = self._shaped(step, cost, revenue)
         untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
         next_delta = next_propensity = shadow_delta = None

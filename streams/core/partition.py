@@ -12,8 +12,7 @@ from itertools import islice
 from msgspec import Struct, msgpack
 
 from disa.model import Model
-from streams.core.arrivals import Arrival
-from streams.core.engine import Engine, Result
+from streams.core.engine import Engine
 from streams.core.repartition.bundles import (
     Bundle,
     Mapped,
@@ -28,12 +27,13 @@ from streams.core.repartition.mapped import unpack_mapped
 from streams.core.repartition.renewals import follow_renewals
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
+from streams.core.result import Result
 from streams.core.state.rows import STATE_FORMAT
 from streams.core.state.store import KEY_STATE, META, KeyValueStore
 from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.messages.control import SpendControl
 from streams.messages.forgotten import user_hash
-from streams.messages.inputs import FLAT_KINDS, TOPIC_ROLES, Refusal
+from streams.messages.inputs import FLAT_KINDS, TOPIC_ROLES, Event, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
 
@@ -47,7 +47,7 @@ FIXED_SETTINGS = (
 _SOURCE_TOPICS = "the topics of sources and refunds"
 """Fixed too, and stored only where there are some."""
 _SWITCHED = ("recipe", "states")
-BATCH_KEYS = 3_000
+BATCH_KEYS = 8_000
 """On a backlog a larger batch writes a key less often, but holds up the other partitions."""
 CHECKPOINT_MS = 30_000
 
@@ -158,21 +158,21 @@ class Partition:
         state, clock, batch = self.state, self.state.clock, BatchResult()
         if self.engine.forgotten.next_offset > state.erased_before:
             return self._erase()
-        arrivals: list[Arrival] = []
+        events: list[Event] = []
         keys = 0
         # What is due comes first: new events must not meet a key that should have been sealed.
         while inbox and not self.engine.unfinished and keys < BATCH_KEYS:
             offset, value = inbox.popleft()
             if offset >= state.offset:
                 state.offset = offset + 1
-                keys += self._unpack(decode_bundle(value), arrivals, batch)
+                keys += self._unpack(decode_bundle(value), events, batch)
                 if keys >= SLICE_EVENTS and self._watermark_jumped():
                     break
-        self.engine.process(arrivals, clock.watermark, batch, self._to_reissue())
+        self.engine.process(events, clock.watermark, batch, self._to_reissue())
         batch.offset = state.offset
         # Markers alone need no transaction: after a crash they are read again.
         overdue = abs(clock.wall_ms - self._saved_ms) >= CHECKPOINT_MS
-        if arrivals or batch.changes or any(batch.counts.values()) or overdue:
+        if events or batch.changes or any(batch.counts.values()) or overdue:
             self._checkpoint(batch)
         return batch
 
@@ -190,7 +190,8 @@ class Partition:
         state, forgotten = self.state, self.engine.forgotten
         batch, hashes = BatchResult(offset=state.offset), forgotten.since(state.erased_before)
         batch.withdrawn = self.engine.erase(lambda user: user_hash(user) in hashes, batch.changes)
-        batch.counts.update({"keys": -len(batch.withdrawn), "erased": len(batch.withdrawn)})
+        batch.counts |= {"keys": -len(batch.withdrawn), "erased": len(batch.withdrawn)}
+        batch.format = STATE_FORMAT
         state.erased_before = forgotten.next_offset
         self._checkpoint(batch)
         return batch
@@ -199,14 +200,14 @@ class Partition:
         state, totals = self.state, Counter(self.state.totals)
         totals.update(batch.counts)
         state.totals = {name: count for name, count in totals.items() if count}
-        state.format = max(state.format, self.engine.format)
+        state.format = max(state.format, batch.format)
         batch.changes[META] = msgpack.encode(state)
         self._saved_ms = state.clock.wall_ms
 
     def _watermark_jumped(self) -> bool:
         return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
 
-    def _unpack(self, bundle: Bundle, arrivals: list[Arrival], batch: BatchResult) -> int:
+    def _unpack(self, bundle: Bundle, events: list[Event], batch: BatchResult) -> int:
         """Returns how many keys' worth of work the bundle adds."""
         clock, keys = self.state.clock, 0
         if bundle.topics != self._topics:
@@ -216,24 +217,25 @@ class Partition:
         if renewed := follow_renewals(bundle, self.state.topic_ids, clock):
             batch.counts["renewed_topics"] += renewed
         clock.admit(bundle.partition_counts, bundle.topics)
+        current = None
         for source, offset, raw, verdict in bundle.entries:
-            seen = clock.sources[source]
+            if source != current:  # a source's entries come in runs
+                current, seen, kind = source, clock.sources[source], flat_kind(source)
             if offset < seen.offset:
                 continue
             seen.offset = offset + 1
             if type(raw) is not bytes and isinstance(raw, Mapped):
-                keys += unpack_mapped(self._settings, (source, offset), raw, arrivals, batch)
+                keys += unpack_mapped(self._settings, (source, offset), raw, events, batch)
                 continue
-            kind = flat_kind(source)
             try:
                 if verdict is not None:
                     raise Refusal(*verdict)
-                event = parse_screened(kind, raw)
+                event = parse_screened(kind, raw, (source, offset))
             except Refusal as refusal:
                 batch.refuse(refusal, kind, source_of(self._settings, source, offset), raw)
                 keys += 1 + len(raw or b"") // 1_000
                 continue
-            arrivals.append((event, raw, (source, offset)))
+            events.append(event)
             keys += len(event.ads) or 1
         if keys:
             batch.produced_ms = min(batch.produced_ms, bundle.produced_ms)

@@ -60,12 +60,23 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
         return bytes([choice]) * (1 + (len(self.scenarios) + 1) * self.columns)
 
     @cached_property
-    def _by_chance(self) -> list[list[float]]:
-        """[cell, choice]: the chance that exploration puts the choice there."""
+    def _served(self) -> list[list[list[tuple[float, float]]]]:
+        """[cell, choice, whether it is the greedy one]: its δ, and the chance that it is there."""
         cells = np.array([list(choices) for choices in self.explorers])
         counts = (cells[..., None] == np.arange(len(self.deltas))).sum(axis=0)
-        chances: list[list[float]] = (self.exploration * counts / len(cells)).tolist()
-        return chances
+        return [
+            [
+                [(delta, explored), (delta, explored + (1 - self.exploration))]
+                for delta, explored in zip(self.deltas, chances, strict=True)
+            ]
+            for chances in (self.exploration * counts / len(cells)).tolist()
+        ]
+
+    @cached_property
+    def _first_cells(self) -> dict[str, int]:
+        """Where each scenario's row starts among the choices."""
+        rows = enumerate((*self.scenarios, ANY_SCENARIO))
+        return {name: 1 + row * self.columns for row, name in rows}
 
     def plan(self, choices: bytes) -> dict[str, list[float]]:
         cells = [self.deltas[choice] for choice in choices[1:]]
@@ -80,17 +91,17 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
         """The δ that was published in a cell (0 is the single δ), and the chance of that."""
         if not issued.served:
             return 1.0, 1.0
-        choice = self.chosen(issued)[cell]
-        greedy = choice == issued.greedy[cell]
-        return self.deltas[choice], self._by_chance[cell][choice] + (1 - self.exploration) * greedy
+        greedy = issued.greedy[cell]
+        choice = greedy if issued.explored is None else self.explorers[issued.explored][cell]
+        return self._served[cell][choice][choice == greedy]
 
     def applied_propensity(self, issued: IssuedAction, step: Step) -> float | None:
         """None when the step reports a δ that the plan does not hold for its scenario and gap."""
-        known = step.scenario in self.scenarios
-        row = self.scenarios.index(step.scenario) if known else len(self.scenarios)
+        starts = self._first_cells
+        first = starts.get(step.scenario) or starts[ANY_SCENARIO]
         column = bisect_right(self.gap_edges_ms, step.ts - issued.ts)
-        delta, propensity = self.served(issued, 1 + row * self.columns + column)
-        return propensity if same_delta(step.delta, delta) else None
+        delta, propensity = self.served(issued, first + column)
+        return propensity if step.delta == delta or same_delta(step.delta, delta) else None
 
     def spliced(self, actions: list[IssuedAction]) -> bytes:
         """The cells in force after one step: each gap has the newest action out by its middle."""
@@ -110,24 +121,21 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
         return [(low + high) / 2 for low, high in pairwise((0, *edges, 2 * max((1, *edges))))]
 
 
-class PlanLayouts:
+class PlanLayouts(dict[int, PlanLayout]):
     """The layouts in the table, by id. A stored plan is its layout's id, and then its cells."""
 
     def __init__(self, store: KeyValueStore) -> None:
         self._store = store
-        self._known: dict[int, PlanLayout] = {}
         self.read = lru_cache(_CACHED_PLANS)(self._read)
         self.text = lru_cache(_CACHED_PLANS)(self._text)
 
-    def __getitem__(self, layout_id: int) -> PlanLayout:
-        if layout_id not in self._known:
-            (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(_ID_BYTES)])
-            self._known[layout_id] = msgpack.decode(row or b"", type=PlanLayout)
-        return self._known[layout_id]
+    def __missing__(self, layout_id: int) -> PlanLayout:
+        (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(_ID_BYTES)])
+        return self.setdefault(layout_id, msgpack.decode(row or b"", type=PlanLayout))
 
     def keep(self, layout: PlanLayout, changes: Changes) -> None:
-        if layout.id not in self._known:
-            self._known[layout.id] = layout
+        if layout.id not in self:
+            self[layout.id] = layout
             changes[PLAN_LAYOUT + layout.id_bytes] = msgpack.encode(layout)
 
     def in_force_after(self, step: Step) -> bytes | None:

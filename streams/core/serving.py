@@ -1,15 +1,19 @@
 """What follows from the settings and the live model, alike for workers, learner and monitor."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from disa.model import Model
 from disa.policy.frontier import Aim, Correction, Frontier, Objective
 from disa.policy.plan_set import PlanSet
 from disa.recipes.features import ANY_SCENARIO
+from streams.messages.arms import Arm, Arms
 from streams.messages.control import SpendControl
 from streams.messages.default_plan import DefaultPlan
 from streams.settings import Settings
+
+_RECENT_USERS = 4_096
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Serving:
             given.spend_target, given.min_roas, given.revenue_weight, given.boost_markup
         )
         return own or (self.frontier.objective if self.frontier else None)
+
+    @cached_property
+    def place_of(self) -> Callable[[str], tuple[Arm, int]]:
+        """A user's arm and ramp bucket. Users come in sessions, so recent ones are remembered."""
+        return lru_cache(_RECENT_USERS)(Arms(self.settings).place)
 
     @cached_property
     def aim(self) -> Aim | None:

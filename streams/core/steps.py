@@ -5,11 +5,12 @@ from math import fsum
 from disa.recipes.features import ANY_SCENARIO
 from disa.steps import same_delta, summarise_ads
 from streams.core.plans import PlanLayout, PlanLayouts
+from streams.core.result import Counts
 from streams.core.serving import Serving
 from streams.core.state.keyed import AWAITED, KeyState
 from streams.core.state.rows import Feedback, Impression, Step
 from streams.messages.default_plan import DEFAULT_ID, Default, DefaultPlan
-from streams.messages.inputs import AdMessage, Event, as_text
+from streams.messages.inputs import AdMessage, Event
 
 
 class StepMaker:
@@ -23,7 +24,9 @@ class StepMaker:
         self._ad_features = settings.ad_features
         self._layouts = layouts
 
-    def add_request(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
+    def add_request(
+        self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
+    ) -> None:
         step = self._new_step(key_state, event, ads)
         key_state.insert(step, self._window_ms)
         for lone in key_state.awaiting(event.id):
@@ -33,9 +36,11 @@ class StepMaker:
                 step.impressions += lone.impressions
                 step.issued += lone.issued
                 key_state.remove(lone, self._window_ms)
-        return step
+        counts[_how_served(key_state, step)] += 1
 
-    def add_impression(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
+    def add_impression(
+        self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
+    ) -> None:
         request_id = event.names if self._requests else None
         step = None if request_id is None else key_state.request(request_id)
         if step is None or not self._answers(event.ts, step):
@@ -47,13 +52,13 @@ class StepMaker:
             key_state.insert(step, self._window_ms)
             if self._layout.deck:
                 self._note_plan(key_state, step)
+            counts[_how_served(key_state, step)] += 1
         ad = ads[0]
         click_cost = (ad.bid or 0.0) if event.amount is None else 0.0
         step.impressions.append(Impression(event.ts, event.id, click_cost, ad.price or 0.0, []))
         if event.amount is not None:
             charge = Feedback(event.ts, event.kind, event.id, event.amount, event.id)
             key_state.head.pending.append(charge)
-        return step
 
     def _note_plan(self, key_state: KeyState, step: Step) -> None:
         steps = key_state.head.steps
@@ -86,7 +91,7 @@ class StepMaker:
             bid = fsum([ad.bid or 0.0 for ad in ads]) / len(ads)
             price = fsum([ad.price or 0.0 for ad in ads]) / len(ads)
         delta = 1.0 if first.delta is None else first.delta
-        action = as_text(first.action_id)
+        action = None if first.action_id is None else f"{first.action_id}" or None
         step = Step(
             event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, [], []
         )
@@ -99,7 +104,7 @@ class StepMaker:
         return step
 
 
-def how_served(key_state: KeyState, step: Step) -> str:
+def _how_served(key_state: KeyState, step: Step) -> str:
     """The count that a new step adds to: was its δ from the key's newest action?"""
     if step.action_id is None:
         return "served:unreported" if step.position else "served:first"

@@ -37,6 +37,8 @@ SECONDS_BELOW = 10**11
 IDS = ("id", "user_id", "category_id")
 OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id", "line_id")
 Id = str | int
+Origin = tuple[Any, ...]
+"""A `Source`, or else a bare pair of an input partition's id and an offset."""
 Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
 
 
@@ -134,6 +136,8 @@ class Event(Struct, gc=False):
     scenario: str = "default"
     amount: float | None = None
     """The cost that an impression or click states, or the price of a purchase or refund."""
+    raw: bytes | None = None
+    origin: Origin = (0, 0)
     item: object = None
     """The `item_id` of feedback, as it was written."""
     unused_quantity: bool = False

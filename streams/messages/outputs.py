@@ -12,6 +12,7 @@ from streams.messages.inputs import MAX_BYTES, Reason
 
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
 encode = json.Encoder().encode
+_SHORT_HASH = blake2b(digest_size=8)
 
 RewardKind = Literal["impression", "click", "purchase", "refund"]
 Record = tuple[bytes | None, bytes]
@@ -125,7 +126,9 @@ class DeadLetter(Struct, gc=False):
 
 
 def short_hash(data: bytes) -> str:
-    return blake2b(data, digest_size=8).hexdigest()
+    hashed = _SHORT_HASH.copy()
+    hashed.update(data)
+    return hashed.hexdigest()
 
 
 def file_dead_letter(

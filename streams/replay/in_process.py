@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from rich.progress import Progress
 
-from streams.core.arrivals import Arrival
-from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME
+from streams.core.result import Result
 from streams.logs import SortedLog
+from streams.messages.inputs import Event
 from streams.messages.outputs import FileSource
 from streams.replay.results import Results
 from streams.serde.events import parse
@@ -30,20 +30,20 @@ def replay_in_process(
     engine = LocalEngine(settings, publish, catalog)
     engine.serve(settings, results.model)
     for batch in _batches(log, slice_ms(settings)):
-        engine.run(batch, batch[-1][0].ts - settings.grace_ms, Result())
+        bars.advance(bar, len(batch))
+        engine.run(batch, batch[-1].ts - settings.grace_ms, Result())
         if results.learn():
             engine.serve(settings, results.model)
-        bars.advance(bar, len(batch))
     engine.run([], END_OF_TIME, Result())
 
 
-def _batches(log: SortedLog, span_ms: int) -> Iterator[list[Arrival]]:
+def _batches(log: SortedLog, span_ms: int) -> Iterator[list[Event]]:
     """Short in event time too, so that a busy key is sealed as it would be live."""
-    batch: list[Arrival] = []
+    batch: list[Event] = []
     for rows in log.batches(_BATCH_EVENTS):
         for kind, ts_ms, raw, file, line in rows:
-            batch.append((parse(kind, raw, END_OF_TIME), raw, FileSource(file, line)))
-            long = len(batch) >= SLICE_EVENTS and ts_ms - batch[0][0].ts >= span_ms
+            batch.append(parse(kind, raw, END_OF_TIME, FileSource(file, line)))
+            long = len(batch) >= SLICE_EVENTS and ts_ms - batch[0].ts >= span_ms
             if long or len(batch) >= _BATCH_EVENTS:
                 yield batch
                 batch = []

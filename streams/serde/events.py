@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from operator import attrgetter
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec import MsgspecError, Raw, Struct, ValidationError
 from msgspec.json import Decoder
@@ -30,6 +30,7 @@ from streams.messages.inputs import (
     Event,
     Id,
     ImpressionMessage,
+    Origin,
     PurchaseMessage,
     RefundMessage,
     Refusal,
@@ -60,37 +61,38 @@ def _text_reader(message: type[Struct]) -> tuple[list[str], Callable[[Struct], _
 _TEXTS = {message: _text_reader(message) for message in (AdMessage, *get_args(_Message))}
 
 
-def parse(kind: str, raw: bytes | None, now_ms: int) -> Event:
+def parse(kind: str, raw: bytes | None, now_ms: int, origin: Origin = (0, 0)) -> Event:
     """Checks one record. Raises `Refusal` when it is malformed, too large or in the future."""
     message = _decode(kind, raw)
-    _check(message, now_ms)
-    return _event(message)
+    _check(message, raw or b"", now_ms)
+    return _EVENTS[kind](message, raw, origin)
 
 
 def screen(kind: str, raw: bytes | None, now_ms: int) -> tuple[int, str]:
     """The first half of `parse`: every check, and then only the time and the user."""
     message = _decode(kind, raw)
-    return _check(message, now_ms), str(message.user_id)
+    return _check(message, raw or b"", now_ms), f"{message.user_id}"
 
 
-def parse_screened(kind: str, raw: bytes | None) -> Event:
+def parse_screened(kind: str, raw: bytes | None, origin: Origin = (0, 0)) -> Event:
     """The second half of `parse`, for a record that has passed `screen`."""
-    return _event(_decode(kind, raw))
+    return _EVENTS[kind](_decode(kind, raw), raw, origin)
 
 
-def _check(message: _Message, now_ms: int) -> int:
+def _check(message: _Message, raw: bytes, now_ms: int) -> int:
     ts = _milliseconds(message.ts)
-    _check_texts(message)
-    if type(message) is RequestMessage:
+    if len(raw) > MAX_TEXT_BYTES or raw.find(b'""') >= 0:  # or no text is too long, or empty
+        _check_texts(message)
+    if type(message) is ImpressionMessage:
+        if message.category_id is None:
+            _require_item(message)
+    elif type(message) is RequestMessage:
         if (count := len(message.candidates)) > MAX_CANDIDATES:
             raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
         for ad in message.candidates:
             _check_texts(ad)
             if ad.category_id is None:
                 _require_item(ad)
-    elif type(message) is ImpressionMessage:
-        if message.category_id is None:
-            _require_item(message)
     elif isinstance(message, PurchaseMessage):
         if _price(message) is None and type(message) is RefundMessage:
             raise Refusal("malformed", "price is missing; a refund needs it, or unit_price")
@@ -119,27 +121,61 @@ def _check_texts(message: Struct) -> None:
                 raise Refusal("too_large", f"{field} is over 256 bytes")
 
 
-def _event(message: _Message) -> Event:
+def _request(message: RequestMessage, raw: bytes | None, origin: Origin) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
-    if isinstance(message, ImpressionMessage):
-        category = NO_CATEGORY if message.category_id is None else f"{message.category_id}"
-        request, scenario = as_text(message.request_id), as_text(message.scenario) or "default"
-        cost = message.impression_cost
-        return Event(ts, IMPRESSION, name, user, {category: [message]}, request, scenario, cost)
-    if isinstance(message, RequestMessage):
-        ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
-        return Event(ts, REQUEST, name, user, ads, None, scenario)
-    ads, impression = (
-        {as_text(message.category_id) or NO_CATEGORY: []},
-        as_text(message.impression_id),
+    ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
+    return Event(ts, REQUEST, name, user, ads, None, scenario, None, raw, origin)
+
+
+def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -> Event:
+    return Event(
+        _milliseconds(message.ts),
+        IMPRESSION,
+        f"{message.id}",
+        f"{message.user_id}",
+        {NO_CATEGORY if message.category_id is None else f"{message.category_id}": [message]},
+        None if message.request_id is None else f"{message.request_id}" or None,
+        "default" if message.scenario is None else f"{message.scenario}" or "default",
+        message.impression_cost,
+        raw,
+        origin,
     )
-    if isinstance(message, ClickMessage):
-        return Event(ts, CLICK, name, user, ads, impression, amount=message.cost, item=message.item)
-    event = Event(ts, PURCHASE, _line_name(message), user, ads, impression, item=message.item)
-    event.amount, event.unused_quantity = _price(message), _has_unused_quantity(message)
-    if isinstance(message, RefundMessage):
-        event.kind, event.names = REFUND, None
+
+
+def _click(message: ClickMessage, raw: bytes | None, origin: Origin) -> Event:
+    return _feedback(message, CLICK, f"{message.id}", message.cost, raw, origin)
+
+
+def _purchase(message: PurchaseMessage, raw: bytes | None, origin: Origin) -> Event:
+    kind = REFUND if isinstance(message, RefundMessage) else PURCHASE
+    event = _feedback(message, kind, _line_name(message), _price(message), raw, origin)
+    event.unused_quantity = _has_unused_quantity(message)
     return event
+
+
+def _feedback(
+    message: ClickMessage | PurchaseMessage,
+    kind: int,
+    name: str,
+    amount: float | None,
+    raw: bytes | None,
+    origin: Origin,
+) -> Event:
+    ts, user = _milliseconds(message.ts), f"{message.user_id}"
+    ads: dict[str, list[AdMessage]] = {as_text(message.category_id) or NO_CATEGORY: []}
+    impression = None if kind == REFUND else as_text(message.impression_id)
+    return Event(
+        ts, kind, name, user, ads, impression, "default", amount, raw, origin, message.item
+    )
+
+
+_EVENTS: dict[str, Callable[[Any, bytes | None, Origin], Event]] = {
+    "request": _request,
+    "impression": _impression,
+    "click": _click,
+    "purchase": _purchase,
+    "refund": _purchase,
+}
 
 
 def by_category(candidates: list[AdMessage]) -> dict[str, list[AdMessage]]:

@@ -1,9 +1,8 @@
-"""The receiving end of a source's records: an entry's parts become arrivals and dead letters."""
+"""The receiving end of a source's records: an entry's parts become events and dead letters."""
 
-from streams.core.arrivals import Arrival
-from streams.core.engine import Result
 from streams.core.repartition.bundles import Mapped, source_of
-from streams.messages.inputs import Refusal
+from streams.core.result import Result
+from streams.messages.inputs import Event, Refusal
 from streams.serde.events import parse_screened
 from streams.settings import Settings
 
@@ -12,7 +11,7 @@ def unpack_mapped(
     settings: Settings,
     origin: tuple[int, int],
     mapped: Mapped,
-    arrivals: list[Arrival],
+    events: list[Event],
     result: Result,
 ) -> int:
     """Returns how many keys' worth of work it adds. `origin` is the source and the offset."""
@@ -20,8 +19,7 @@ def unpack_mapped(
         result.counts[f"skipped:{mapped.skipped}"] += 1
     keys = 0
     for kind, raw in mapped.events:
-        event = parse_screened(kind, raw)
-        arrivals.append((event, raw, origin))
+        events.append(event := parse_screened(kind, raw, origin))
         keys += len(event.ads) or 1
     for refused_kind, part, reason, detail in mapped.refusals:
         source = source_of(settings, *origin)

@@ -4,6 +4,7 @@ On a backlog, a sparse topic could be read days ahead of a dense one, and all of
 the table. So records queue here, and are let through in slices of event time.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from zlib import crc32
 
@@ -78,7 +79,7 @@ class Router:
         if not records:
             return
         queue.active_ms, queue.produced_ms = now_ms, min(queue.produced_ms, produced_ms)
-        times, partitions = [], []
+        times, partitions, count = [], [], self._partitions
         entries: list[Entry] = []
         ts = queue.records[-1][0] if queue.records else queue.level
         for offset, raw in records:
@@ -90,9 +91,11 @@ class Router:
                 verdict = refusal.reason, refusal.detail[:500]
                 entries.append((source, offset, raw and raw[: MAX_BYTES + 1], verdict))
             times.append(ts)
-            partitions.append(partition_of(user_id, self._partitions))
+            partitions.append(partition_of(user_id, count))
         queue.enqueue(times, partitions, entries)
-        queue.queued_bytes += sum([len(raw or b"") + _ENTRY_BYTES for _, raw in records])
+        queue.queued_bytes += sum([len(raw) for _, raw in records if raw]) + _ENTRY_BYTES * len(
+            records
+        )
 
     def add_decoded(
         self, source: int, records: list[Decoded], position: int, produced_ms: int, now_ms: int
@@ -154,7 +157,7 @@ class Router:
 
     def next_slice(self, others_floor: int, now_ms: int) -> dict[int, list[Entry]]:
         """Entries by destination. `others_floor` is how far the other workers' backlogs are."""
-        routed: dict[int, list[Entry]] = {}
+        routed: dict[int, list[Entry]] = defaultdict(list)
         count = 0
         while count < SLICE_EVENTS:
             fronts = [
@@ -236,10 +239,7 @@ def _release(queue: PartitionQueue, horizon: int, routed: dict[int, list[Entry]]
     records, due, before = queue.records, queue.level, len(queue.records)
     while records and records[0][0] <= horizon:
         due, partition, entry = records.popleft()
-        if partition in routed:
-            routed[partition].append(entry)
-        else:
-            routed[partition] = [entry]
+        routed[partition].append(entry)
     queue.level = max(queue.level, due)
     queue.queued_bytes = queue.queued_bytes * len(records) // max(before, 1)
     return before - len(records)

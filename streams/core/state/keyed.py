@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import chain
 from zlib import crc32
 
-from msgspec import Raw, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from streams.core.state.rows import (
     Feedback,
@@ -23,7 +23,9 @@ from streams.core.state.rows import (
     Step,
 )
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
+from streams.core.state.users import KeyName
 from streams.messages.inputs import IMPRESSION, REQUEST
+from streams.messages.outputs import encode
 
 MAX_STEPS = 500
 PAGE_STEPS = 6
@@ -34,11 +36,11 @@ ACTION, AWAITED = 4, 5
 Placed = tuple[Step, Impression]
 
 _encode = msgpack.Encoder().encode
-_decode_head = msgpack.Decoder(Head).decode
+decode_head = msgpack.Decoder(Head).decode
 _decode_page = msgpack.Decoder(list[Step]).decode
 
 
-def _fingerprint(sort: int, text: str) -> bytes:
+def fingerprint(sort: int, text: str) -> bytes:
     return crc32(text.encode(), sort).to_bytes(4)
 
 
@@ -59,34 +61,35 @@ def events_of(step: Step) -> Iterator[SeenEvent]:
 def _latest_ts(step: Step) -> int:
     latest = step.ts
     for impression in step.impressions:
-        if impression.credits or impression.ts > latest:
-            latest = max(latest, impression.ts, *[credit.ts for credit in impression.credits])
+        if impression.ts > latest:
+            latest = impression.ts
+        for credit in impression.credits:
+            if credit.ts > latest:
+                latest = credit.ts
     return latest
 
 
-class KeyState:
-    __slots__ = ("_loaded", "_store", "carry", "category_id", "head", "key", "stored", "user_id")
-
-    def __init__(
-        self, key: bytes, user_id: str, category_id: str, row: bytes | None, store: KeyValueStore
-    ) -> None:
-        self.key = key
-        self.user_id = user_id
-        self.category_id = category_id
-        self.stored = row is not None
-        self.head = Head([], [], [], b"", 0, [], None) if row is None else _decode_head(row)
-        self.carry: bytes | None = None
-        """The filter's state before the last step, if this batch has worked that out."""
-        self._store = store
-        self._loaded: dict[bytes, bytes | None] = {}
+class KeyState(Struct, eq=False, gc=False):
+    key: bytes
+    user_id: str
+    category_id: str
+    head: Head
+    _store: KeyValueStore
+    stored: bool = True
+    changed_ms: int | None = None
+    """If this batch has changed its open trajectory: the event time at which that became known."""
+    carry: bytes | None = None
+    """The filter's state before the last step, if this batch has worked that out."""
+    _loaded: dict[bytes, bytes | None] | None = None
+    """The page rows whose steps are decoded."""
 
     # Searches
 
     def note(self, sort: int, text: str) -> None:
-        self.head.fingerprints += _fingerprint(sort, text)
+        self.head.fingerprints += fingerprint(sort, text)
 
     def may_hold(self, sort: int, text: str) -> bool:
-        return _fingerprint(sort, text) in self.head.fingerprints
+        return self.head.fingerprints.find(fingerprint(sort, text)) >= 0
 
     def newest_first(self) -> Iterator[Step]:
         head = self.head
@@ -114,6 +117,9 @@ class KeyState:
         return None
 
     def impression(self, impression_id: str) -> Placed | None:
+        steps = self.head.steps
+        if steps and (shown := steps[-1].impressions) and shown[0].id == impression_id:
+            return steps[-1], shown[0]  # as nearly always, and without starting a search
         if self.may_hold(IMPRESSION, impression_id):
             for step in self.newest_first():
                 for impression in step.impressions:
@@ -122,6 +128,9 @@ class KeyState:
         return None
 
     def action(self, action_id: str) -> IssuedAction | None:
+        steps = self.head.steps
+        if steps and (newest := steps[-1].issued) and newest[0].id == action_id:
+            return newest[0]  # as nearly always, and without starting a search
         if self.may_hold(ACTION, action_id):
             for step in self.newest_first():
                 for issued in step.issued:
@@ -189,9 +198,10 @@ class KeyState:
         head, length = self.head, self._first_length()
         steps = head.steps[:length]
         del head.steps[:length]
-        head.held -= sum(
-            [(s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases for s in steps]
-        )
+        for step in steps:
+            head.held -= (
+                (step.kind == REQUEST) + len(step.impressions) + step.clicks + step.purchases
+            )
         return steps
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:
@@ -204,15 +214,17 @@ class KeyState:
             self._refresh_fingerprints()
 
     def _refresh_fingerprints(self) -> None:
-        self.load()
         head = self.head
+        if not (head.steps or head.seen or head.pending):
+            return
+        self.load()
         ids = [(e.kind, e.id) for e in head.seen] + [(e.kind, e.id) for e in head.pending]
         for step in head.steps:
             ids += [(event.kind, event.id) for event in events_of(step)]
             ids += [(ACTION, issued.id) for issued in step.issued]
             if step.awaits is not None:
                 ids.append((AWAITED, step.awaits))
-        head.fingerprints = b"".join([_fingerprint(sort, text) for sort, text in ids])
+        head.fingerprints = b"".join([fingerprint(sort, text) for sort, text in ids])
 
     # Rows
 
@@ -260,11 +272,13 @@ class KeyState:
             spilled = head.spilled = Spilled(
                 spilled.pages, spilled.latest_ts, spilled.first_end_ts, paged=spilled
             )
-        if spilled.first_end_ts is None and (length := self._first_length()) <= count:
+        several = spilled.first_end_ts is None and head.steps[-1].position < len(head.steps) - 1
+        if several and (length := self._first_length()) <= count:
             spilled.first_end_ts = head.steps[length - 1].ts
         for step in head.steps[:count]:
             spilled.shelf.append(Raw(_encode(step)))
-            spilled.latest_ts = max(spilled.latest_ts, _latest_ts(step))
+            if (latest_ts := _latest_ts(step)) > spilled.latest_ts:
+                spilled.latest_ts = latest_ts
         spilled.model_tag, spilled.carry = model_tag, carry
         del head.steps[:count]
 
@@ -274,7 +288,7 @@ class KeyState:
                 self._page_key(spilled.pages),
                 _encode(spilled.shelf[start : start + PAGE_STEPS]),
             )
-            if self._loaded.pop(key, None) != page:
+            if not self._loaded or self._loaded.pop(key, None) != page:
                 changes[key] = page
             spilled.pages += 1
         spilled.shelf, spilled.paged = [], None
@@ -282,7 +296,7 @@ class KeyState:
     def save(self, changes: Changes) -> bool:
         """Adds the key's rows to `changes`, and says whether anything is left of it."""
         head = self.head
-        for key in self._loaded:
+        for key in self._loaded or ():
             changes[key] = None
         alive = bool(head.steps or head.pending or head.seen)
         if alive:
@@ -293,3 +307,18 @@ class KeyState:
 
     def _page_key(self, page: int) -> bytes:
         return PAGE + self.key + page.to_bytes(2)
+
+
+class KeyStates(dict[KeyName, KeyState]):
+    """The keys that a batch has loaded."""
+
+    def __init__(self, store: KeyValueStore) -> None:
+        self._store = store
+
+    def load(self, names: list[KeyName]) -> None:
+        store, new = self._store, [name for name in dict.fromkeys(names) if name not in self]
+        keys = list(map(encode, new))
+        rows = store.get_many([KEY_STATE + key for key in keys]) if keys else []
+        for name, key, row in zip(new, keys, rows, strict=True):
+            head = Head([], [], [], b"", 0, [], None) if row is None else decode_head(row)
+            self[name] = KeyState(key, name[0], name[1], head, store, row is not None)

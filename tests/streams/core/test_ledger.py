@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from streams.core.engine import Result
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.result import Result
 from streams.core.state.store import PAGE
 from streams.models.files import read_model
 from streams.serde.events import parse
@@ -26,7 +26,7 @@ class Watched(LocalEngine):
 
     def send(self, *events):
         parsed = [parse(one["type"], json.dumps(one).encode(), END_OF_TIME) for one in events]
-        self.run([(one, b"", (0, 0)) for one in parsed], NO_WATERMARK, result := Result())
+        self.run(parsed, NO_WATERMARK, result := Result())
         return result
 
     def share_written(self, result):

@@ -1,0 +1,34 @@
+"""What a batch gives: messages, changed rows and counts."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from streams.core.state.store import Changes
+from streams.messages.inputs import Refusal
+from streams.messages.outputs import OUTPUTS, Record, Source, dead_letter
+
+Counts = defaultdict[str, int]
+
+
+@dataclass
+class Result:
+    records: dict[str, list[Record]] = field(default_factory=lambda: {o: [] for o in OUTPUTS})
+    changes: Changes = field(default_factory=dict)
+    counts: Counts = field(default_factory=lambda: defaultdict(int))
+    """Increments of the totals that docs/messages.md lists under "Counts"."""
+    format: int = 1
+    """The oldest format of the table that can hold the changes."""
+
+    def refuse(
+        self,
+        refusal: Refusal,
+        kind: str | None,
+        source: Source,
+        raw: bytes | None,
+        within: Mapping[str, str] | None = None,
+    ) -> None:
+        letter = dead_letter(refusal.reason, refusal.detail, kind, source, raw, within)
+        self.records["dead-letters"].append(letter)
+        self.counts[f"refused:{refusal.reason}"] += 1
+        self.counts["in"] += 1
