@@ -49,8 +49,12 @@ class Policy:
 
     def best(self, values: Floats) -> Ints:
         """The best allowed action for values [action, ...]."""
-        index: Ints = (values if all(self.allowed) else values[self._choices]).argmax(axis=0)
-        return self._choices.take(index)
+        first, *others = self._choices.tolist()
+        best, highest = np.full(values.shape[1:], first, np.uint8), values[first]
+        for action in others:  # NumPy's argmax is slow along so short an axis
+            best[values[action] > highest] = action
+            highest = np.maximum(highest, values[action])
+        return best  # type: ignore[return-value]
 
     def network_inputs(self, belief: Floats, context: Floats) -> Floats:
         """What the network reads, as [n, input] in float32."""

@@ -61,14 +61,20 @@ class Decider:
         multipliers = self._multipliers
         if multipliers is not None:
             multipliers = multipliers[[bucket for _, bucket in places]]
-        decision = self._updater.model.decide(self._updater.follow(key_states), multipliers)
-        for state, keys in enumerate(np.bincount(decision.belief.argmax(axis=1)).tolist()):
+        model, carries = self._updater.model, self._updater.follow(key_states)
+        beliefs = carries[:, : model.states]
+        for state, keys in enumerate(np.bincount(beliefs.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
-        beliefs = decision.belief.tolist()
-        if not self._has_policy or decision.plan is None or decision.single is None:
-            return beliefs, [self._keep] * count
-        cells = np.column_stack([decision.single, decision.plan.reshape(count, -1)])
-        return beliefs, as_bytes(cells.astype(np.uint8, copy=False))
+        treated = np.flatnonzero([arm == "treatment" for arm, _ in places])
+        if not (self._has_policy and len(treated)):
+            return beliefs.tolist(), [self._keep] * count
+        decision = model.decide(
+            carries[treated], None if multipliers is None else multipliers[treated]
+        )
+        choices = np.zeros((count, len(self._keep)), np.uint8)
+        choices[treated, 0] = decision.single
+        choices[treated, 1:] = np.reshape(decision.plan, (len(treated), -1))  # type: ignore[arg-type]
+        return beliefs.tolist(), as_bytes(choices)
 
     def _action(
         self, key_state: KeyState, place: tuple[Arm, int], belief: list[float] | None, greedy: bytes

@@ -1,7 +1,7 @@
 """Writes whole batches to Kafka, and raises unless every one was stored."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -14,18 +14,16 @@ from aiokafka.errors import (
 )
 
 from streams.errors import DisaError
+from streams.kafka.batches import BATCH_BYTES, SNAPPY, ZSTD, Records, record_batches
 from streams.kafka.connection import client_options, connect, explained
 from streams.kafka.topic_ids import TopicState, topic_states
 from streams.kafka.topics import MAX_RECORD_BYTES
 from streams.messages.outputs import encode
 from streams.messages.status import Status
 from streams.settings import Settings, to_ms
-from streams.wall_clock import now_ms
 
-RecordBatch = tuple[str, int, Sequence[tuple[bytes | None, bytes | None]]]
+RecordBatch = tuple[str, int, Records]
 """A topic, a partition, and the keys and values for it."""
-
-_BATCH_BYTES = 900_000
 
 
 class FencedError(DisaError):
@@ -42,6 +40,7 @@ class Writer:
     def __init__(self, settings: Settings, transactional_id: str | None = None) -> None:
         self._settings = settings
         self._transactional_id = transactional_id
+        self._changelog = settings.topic("changelog")
         self._producer = self._new_producer()
 
     def _new_producer(self) -> AIOKafkaProducer:
@@ -50,8 +49,7 @@ class Writer:
             enable_idempotence=True,
             transactional_id=self._transactional_id,
             transaction_timeout_ms=to_ms(self._settings.stall_s),
-            compression_type="snappy",  # aiokafka runs lz4 at a level that costs far more CPU
-            max_batch_size=_BATCH_BYTES,
+            max_batch_size=BATCH_BYTES,
             max_request_size=MAX_RECORD_BYTES,
             retry_backoff_ms=50,
         )
@@ -77,7 +75,7 @@ class Writer:
         """
         sent: list[tuple[str, asyncio.Future[Any], int]] = []
         for topic, partition, records in record_batches:
-            for number, batch in enumerate(self._batches(records)):
+            for number, batch in enumerate(self._batches(topic, records)):
                 with explained(f"writing to {topic}"):
                     if number and self._transactional_id is None:
                         # Or this one might be stored although the one before was rejected.
@@ -87,7 +85,9 @@ class Writer:
         last = -1
         for topic, future, count in sent:
             with explained(f"writing to {topic}"):
-                last = (await asyncio.wait_for(future, self._settings.stall_s)).offset + count - 1
+                if not future.done():
+                    await asyncio.wait_for(future, self._settings.stall_s)
+                last = future.result().offset + count - 1
         return last
 
     async def _enqueue(self, batch: Any, topic: str, partition: int) -> Any:
@@ -104,16 +104,10 @@ class Writer:
         record = (status.name.encode(), encode(status))
         await self.write([(self._settings.topic("status"), 0, [record])])
 
-    def _batches(self, records: Sequence[tuple[bytes | None, bytes | None]]) -> Iterable[Any]:
-        stamp = now_ms()  # never event time: retention would delete a replayed old log at once
-        batch = self._producer.create_batch()
-        for key, value in records:
-            if batch.append(timestamp=stamp, key=key, value=value) is None:
-                yield batch
-                batch = self._producer.create_batch()
-                batch.append(timestamp=stamp, key=key, value=value)
-        if batch.record_count():
-            yield batch
+    def _batches(self, topic: str, records: Records) -> Iterable[Any]:
+        """Only workers read the changelog, so it can have a codec that some clients lack."""
+        compression = ZSTD if topic == self._changelog else SNAPPY
+        return record_batches(records, compression, transactional=bool(self._transactional_id))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:

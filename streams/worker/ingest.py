@@ -132,7 +132,8 @@ class Ingest:
             markers = router.markers(now)
             if to_all := may_mark and bool(markers) and (more or self._markers_due(markers)):
                 self._told, self._told_at = markers, time.monotonic()
-            for destination, value in router.bundles(routed, markers, now, to_all=to_all):
+            told_now = markers if to_all else []
+            for destination, value in router.bundles(routed, told_now, now, to_all=to_all):
                 bundles.setdefault(destination, []).append((None, value))
             if not more or not any(queue.records for queue in router.queues.values()):
                 break
