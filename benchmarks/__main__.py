@@ -12,7 +12,7 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from benchmarks import cost, latency, learning, mapped, state
+from benchmarks import cost, latency, learning, mapped, state, upgrade
 from benchmarks.cost import Bench, Figures
 from benchmarks.rig import CHECKOUT, Build
 from benchmarks.workloads import Workload
@@ -98,6 +98,7 @@ def measures(
         "short_unbatched": lambda: state.one_event_a_batch(bench, 5),
         "long_unbatched": lambda: state.one_event_a_batch(bench, 400),
         "rebuild": lambda: state.rebuild(bench, Workload(keys(50_000), 2)),
+        "upgrade": lambda: upgrade.there_and_back(bench, Workload(keys(2_000), STEPS)),
         "em": learning.em_iteration,
         "calm_learner": lambda: learning.learner_memory(bench, learning.SAMPLE),
         "busy_learner": lambda: learning.learner_memory(bench, 10 * learning.SAMPLE),

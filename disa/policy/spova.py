@@ -54,7 +54,7 @@ class Policy:
         for action in others:  # NumPy's argmax is slow along so short an axis
             best[values[action] > highest] = action
             highest = np.maximum(highest, values[action])
-        return best  # type: ignore[return-value]
+        return best
 
     def network_inputs(self, belief: Floats, context: Floats) -> Floats:
         """What the network reads, as [n, input] in float32."""

@@ -58,22 +58,20 @@ class Decider:
         count = len(key_states)
         if self._updater is None:
             return [None] * count, [self._keep] * count
-        multipliers = self._multipliers
-        if multipliers is not None:
-            multipliers = multipliers[[bucket for _, bucket in places]]
         model, carries = self._updater.model, self._updater.follow(key_states)
         beliefs = carries[:, : model.states]
         for state, keys in enumerate(np.bincount(beliefs.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
-        treated = np.flatnonzero([arm == "treatment" for arm, _ in places])
-        if not (self._has_policy and len(treated)):
-            return beliefs.tolist(), [self._keep] * count
-        decision = model.decide(
-            carries[treated], None if multipliers is None else multipliers[treated]
-        )
-        choices = np.zeros((count, len(self._keep)), np.uint8)
-        choices[treated, 0] = decision.single
-        choices[treated, 1:] = np.reshape(decision.plan, (len(treated), -1))  # type: ignore[arg-type]
+        choices = np.tile(np.frombuffer(self._keep, np.uint8), (count, 1))
+        treated = [place for place, (arm, _) in enumerate(places) if arm == "treatment"]
+        if self._has_policy and treated:
+            multipliers = self._multipliers
+            if multipliers is not None:
+                multipliers = multipliers[[places[place][1] for place in treated]]
+            decision = model.decide(carries[treated], multipliers)
+            if decision.plan is not None and decision.single is not None:
+                plans = decision.plan.reshape(len(treated), -1)
+                choices[treated] = np.column_stack([decision.single, plans])
         return beliefs.tolist(), as_bytes(choices)
 
     def _action(

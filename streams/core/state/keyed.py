@@ -198,10 +198,11 @@ class KeyState(Struct, eq=False, gc=False):
         head, length = self.head, self._first_length()
         steps = head.steps[:length]
         del head.steps[:length]
-        for step in steps:
-            head.held -= (
-                (step.kind == REQUEST) + len(step.impressions) + step.clicks + step.purchases
-            )
+        if head.steps or head.pending:
+            for s in steps:
+                head.held -= (s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases
+        else:
+            head.held = 0
         return steps
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:

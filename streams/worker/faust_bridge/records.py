@@ -18,8 +18,9 @@ class _Message(Struct, gc=False):
 
 
 def _message(_: Any, source: Any, record: Any) -> _Message:
+    topic, partition = source
     return _Message(
-        *source, record.offset, record.timestamp, record.key, record.value, record.headers
+        topic, partition, record.offset, record.timestamp, record.key, record.value, record.headers
     )
 
 
