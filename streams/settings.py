@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from itertools import pairwise
 from pathlib import Path
@@ -112,6 +113,13 @@ class Settings(BaseSettings):
     ssl_ca_file: Path | None = None
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
+
+    redis_url: SecretStr | None = None
+    redis_password: SecretStr | None = None
+    redis_password_file: Path | None = None
+    redis_ca_file: Path | None = None
+    redis_cert_file: Path | None = None
+    redis_key_file: Path | None = None
 
     source: Sources = ()
     catalog: Annotated[str, Field(min_length=1)] | None = None
@@ -248,6 +256,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         )
     if "schema_registry_password" in values:
         raise DisaError(f"a password does not belong in {path}: set DISA_SCHEMA_REGISTRY_PASSWORD")
+    if "redis_password" in values or re.search(r"//.*:.*@", str(values.get("redis_url"))):
+        raise DisaError(
+            f"a password does not belong in {path}: set DISA_REDIS_PASSWORD or redis_password_file"
+        )
     return values
 
 

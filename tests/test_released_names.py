@@ -6,7 +6,10 @@ import pytest
 
 RELEASED = {
     "streams": "Driver Driver.send Driver.advance Driver.read Driver.counts Driver.default_plan",
-    "streams.client": "ActionCache Choice Client Client.lookup Client.rank Client.connected",
+    "streams.client": (
+        "ActionCache Choice Client Client.lookup Client.rank Client.connected "
+        "RedisClient RedisClient.lookup RedisClient.rank RedisClient.connected RedisClient.close"
+    ),
     "streams.settings": "Settings",
     "streams.cli.main": "main",
     "streams.export.weights": "write_q_network_model",

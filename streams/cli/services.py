@@ -1,4 +1,4 @@
-"""`disa worker` and `disa learner`."""
+"""`disa worker`, `disa learner` and `disa sink`."""
 
 import os
 import signal
@@ -14,6 +14,7 @@ from streams.settings import Settings, load
 if TYPE_CHECKING:
     from streams.learner.service import Learner
     from streams.ops.telemetry.metrics import Role
+    from streams.sink.service import Sink
     from streams.worker.service import Worker
 
 
@@ -55,13 +56,32 @@ def learner(
     run_service(_observed("learner", Learner(settings, data_dir), settings))
 
 
+def sink(
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="redis://HOST:PORT/DB, or rediss:// for TLS.")
+    ] = None,
+    http_port: HttpPortOption = None,
+    log_format: LogFormatOption = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Keep the actions in Redis or Valkey, for ad servers. Several sinks share the work."""
+    _stop_at_once()
+    from streams.sink.service import Sink
+
+    flags = {"http_port": http_port, "log_format": log_format, "redis_url": redis}
+    settings = load(config, broker=broker, **flags)
+    start_logging(settings)
+    run_service(_observed("sink", Sink(settings), settings))
+
+
 def _stop_at_once() -> None:
     """Until the service listens for signals itself, it has nothing to finish."""
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
 
 
-async def _observed(role: "Role", service: "Worker | Learner", settings: Settings) -> None:
+async def _observed(role: "Role", service: "Worker | Learner | Sink", settings: Settings) -> None:
     if settings.http_port is not None:
         from streams.ops.telemetry.endpoints import serve, service_routes
 

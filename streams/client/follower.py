@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import os
 import threading
 import time
@@ -10,22 +9,25 @@ from concurrent.futures import Future
 from typing import Self
 
 from streams.client.cache import ActionCache
+from streams.client.liveness import Liveness
 from streams.kafka.reader import Message, Reader
 from streams.kafka.topics import partition_counts
-from streams.messages.status import WorkerStatus, read_status
+from streams.messages.status import STATUS_EVERY_S
 from streams.settings import load
 from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
 _PROBE_EVERY_S = 2.0
+_WAIT_FOR_WORKERS_S = 2 * STATUS_EVERY_S
+_SWEPT_KEYS = 50_000
 
 
 class Client(ActionCache):
     """Use it as a context manager, or call `start` and `close`.
 
-    Cut off from Kafka it could not see the mode go off, and with no worker nothing replaces an
-    action. So after `max_silence_s` without word from either, it serves δ = 1 until that is back.
+    Cut off from Kafka it could not see the mode go off, and where no worker runs a partition,
+    nothing replaces its actions. After `max_silence_s` of either, it serves δ = 1 until that ends.
     """
 
     def __init__(
@@ -38,7 +40,8 @@ class Client(ActionCache):
         super().__init__(self._settings.mode, self._settings.ramp)
         self._max_silence_s = max_silence_s
         self._trusted_until = 0.0
-        self._worker_heard_ms: float = 0
+        self._workers: Liveness | None = Liveness()
+        """None where the status topic may not be read."""
         self._closing = threading.Event()
         self._warm: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, name="disa-client", daemon=True)
@@ -66,8 +69,11 @@ class Client(ActionCache):
         self.close()
 
     def _trusted(self) -> bool:
-        working = now_ms() - self._worker_heard_ms < 1000 * self._max_silence_s
-        return working and time.monotonic() < self._trusted_until
+        return self._working() and time.monotonic() < self._trusted_until
+
+    def _working(self) -> bool:
+        workers = self._workers
+        return workers is None or now_ms() - workers.sound_ms < 1000 * self._max_silence_s
 
     def _run(self) -> None:
         while not self._closing.is_set():
@@ -84,33 +90,47 @@ class Client(ActionCache):
     async def _follow(self) -> None:
         counts = await partition_counts(self._settings, ["actions", "control"], ["status"])
         status = self._settings.topic("status")
-        if "status" not in counts:
+        self._workers = Liveness() if "status" in counts else None
+        if self._workers is None:
             log.warning("cannot read %s, so will not notice if the workers stop", status)
-            self._worker_heard_ms = math.inf
         async with Reader.of(self._settings, counts) as reader:
             recent = await reader.offsets_at(now_ms() - round(1000 * self._max_silence_s))
             reader.seek({place: offset for place, offset in recent.items() if place[0] == status})
+            if not self._warm.done():
+                await self._warm_up(reader)
+                self._warm.set_result(None)
             while not self._closing.is_set():
-                asked_at = time.monotonic()
-                async for messages in reader.read_to(await reader.ends()):
-                    self._take(messages)
-                if self._warm.done():
-                    self._trusted_until = asked_at + self._max_silence_s
-                else:
-                    self._trusted_until = time.monotonic() + self._max_silence_s
-                    self._warm.set_result(None)
-                pause_s = min(_PROBE_EVERY_S, self._max_silence_s / 4)
-                while time.monotonic() < asked_at + pause_s and not self._closing.is_set():
+                pause_until = time.monotonic() + min(_PROBE_EVERY_S, self._max_silence_s / 4)
+                await self._catch_up(reader)
+                while time.monotonic() < pause_until and not self._closing.is_set():
                     self._take(await reader.poll(0.25))
         self._trusted_until = 0.0
 
+    async def _warm_up(self, reader: Reader) -> None:
+        """A worker's first actions may come before the report that it is running."""
+        await self._catch_up(reader)
+        deadline, workers = time.monotonic() + _WAIT_FOR_WORKERS_S, self._workers
+        while workers and workers.preparing and not self._working() and time.monotonic() < deadline:
+            self._take(await reader.poll(0.25))
+        await self._catch_up(reader)
+
+    async def _catch_up(self, reader: Reader) -> None:
+        """The workers' word counts only for actions that were read after it."""
+        asked_at, working = time.monotonic(), self._working()
+        async for messages in reader.read_to(await reader.ends()):
+            self._take(messages)
+        if working:
+            self._trusted_until = asked_at + self._max_silence_s
+
     def _take(self, messages: list[Message]) -> None:
         control, actions = self._settings.topic("control"), self._settings.topic("actions")
+        if not self._working():
+            self._trusted_until = 0.0
         for message in messages:
             if message.topic == actions:
                 self.put_action(message.key, message.value)
             elif message.topic == control:
                 self.put_control(message.key, message.value)
-            elif isinstance(status := read_status(message.value), WorkerStatus):
-                self._worker_heard_ms = max(self._worker_heard_ms, min(status.ts, now_ms()))
-        self.expire(now_ms())
+            elif self._workers is not None:
+                self._workers.take(message.value, now_ms())
+        self._table.expire(now_ms(), _SWEPT_KEYS)

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from aiokafka.conn import collect_hosts, create_conn
@@ -32,7 +33,8 @@ def client_options(settings: Settings) -> dict[str, Any]:
         "security_protocol": settings.security_protocol,
     }
     if settings.security_protocol.endswith("SSL"):
-        options["ssl_context"] = _tls(settings)
+        files = settings.ssl_ca_file, settings.ssl_cert_file, settings.ssl_key_file
+        options["ssl_context"] = tls_context("ssl", *files)
     if settings.security_protocol.startswith("SASL"):
         if settings.sasl_username is None:
             raise DisaError(f"{settings.security_protocol} needs the setting sasl_username")
@@ -53,24 +55,27 @@ def _addresses(settings: Settings) -> list[str]:
     return addresses
 
 
-def _tls(settings: Settings) -> ssl.SSLContext:
+def tls_context(
+    stem: str, ca_file: Path | None, cert_file: Path | None, key_file: Path | None
+) -> ssl.SSLContext:
+    """`stem` is how the names of these three settings begin."""
+
+    def no_passphrase() -> bytes:
+        """OpenSSL would otherwise prompt on the terminal, once for every connection."""
+        raise DisaError(f"{stem}_key_file is encrypted: give the key without a passphrase")
+
     try:
-        context = ssl.create_default_context(cafile=settings.ssl_ca_file)
+        context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
-        raise DisaError(f"cannot load ssl_ca_file {settings.ssl_ca_file}: {error}") from None
-    if settings.ssl_cert_file is not None:
+        raise DisaError(f"cannot load {stem}_ca_file {ca_file}: {error}") from None
+    if cert_file is not None:
         try:
-            context.load_cert_chain(settings.ssl_cert_file, settings.ssl_key_file, _no_passphrase)
+            context.load_cert_chain(cert_file, key_file, no_passphrase)
         except OSError as error:
-            raise DisaError(f"cannot load ssl_cert_file with ssl_key_file: {error}") from None
-    elif settings.ssl_key_file is not None:
-        raise DisaError("ssl_key_file needs the setting ssl_cert_file")
+            raise DisaError(f"cannot load {stem}_cert_file with {stem}_key_file: {error}") from None
+    elif key_file is not None:
+        raise DisaError(f"{stem}_key_file needs the setting {stem}_cert_file")
     return context
-
-
-def _no_passphrase() -> bytes:
-    """OpenSSL would otherwise prompt on the terminal, once for every connection."""
-    raise DisaError("ssl_key_file is encrypted: give the key without a passphrase")
 
 
 def _password(settings: Settings) -> str:
@@ -78,13 +83,17 @@ def _password(settings: Settings) -> str:
         return settings.sasl_password.get_secret_value()
     if settings.sasl_password_file is None:
         raise DisaError("SASL needs DISA_SASL_PASSWORD or the setting sasl_password_file")
+    return read_password(settings.sasl_password_file, "sasl_password_file")
+
+
+def read_password(file: Path, setting: str) -> str:
     try:
-        return settings.sasl_password_file.read_text(encoding="utf-8").rstrip("\r\n")
+        return file.read_text(encoding="utf-8").rstrip("\r\n")
     except OSError as error:
         # Without the path, which is the password itself if the two settings were confused.
-        raise DisaError(f"cannot read sasl_password_file: {error.strerror}") from None
+        raise DisaError(f"cannot read {setting}: {error.strerror}") from None
     except UnicodeError:
-        raise DisaError("cannot read sasl_password_file: it is not UTF-8") from None
+        raise DisaError(f"cannot read {setting}: it is not UTF-8") from None
 
 
 @contextmanager

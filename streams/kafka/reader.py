@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaTimeoutError
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
+from streams.kafka.topic_ids import TopicState, topic_states
 from streams.settings import Settings
 
 Offsets = dict[tuple[str, int], int]
@@ -75,6 +76,9 @@ class Reader:
 
     async def positions(self) -> Offsets:
         return {p: await self._ask(partial(self._consumer.position, p)) for p in self._partitions}
+
+    async def topic_states(self, topics: list[str]) -> dict[str, TopicState] | None:
+        return await topic_states(self._consumer._client, topics)
 
     def seek(self, offsets: Offsets) -> None:
         for partition, offset in offsets.items():

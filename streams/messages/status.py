@@ -37,6 +37,8 @@ class PartitionStatus(Struct):
     state_bytes: int = 0
     totals: dict[str, int] = {}
     """Committed, and over the partition's whole life, whichever workers owned it."""
+    reissuing: bool = False
+    """Some of its keys still have the action from before a rollback or a change of mode or ramp."""
 
 
 class WorkerStatus(Struct, tag="worker", tag_field="role"):
@@ -58,6 +60,8 @@ class WorkerStatus(Struct, tag="worker", tag_field="role"):
     latency_sum_s: float
     lost: dict[str, int] = {}
     """By `topic[partition]`: the offsets that Kafka has ever deleted unread."""
+    table_partitions: int = 0
+    """How many the workers have between them."""
 
 
 class LearnerStatus(Struct, tag="learner", tag_field="role"):
@@ -139,7 +143,29 @@ class MonitorStatus(Struct, tag="monitor", tag_field="role"):
     spend: Spend
 
 
-Status = WorkerStatus | LearnerStatus | MonitorStatus
+class SinkStatus(Struct, tag="sink", tag_field="role"):
+    """The counts are since this sink started."""
+
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["starting", "serving", "withheld", "stopped"]
+    redis: str
+    """Its address, with no user or password."""
+    cause: str | None = None
+    """Why `disa:serving` is withheld."""
+    partitions: list[int] = []
+    lag: int = 0
+    """Offsets of these partitions that are not yet in Redis."""
+    written: int = 0
+    invalid: int = 0
+    refills: int = 0
+    failures: int = 0
+    evicting: bool = False
+    """Has Redis dropped keys for lack of memory in the last five minutes?"""
+
+
+Status = WorkerStatus | LearnerStatus | MonitorStatus | SinkStatus
 
 
 _decode = json.Decoder(Status).decode

@@ -45,6 +45,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             topics("Write", "models", "status", *["control"] * settings.default_plan),
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
+        "sink": [topics("Read", "actions", "control", "status"), topics("Write", "status")],
         "ad-server": [topics("Read", "actions", "control", "status"), topics("Write", *inputs)],
         "viewer": [topics("Read", *watched)],
         "monitor": [

@@ -191,6 +191,11 @@ class Worker:
         if assignment is not None:
             state = "running" if assignment.recovered else "recovering"
         tasks = assignment.tasks.values() if assignment else []
+        partitions = [t.status(self._group.end_offsets(events, t.number)) for t in tasks]
+        for task, status in zip(tasks, partitions, strict=True):
+            if task.partition is not None:
+                stored = task.partition.state
+                status.reissuing = stored.reissue_from is not None or stored.order != live.order
         return WorkerStatus(
             1,
             name=process_name(),
@@ -202,10 +207,11 @@ class Worker:
             mode=live.settings.mode,
             ramp=live.settings.ramp,
             inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
-            partitions=[t.status(self._group.end_offsets(events, t.number)) for t in tasks],
+            partitions=partitions,
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
             lost=assignment.lost() if assignment else {},
+            table_partitions=self._settings.partitions,
         )
 
 

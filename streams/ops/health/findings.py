@@ -10,6 +10,7 @@ from streams.messages.money_warnings import money_warnings
 from streams.ops.health.cluster import under
 from streams.ops.health.inputs import input_findings
 from streams.ops.health.report import Report
+from streams.ops.health.sinks import sink_findings
 
 _ENOUGH_STEPS = 20
 _SLOW_S = 30
@@ -26,6 +27,7 @@ def findings(report: Report) -> list[Finding]:
     checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money)
     found = [finding for check in checks for finding in check(report)]
     found += [Finding(*each) for each in input_findings(report)]
+    found += [Finding(*each) for each in sink_findings(report)]
     return sorted(found, key=lambda finding: finding.level)
 
 

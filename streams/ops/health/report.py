@@ -10,6 +10,7 @@ from streams.messages.status import (
     LearnerStatus,
     MonitorStatus,
     PartitionStatus,
+    SinkStatus,
     Spend,
     WorkerStatus,
 )
@@ -74,6 +75,8 @@ class Report(Struct):
     """By `topic[partition]`: the offsets deleted unread that nobody has acknowledged."""
     grace_s: float = 0
     max_stall_s: float = 0
+    sinks: list[SinkStatus] = []
+    """The last word of each that has not stopped, silent ones too."""
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
@@ -101,6 +104,11 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         lost=dict(cluster.lost(now_ms) - Counter(rollout.control.get("acknowledged"))),
         grace_s=settings.grace_s,
         max_stall_s=settings.stall_hold_ms / 1000,
+        sinks=[
+            p
+            for p in cluster.processes.values()
+            if isinstance(p, SinkStatus) and p.state != "stopped"
+        ],
     )
 
 
@@ -112,13 +120,15 @@ def _processes(cluster: Cluster, settings: Settings, now_ms: int) -> list[Proces
         row = ProcessRow(name, "monitor", status.state, max(0, now_ms - status.ts) / 1000)
         if isinstance(status, LearnerStatus):
             row.role, row.model = "learner", status.model
+        elif isinstance(status, SinkStatus):
+            row.role = "sink"
         elif isinstance(status, WorkerStatus):
             row.role, row.model, row.mode = "worker", status.model, status.mode
             row.refused_models = status.refused_models
             row.state = "stalled" if stalled(status, settings, status.ts) else row.state
         row.state = row.state if is_up(status, now_ms) else "silent"
         rows.append(row)
-    return sorted(rows, key=lambda row: ("worker", "learner", "monitor").index(row.role))
+    return sorted(rows, key=lambda row: ("worker", "learner", "sink", "monitor").index(row.role))
 
 
 def _input(source: InputStatus) -> InputRow:

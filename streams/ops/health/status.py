@@ -11,6 +11,7 @@ from streams.ops.health.cluster import HISTORY_MS, Cluster, under
 from streams.ops.health.findings import Finding
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import Report, make_report
+from streams.ops.health.sinks import sink_summary
 from streams.settings import Settings
 from streams.terminal import moment, printable, span, table
 from streams.wall_clock import now_ms
@@ -96,6 +97,7 @@ def _summary(report: Report) -> Iterator[str]:
         "Dead letters": letters or "none",
         "Skipped": ", ".join(f"{n:,} {why}" for why, n in under(totals, "skipped").items()),
         "Erased": f"{totals['erased']:,} keys" if totals["erased"] else None,
+        "Redis": sink_summary(report),
         "Last round": report.last_round,
         "Spend": report.spend.sentence() if report.spend else None,
         "Target": report.spend.target.sentence() if report.spend and report.spend.target else None,

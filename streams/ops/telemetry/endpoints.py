@@ -1,13 +1,13 @@
-"""The HTTP routes of a worker or the learner."""
+"""The HTTP routes of a worker, the learner or a sink."""
 
 import logging
 from collections.abc import Callable, Iterable
 
-from streams.messages.status import WorkerStatus
+from streams.messages.status import SinkStatus, WorkerStatus
 from streams.ops.telemetry.http import Response, Routes, Server, verdict
 from streams.ops.telemetry.metrics import CONTENT_TYPE, Role, Sample, exposition
 from streams.ops.telemetry.probes import LatestStatus, stalled, unready
-from streams.ops.telemetry.samples import learner_samples, worker_samples
+from streams.ops.telemetry.samples import learner_samples, sink_samples, worker_samples
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
@@ -31,4 +31,6 @@ def serve(routes: Routes, settings: Settings, default_port: int = 0) -> None:
 def _samples(status: LatestStatus) -> Iterable[Sample]:
     if isinstance(status, WorkerStatus):
         return worker_samples(status, now_ms())
+    if isinstance(status, SinkStatus):
+        return sink_samples(status)
     return learner_samples(status) if status else ()

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 
-Role = Literal["worker", "learner", "monitor"]
+Role = Literal["worker", "learner", "sink", "monitor"]
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 Sample = tuple[str, tuple[object, ...], float | None]
@@ -74,6 +74,16 @@ METRICS: dict[Role, list[Spec]] = {
         ("learner_sample_trajectories", "", "Trajectories in its sample."),
         ("learner_unreadable_total", "", "Records of the trajectory topic that it skipped."),
         ("learner_log_likelihood", "model", "Per held-out step, in the last round."),
+    ),
+    "sink": _specs(
+        ("sink_serving", "", "1 while disa:serving is in Redis, else 0."),
+        ("sink_partitions", "", "Partitions of the action topic that this sink copies."),
+        ("sink_lag_offsets", "", "Offsets of those that are not yet in Redis."),
+        ("sink_written_total", "", "Actions written to Redis, or deleted from it."),
+        ("sink_invalid_total", "", "Records of the action topic that could not be used."),
+        ("sink_refills_total", "", "Times that it found Redis had to be filled from the start."),
+        ("sink_failures_total", "", "Times that Redis or Kafka failed it."),
+        ("sink_redis_evicting", "", "1 if Redis has evicted keys in the last five minutes."),
     ),
     "monitor": _specs(
         ("spend_ratio", "", "Cost per user, treatment over holdout, in the spend window."),

@@ -1,12 +1,12 @@
-"""When a worker or the learner is healthy, and when it is ready. Each says why not, or None.
+"""When a process is healthy, and when it is ready. Each says why not, or None.
 
 A process that is still starting is healthy, because every step of a start has its own time limit.
 """
 
-from streams.messages.status import STATUS_EVERY_S, LearnerStatus, WorkerStatus
+from streams.messages.status import STATUS_EVERY_S, LearnerStatus, SinkStatus, WorkerStatus
 from streams.settings import Settings
 
-LatestStatus = WorkerStatus | LearnerStatus | None
+LatestStatus = WorkerStatus | LearnerStatus | SinkStatus | None
 _JOIN_S = 30
 
 
@@ -29,6 +29,8 @@ def stalled(status: LatestStatus, settings: Settings, now_ms: int) -> str | None
 def unready(status: LatestStatus, settings: Settings, now_ms: int) -> str | None:
     if status is None:
         return "starting"
+    if isinstance(status, SinkStatus) and status.state != "serving":
+        return status.cause or status.state
     if status.state in ("joining", "recovering", "stopped"):
         return status.state
     return stalled(status, settings, now_ms)

@@ -1,4 +1,4 @@
-"""A worker's or the learner's status, as metric samples.
+"""A worker's, the learner's or a sink's status, as metric samples.
 
 Known label values appear with 0 from the start, or `increase()` would miss their first count.
 """
@@ -9,7 +9,13 @@ from typing import get_args
 
 from streams.messages.inputs import Reason
 from streams.messages.money_warnings import WARNINGS
-from streams.messages.status import LATENCY_BUCKETS_S, LearnerStatus, PartitionStatus, WorkerStatus
+from streams.messages.status import (
+    LATENCY_BUCKETS_S,
+    LearnerStatus,
+    PartitionStatus,
+    SinkStatus,
+    WorkerStatus,
+)
 from streams.ops.telemetry.metrics import Sample
 from streams.settings import Mode
 
@@ -97,3 +103,14 @@ def learner_samples(status: LearnerStatus) -> Iterator[Sample]:
     yield "disa_learner_unreadable_total", (), status.unreadable
     for model, value in (status.last_round or {}).get("log_likelihood", {}).items():
         yield "disa_learner_log_likelihood", (model,), value
+
+
+def sink_samples(status: SinkStatus) -> Iterator[Sample]:
+    yield "disa_sink_serving", (), status.state == "serving"
+    yield "disa_sink_partitions", (), len(status.partitions)
+    yield "disa_sink_lag_offsets", (), status.lag
+    yield "disa_sink_written_total", (), status.written
+    yield "disa_sink_invalid_total", (), status.invalid
+    yield "disa_sink_refills_total", (), status.refills
+    yield "disa_sink_failures_total", (), status.failures
+    yield "disa_sink_redis_evicting", (), status.evicting

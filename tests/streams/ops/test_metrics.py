@@ -9,13 +9,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from streams.errors import DisaError
+from streams.messages.status import SinkStatus
 from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.view import monitor_samples
 from streams.ops.telemetry.endpoints import service_routes
 from streams.ops.telemetry.http import Response, Server
 from streams.ops.telemetry.metrics import exposition, metric_names
 from streams.ops.telemetry.probes import stalled, unready
-from streams.ops.telemetry.samples import learner_samples, worker_samples
+from streams.ops.telemetry.samples import learner_samples, sink_samples, worker_samples
 from streams.process.service import JsonFormatter
 from streams.settings import Settings
 from tests.streams.ops.records import HOSTILE, NOW, learner, message, partition, reward, worker
@@ -46,6 +47,7 @@ def test_every_named_metric_is_served_and_documented():
     last_round = {"log_likelihood": {"new": -1.5, "live": None}}
     served = scraped("worker", worker_samples(status, NOW)) + monitor_scrape(["home"])
     served += scraped("learner", learner_samples(learner(last_round=last_round)))
+    served += scraped("sink", sink_samples(SinkStatus(1, "s1", NOW, "serving", "redis://r:1/0")))
     ours = {name for name in metric_names() if name.startswith("disa_")}
     assert {sample.name for sample in served if sample.name.startswith("disa_")} == ours
     page = (ROOT / "docs/metrics.md").read_text()

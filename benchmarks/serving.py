@@ -1,0 +1,167 @@
+"""The sink beside the worker, the delay to Redis, look-ups, and the client's memory.
+
+python -m benchmarks.serving
+"""
+
+import gc
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from benchmarks.rig import Contender, Rig
+from benchmarks.workloads import SCENARIOS, Workload, model_file
+from streams.broker import LocalBroker
+from streams.client import ActionCache, RedisClient
+from streams.client.redis_format import Keys
+from streams.wall_clock import now_ms
+from tests.support.redis_server import RedisServer
+
+BACKLOG = Workload(users=100_000, steps=3)
+RATE, STEADY_S, WARM_S = 1_000, 20, 3
+LOOKUPS = 30_000
+
+
+def show(name: str, figure: str) -> None:
+    print(f"{name:<52}{figure}", flush=True)
+
+
+def percentiles(values: list[float], unit: str) -> str:
+    return ", ".join(f"p{rank} {np.percentile(values, rank):.0f} {unit}" for rank in (50, 99))
+
+
+def load_backlog(rig: Rig) -> int:
+    """Moved to end about now, or Redis would expire each action as it came."""
+    events = [(role, key, orjson.loads(value)) for role, key, value in BACKLOG.rows()]
+    shift = now_ms() - max(event["ts"] for *_, event in events)
+    return rig.load(
+        (role, key, orjson.dumps(event | {"ts": event["ts"] + shift}))
+        for role, key, event in events
+    )
+
+
+def total(rig: Rig, worker: Contender, name: str) -> int:
+    return sum(p["totals"].get(name, 0) for p in rig.status(worker).get("partitions", []))
+
+
+def backlog(rig: Rig, redis: RedisServer, model: Path) -> tuple[Contender, Contender]:
+    """One after the other. Each is counted from its first report, so imports are left out."""
+    worker = rig.worker("worker", model)
+    rig.until(lambda: rig.status(worker).get("state") == "running")
+    worker.process.suspend()
+    before_s, events = worker.cpu_s(), load_backlog(rig)
+    worker.process.resume()
+    rig.until(lambda: total(rig, worker, "accepted") == events)
+    worker_us = (worker.cpu_s() - before_s) / events * 1e6
+    actions, empty = total(rig, worker, "actions"), redis.client.info()
+
+    sink = rig.start("streams", "sink", "--redis", redis.url)
+    rig.until(lambda: redis.client.exists(Keys(rig.settings.topic_prefix).sink))
+    before_s = sink.cpu_s()
+    rig.until(lambda: rig.status(sink).get("written", 0) >= actions)
+    sink_us, full = (sink.cpu_s() - before_s) / actions * 1e6, redis.client.info()
+    grown = {name: full[name] - empty[name] for name in full if name.startswith("used_cpu_")}
+    redis_us = (grown["used_cpu_sys"] + grown["used_cpu_user"]) / actions * 1e6
+    key_bytes = (full["used_memory"] - empty["used_memory"]) / BACKLOG.users
+    show(f"Backlog of {events:,} events: worker", f"{worker_us:.1f} µs an event")
+    show(f"  sink, on its {actions:,} actions", f"{sink_us:.1f} µs an action")
+    show("  sink over worker", f"{sink_us / worker_us:.2f}")
+    show("  Redis", f"{redis_us:.1f} µs an action, {key_bytes:.0f} bytes a key")
+    return worker, sink
+
+
+def delays(rig: Rig, redis: RedisServer, name: str, seconds: float) -> list[float]:
+    """From when each impression was due until its new key is seen, in milliseconds."""
+    producer = rig.producer(**{"linger.ms": 2, "sticky.partitioning.linger.ms": 0})
+    keys, topic = Keys(rig.settings.topic_prefix), rig.settings.topic("impressions")
+    count, sent, started = round(seconds * RATE), 0, time.time()
+    awaited: dict[str, float] = {}
+    found: list[float] = []
+    while len(found) < count:
+        if time.time() > started + seconds + 60:
+            raise TimeoutError("actions are missing from Redis")
+        while sent < min(count, (time.time() - started) * RATE):
+            user, due = f"{name}-{sent}", started + sent / RATE
+            event = {"id": "1", "ts": round(due * 1000), "user_id": user, "category_id": "7"}
+            ad = {"scenario": SCENARIOS[1], "bid": 2.0, "price": 100.0}
+            producer.produce(topic, orjson.dumps(event | ad))
+            awaited[keys.action(user, "7")] = due
+            sent += 1
+        producer.poll(0)
+        time.sleep(0.005)
+        values, now = redis.client.mget(asked := list(awaited) or [keys.sink]), time.time()
+        found += [1000 * (now - awaited.pop(k)) for k, v in zip(asked, values, strict=True) if v]
+    return found
+
+
+def steady(rig: Rig, redis: RedisServer, worker: Contender, sink: Contender) -> None:
+    delays(rig, redis, "warm", WARM_S)
+    before_s = [worker.cpu_s(), sink.cpu_s()]
+    waits = delays(rig, redis, "steady", STEADY_S)
+    worker_us, sink_us = (np.array([worker.cpu_s(), sink.cpu_s()]) - before_s) / len(waits) * 1e6
+    show(f"At {RATE:,} events a second: event to Redis", percentiles(waits, "ms"))
+    show("  worker and sink", f"{worker_us:.0f} and {sink_us:.0f} µs an event")
+    show("  sink over worker", f"{sink_us / worker_us:.2f}")
+
+
+def lookups(rig: Rig, redis: RedisServer) -> None:
+    """The two take turns, so that a busy moment falls on both."""
+    keys, names = Keys(rig.settings.topic_prefix), list(BACKLOG.names())
+    spans: dict[str, list[float]] = {"RedisClient.lookup": [], "a bare MGET by redis-py": []}
+
+    def timed(name: str, call: Callable[..., object], *arguments: object) -> object:
+        started = time.perf_counter()
+        answer = call(*arguments)
+        spans[name].append((time.perf_counter() - started) * 1e6)
+        return answer
+
+    with RedisClient(redis.url, topic_prefix=rig.settings.topic_prefix, timeout_s=5) as client:
+        rig.until(lambda: client.connected)
+        for number in range(LOOKUPS):
+            asked = *names[2 * number], SCENARIOS[number % 9], now_ms()
+            if timed("RedisClient.lookup", client.lookup, *asked).action_id is None:
+                raise RuntimeError(f"no action was found for {asked}")
+            pair = [keys.serving, keys.action(*names[2 * number + 1])]
+            timed("a bare MGET by redis-py", redis.client.mget, pair)
+    for name, values in spans.items():
+        show(f"Look-up: {name}", percentiles(values, "µs"))
+
+
+def memory(rig: Rig) -> None:
+    """All that Python allocates for a cache of the worker's actions, shared plans included."""
+    records, plans = [], set()
+    for value in rig.read("actions"):
+        action = orjson.loads(value)
+        records.append((orjson.dumps([action["user_id"], action["category_id"]]), value))
+        plans.add(orjson.dumps(action["plan"]))
+    tracemalloc.start()
+    cache = ActionCache()
+    for key, value in records:
+        cache.put_action(key, value)
+    gc.collect()
+    each = tracemalloc.get_traced_memory()[0] / len(cache)
+    tracemalloc.stop()
+    show(f"Client: {len(cache):,} keys, {len(plans):,} distinct plans", f"{each:.0f} bytes a key")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory(prefix="disa-serving-") as folder:
+        scratch = Path(folder)
+        model = model_file(scratch, requests=False, plans=True)
+        with (
+            LocalBroker(scratch / "kafka") as broker,
+            RedisServer(scratch / "redis") as redis,
+            Rig(broker, scratch, session_timeout_s=60) as rig,
+        ):
+            worker, sink = backlog(rig, redis, model)
+            steady(rig, redis, worker, sink)
+            memory(rig)
+            lookups(rig, redis)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Links to the part of `streams` that the client needs. Import it as `streams.client`."""

@@ -1,0 +1,1 @@
+../../streams/errors.py

@@ -1,0 +1,1 @@
+../../streams/settings.py

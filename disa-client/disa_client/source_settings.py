@@ -1,0 +1,1 @@
+../../streams/source_settings.py

@@ -1,0 +1,1 @@
+../../streams/wall_clock.py

@@ -1,0 +1,32 @@
+"""Whether the workers stand behind the actions that they have published.
+
+One live worker is not enough. The keys of a partition that nobody runs keep their old actions
+through a rollback, and so do those of a partition that is still replacing them.
+"""
+
+from streams.messages.status import WorkerStatus, read_status
+
+
+class Liveness:
+    def __init__(self) -> None:
+        self.heard_ms = 0
+        """When any worker last reported."""
+        self.sound_ms = 0
+        """Since then, every partition has been reported as run, with no action left to replace."""
+        self.preparing = False
+        """Does the last report come from a worker that is not that far yet?"""
+        self._sound_ms: dict[int, int] = {}
+
+    def take(self, value: bytes | None, now_ms: int) -> None:
+        """Takes a record of the status topic."""
+        if not isinstance(status := read_status(value), WorkerStatus):
+            return
+        self.heard_ms = max(self.heard_ms, min(status.ts, now_ms))
+        moved_ms = min(status.ts, status.progress_ms, now_ms)
+        sound = [p.partition for p in status.partitions if p.recovered and not p.reissuing]
+        for number in sound:
+            self._sound_ms[number] = max(self._sound_ms.get(number, 0), moved_ms)
+        self.preparing = status.state == "joining" or len(sound) < len(status.partitions)
+        count = status.table_partitions or max(self._sound_ms, default=0) + 1
+        whole = len(self._sound_ms) >= count
+        self.sound_ms = min(self._sound_ms.get(n, 0) for n in range(count)) if whole else 0

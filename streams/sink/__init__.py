@@ -1,0 +1,1 @@
+"""`disa sink`: keeps Redis in step with the action and control topics."""
