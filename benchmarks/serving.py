@@ -21,7 +21,7 @@ from streams.client.redis_format import Keys
 from streams.wall_clock import now_ms
 from tests.support.redis_server import RedisServer
 
-BACKLOG = Workload(users=100_000, steps=3)
+BACKLOG = Workload(users=60_000, steps=3)
 RATE, STEADY_S, WARM_S = 1_000, 20, 3
 LOOKUPS = 30_000
 
@@ -49,12 +49,10 @@ def total(rig: Rig, worker: Contender, name: str) -> int:
 
 
 def backlog(rig: Rig, redis: RedisServer, model: Path) -> tuple[Contender, Contender]:
-    """One after the other. Each is counted from its first report, so imports are left out."""
-    worker = rig.worker("worker", model)
-    rig.until(lambda: rig.status(worker).get("state") == "running")
-    worker.process.suspend()
-    before_s, events = worker.cpu_s(), load_backlog(rig)
-    worker.process.resume()
+    """One after the other. Each is counted from when it has joined, so imports are left out."""
+    events, worker = load_backlog(rig), rig.worker("worker", model)
+    rig.until(lambda: "assigned" in worker.log.read_text())
+    before_s = worker.cpu_s()
     rig.until(lambda: total(rig, worker, "accepted") == events)
     worker_us = (worker.cpu_s() - before_s) / events * 1e6
     actions, empty = total(rig, worker, "actions"), redis.client.info()
@@ -155,7 +153,7 @@ def main() -> None:
         with (
             LocalBroker(scratch / "kafka") as broker,
             RedisServer(scratch / "redis") as redis,
-            Rig(broker, scratch, session_timeout_s=60) as rig,
+            Rig(broker, scratch) as rig,
         ):
             worker, sink = backlog(rig, redis, model)
             steady(rig, redis, worker, sink)

@@ -77,6 +77,22 @@ services:
     command: [learner, --data-dir, /data, --http-port, "9464"]
     volumes: ["learner:/data"]
 
+  valkey:
+    image: valkey/valkey:9.1.0
+    restart: unless-stopped
+    command: [valkey-server, --save, "", --maxmemory-policy, noeviction]
+    ports: ["127.0.0.1:6379:6379"]
+    healthcheck:
+      test: [CMD, valkey-cli, ping]
+      interval: 5s
+
+  sink:
+    <<: *service
+    command: [sink, --redis, "redis://valkey:6379", --http-port, "9464"]
+    depends_on:
+      topics: {condition: service_completed_successfully}
+      valkey: {condition: service_healthy}
+
   monitor:
     <<: *service
     command: [dashboard, --http-port, "9464"]

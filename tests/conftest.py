@@ -91,3 +91,12 @@ def own_broker(tmp_path_factory):
     kafka.start()
     yield kafka
     kafka.kill()
+
+
+@pytest.fixture
+def redis(tmp_path):
+    """A real Valkey of the test's own. It starts in a moment."""
+    from tests.support.redis_server import RedisServer
+
+    with RedisServer(tmp_path / "redis") as server:
+        yield server

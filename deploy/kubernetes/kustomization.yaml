@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: disa
-resources: [worker.yaml, learner.yaml, monitor.yaml]
+resources: [worker.yaml, learner.yaml, monitor.yaml] # and sink.yaml, if ad servers read Redis
 images:
   - name: disa-streams
     newName: disa-streams # where you pushed it

@@ -66,3 +66,17 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="DisaSpendUnguarded"})
         eval_time: 20m
         exp_samples: [{labels: "{}", value: 1}]
+
+  - name: a Redis that is not served, and then sinks that are gone
+    interval: 1m
+    input_series:
+      - {series: disa_sink_serving, values: 1x9 0x9 1x9 stale}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertname="DisaRedisNotServed"}', eval_time: 9m, exp_samples: []}
+      - {expr: 'ALERTS{alertname="DisaRedisNotServed"}', eval_time: 29m, exp_samples: []}
+      - expr: count(ALERTS{alertstate="firing", alertname="DisaRedisNotServed"})
+        eval_time: 15m
+        exp_samples: [{labels: "{}", value: 1}]
+      - expr: count(ALERTS{alertstate="firing", alertname="DisaRedisNotServed"})
+        eval_time: 40m
+        exp_samples: [{labels: "{}", value: 1}]

@@ -85,3 +85,13 @@ groups:
         for: 5m
         labels: {severity: ticket}
         annotations: {summary: Workers differ in their model or their mode.}
+
+  - name: disa-serving
+    rules:
+      - alert: DisaRedisNotServed
+        expr: >-
+          min(disa_sink_serving) == 0
+          or (count(count_over_time(disa_sink_serving[6h])) and on () absent(disa_sink_serving))
+        for: 3m
+        labels: {severity: page}
+        annotations: {summary: "A Redis is not served, or its sinks are gone, so δ is 1."}

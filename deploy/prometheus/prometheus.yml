@@ -7,4 +7,4 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: disa
     static_configs:
-      - targets: ["worker-1:9464", "worker-2:9464", "learner:9464", "monitor:9464"]
+      - targets: ["worker-1:9464", "worker-2:9464", "learner:9464", "sink:9464", "monitor:9464"]

@@ -17,6 +17,9 @@ UNREADABLE = (MsgspecError, ValueError, RecursionError)
 LATEST_MS = 2**48 - 1
 """In the year 10889. A time that fits in six bytes."""
 
+Time = Annotated[int, Meta(ge=0, le=LATEST_MS)]
+Expiry = Annotated[int, Meta(ge=0)]
+Bucket = Annotated[int, Meta(ge=0, lt=2**16)]
 _Row = tuple[Annotated[float, Meta(gt=0)], ...]
 _decode_rows = json.Decoder(dict[str, _Row]).decode
 
@@ -51,15 +54,15 @@ class Action(Struct, gc=False):
 
     v: Literal[1]
     id: str
-    ts: Annotated[int, Meta(ge=0, le=LATEST_MS)]
-    expires_at: Annotated[int, Meta(ge=0)]
+    ts: Time
+    expires_at: Expiry
     gap_edges_ms: tuple[int, ...]
     plan: Raw
-    ramp_bucket: Annotated[int, Meta(ge=0, lt=2**16)] = 0
+    ramp_bucket: Bucket = 0
 
     def checked_plan(self) -> Plan:
         """Raises one of `UNREADABLE`."""
-        return _plan(self.gap_edges_ms, bytes(self.plan))
+        return read_plan(self.gap_edges_ms, bytes(self.plan))
 
 
 decode_action = json.Decoder(Action).decode
@@ -70,7 +73,7 @@ Found = tuple[str, int, int, int, Plan]
 
 
 @lru_cache(maxsize=10_000)
-def _plan(edges: tuple[int, ...], plan_json: bytes) -> Plan:
+def read_plan(edges: tuple[int, ...], plan_json: bytes) -> Plan:
     rows = _decode_rows(plan_json)
     if any(len(row) != len(edges) + 1 for row in rows.values()) or list(edges) != sorted(edges):
         raise ValueError("the plan does not fit gap_edges_ms")

@@ -1,27 +1,19 @@
 """The keys and values that `disa sink` keeps in Redis, version 1. docs/serving.md explains them."""
 
 from functools import lru_cache
-from typing import Any
 
 from msgspec import json
-from msgspec.structs import astuple
 
-from streams.client.lookup import NOT_SERVING, UNREADABLE, Action, Found, Serving, decode_action
+from streams.client.lookup import (
+    NOT_SERVING,
+    UNREADABLE,
+    Found,
+    Serving,
+    decode_action,
+)
 
 FORMAT = 1
 _encode = json.Encoder().encode
-
-
-class StoredAction(Action):
-    """An action message, less what only describes how it was decided."""
-
-    user_id: str = ""
-    category_id: str = ""
-
-
-def stored_action(action: Action, user_id: str, category_id: str) -> bytes:
-    fields: tuple[Any, ...] = (*astuple(action), user_id, category_id)
-    return _encode(StoredAction(*fields))
 
 
 class Keys:

@@ -84,10 +84,12 @@ class Reader:
         for partition, offset in offsets.items():
             self._consumer.seek(TopicPartition(*partition), offset)
 
-    async def poll(self, timeout_s: float) -> list[Message]:
+    async def poll(self, timeout_s: float, most: int | None = None) -> list[Message]:
         """The next records, in order within each partition; none if the time runs out."""
         with explained(self._doing):
-            fetched = await self._consumer.getmany(timeout_ms=round(timeout_s * 1000))
+            fetched = await self._consumer.getmany(
+                timeout_ms=round(timeout_s * 1000), max_records=most
+            )
         return [message for messages in fetched.values() for message in messages]
 
     async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:

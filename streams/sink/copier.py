@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from streams.client.lookup import LATEST_MS, UNREADABLE, decode_action, decode_key
-from streams.client.redis_format import stored_action
 from streams.kafka.reader import Message, Offsets, Reader
+from streams.sink.rows import rows_of
 from streams.sink.store import StaleError, Store, Write
 
 _RECORDS_A_SCRIPT = 100
 """Redis answers no look-up while a script runs."""
+_RECORDS_A_POLL = 500
+"""Few enough to stay in the processor's cache."""
 _MARKERS_EVERY_S = 0.25
 
 
@@ -51,7 +52,8 @@ class Copier:
     async def run(self) -> None:
         markers_at = 0.0
         while True:
-            await self._send(list(self._writes(await self._reader.poll(_MARKERS_EVERY_S))))
+            messages = await self._reader.poll(_MARKERS_EVERY_S, _RECORDS_A_POLL)
+            await self._send(list(self._writes(messages)))
             if time.monotonic() >= markers_at:
                 markers_at = time.monotonic() + _MARKERS_EVERY_S
                 await self._pass_markers()
@@ -69,27 +71,10 @@ class Copier:
                 raise GapError
             for start in range(0, len(records), _RECORDS_A_SCRIPT):
                 some = records[start : start + _RECORDS_A_SCRIPT]
-                yield Write(partition, first, some[-1].offset + 1, self._rows(some))
+                rows, invalid = rows_of(some)
+                self._counts["invalid"] += invalid
+                yield Write(partition, first, some[-1].offset + 1, rows)
                 first = some[-1].offset + 1
-
-    def _rows(self, messages: list[Message]) -> list[str]:
-        """As in `ActionCache`, a bad action still ends the key's older one."""
-        rows: list[str] = []
-        key_of = self._store.keys.action
-        for message in messages:
-            name, value, expires_at = None, "", 1
-            try:
-                name = decode_key(message.key or b"")
-                if message.value is not None:
-                    action = decode_action(message.value)
-                    action.checked_plan()
-                    value = stored_action(action, *name).decode()
-                    expires_at = min(action.expires_at, LATEST_MS) or 1
-            except UNREADABLE:
-                self._counts["invalid"] += 1
-            if name is not None:
-                rows += key_of(*name), value, str(expires_at)
-        return rows
 
     async def _send(self, writes: list[Write]) -> None:
         if not writes:
@@ -97,7 +82,7 @@ class Copier:
         read, held = {}, {}
         for write, offset in zip(writes, await self._store.write(self._epoch, writes), strict=True):
             read[write.partition], held[write.partition] = write.next, offset
-            self._counts["written"] += len(write.rows) // 3 * (offset == write.next)
+            self._counts["written"] += len(write.rows) * (offset == write.next)
         if any(offset < self.offsets[partition] for partition, offset in held.items()):
             raise StaleError
         self.offsets |= held

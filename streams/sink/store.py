@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from msgspec import json, msgpack
+from msgspec import json
 from redis import RedisError
 from redis.asyncio import Redis
 
@@ -44,8 +44,7 @@ class Write(NamedTuple):
     partition: int
     first: int
     next: int
-    rows: list[str]
-    """Flat: a key, a value and when it expires, for each record. An empty value deletes."""
+    rows: list[bytes]
 
 
 class State(NamedTuple):
@@ -112,7 +111,7 @@ class Store:
         pipeline = self._redis.pipeline(transaction=False)
         for partition, first, following, rows in writes:
             # One argument, since redis-py spends more on packing each than the sink on an action.
-            arguments = epoch, partition, first, following, msgpack.encode(rows)
+            arguments = epoch, partition, first, following, self.keys.action_prefix, b"".join(rows)
             pipeline.eval(_SCRIPTS["write"], 1, self.keys.sink, *arguments)
         with self._explained():
             replies = await pipeline.execute(raise_on_error=False)

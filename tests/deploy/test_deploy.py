@@ -19,7 +19,7 @@ COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
 OURS = {name: service for name, service in COMPOSE.items() if "disa" in service["image"]}
 WORKLOADS = {
     role: next(yaml.safe_load_all((DEPLOY / f"kubernetes/{role}.yaml").read_text()))
-    for role in ("worker", "learner", "monitor")
+    for role in ("worker", "learner", "sink", "monitor")
 }
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
 ALERTS = {rule["alert"]: rule["expr"] for group in GROUPS for rule in group["rules"]}

@@ -40,6 +40,14 @@ async def _install(folder):
     await install(records, folder, show_progress=False)
 
 
+def until(condition):
+    deadline = time.monotonic() + _PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
 class RedisServer:
     """`options` are the server's own. `client` is for setting up and looking."""
 

@@ -64,6 +64,7 @@ def test_missing_or_expired_is_one(cache):
         {"plan": None},
         {"gap_edges_ms": [900_000, 60_000]},
         {"expires_at": "never"},
+        {"ramp_bucket": -1},
     ],
 )
 def test_an_invalid_action_ends_the_older_one(cache, changes):
@@ -103,6 +104,22 @@ def test_expired_entries_are_freed(cache):
     cache.expire(T + 6)
     assert len(cache) == 1
     assert cache.lookup("u", "7", "home", T).action_id == "a1"
+
+
+def test_expiry_frees_nearly_all_of_a_large_cache_and_no_live_key():
+    cache = ActionCache()
+    for number in range(6_000):
+        put(cache, str(number), id=f"é{number}", expires_at=T + number)
+    for now in range(0, 4_000, 50):
+        cache.expire(T + now)
+        assert 6_000 - now <= len(cache) <= (6_000 - now) * 1.1
+    assert all(cache.lookup("u", n, "home", T + n) == (10, f"é{n}") for n in range(3_950, 6_000))
+
+
+def test_ids_that_run_together_are_different_keys(cache):
+    put(cache, "77", id="a2")
+    assert cache.lookup("u7", "7", "home", T) == (1, None)
+    assert cache.lookup("u", "77", "home", T) == (10, "a2")
 
 
 def test_rank_orders_by_score_and_fills_in_the_report(cache):

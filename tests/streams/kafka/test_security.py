@@ -85,7 +85,7 @@ def event(user):
     return {"id": user, "ts": now_ms(), "user_id": user, "category_id": "c", "bid": 1, "price": 9}
 
 
-def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, tmp_path):
+def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, tmp_path, redis):
     printed = []
 
     def run(role, *arguments):
@@ -103,6 +103,7 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
     start("worker", "SCRAM-SHA-512", "worker")
     start("learner", "SCRAM-SHA-256", "learner")
     start("monitor", "PLAIN", "dashboard", "--port", str(port))
+    start("sink", "SCRAM-SHA-512", "sink", "--redis", redis.url)
     site.wait_for_workers(1)
 
     with Client(login("ad-server")) as client:
@@ -121,6 +122,7 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
         site.wait(has_action)
     site.wait(lambda: len(site.read("trajectories")) > 30 and len(site.read("models")) > 1)
     site.wait(lambda: site.statuses("monitor"))
+    site.wait(lambda: [s for s in site.statuses("sink") if s["state"] == "serving"])
 
     assert len(run("viewer", "tail", "rewards", "--no-follow").splitlines()) >= 30
     assert json.loads(run("viewer", "status", "--json"))["healthy"]

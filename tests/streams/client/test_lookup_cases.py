@@ -1,0 +1,88 @@
+"""The published cases, against each look-up that we ship or show."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from streams.client import ActionCache, RedisClient
+from tests.support.paths import ROOT
+
+CASES_FILE = ROOT / "docs/schemas/lookup-cases.jsonl"
+CASES = [json.loads(line) for line in CASES_FILE.read_bytes().splitlines()]
+WANTED = {case["name"]: (case["delta"], case["action_id"]) for case in CASES}
+
+GO_RUNNER = """package main
+
+import ("encoding/json"; "os")
+
+func main() {
+	for in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); in.More(); {
+		var c struct {
+			Name, User_id, Category_id, Scenario string
+			Serving, Action *json.RawMessage
+			Now_ms int64
+		}
+		if err := in.Decode(&c); err != nil { panic(err) }
+		raw := func(value *json.RawMessage) []byte { if value == nil { return nil }; return *value }
+		delta, id := Lookup(raw(c.Serving), raw(c.Action), c.Scenario, c.Now_ms)
+		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), delta, id})
+	}
+}
+"""
+
+
+def asked(case):
+    return case["user_id"], case["category_id"], case["scenario"], case["now_ms"]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_cache():
+    found = {}
+    for case in CASES:
+        serving = case["serving"] if case["serving"] and case["serving"]["v"] == 1 else {}
+        cache = ActionCache(serving.get("mode", "off"), serving.get("ramp", 100))
+        value = case["action"] and json.dumps(case["action"]).encode()
+        cache.put_action(case["key"].removeprefix("disa:action:").encode(), value)
+        found[case["name"]] = cache.lookup(*asked(case))
+    assert found == WANTED
+    assert len(WANTED) == len(CASES)
+
+
+@pytest.mark.slow
+def test_the_redis_client(redis):
+    found = {}
+    with RedisClient(redis.url, topic_prefix="shop.", timeout_s=60) as client:
+        for case in CASES:
+            redis.client.flushall()
+            for key, value in [("disa:serving", case["serving"]), (case["key"], case["action"])]:
+                if value is not None:
+                    redis.client.set("shop." + key, json.dumps(value))
+            found[case["name"]] = client.lookup(*asked(case))
+    assert found == WANTED
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed")
+def test_the_go_of_the_serving_page(tmp_path):
+    (code,) = blocks("serving.md", "go")
+    (tmp_path / "lookup.go").write_text(code.replace("package lookup", "package main"))
+    (tmp_path / "main.go").write_text(GO_RUNNER)
+    run = subprocess.run(
+        ["go", "run", "-gcflags=all=-N -l", "lookup.go", "main.go"],  # unoptimised compiles sooner
+        cwd=tmp_path,
+        env=os.environ | {"CGO_ENABLED": "0"},
+        input=CASES_FILE.read_bytes(),
+        capture_output=True,
+        check=False,
+    )
+    assert run.returncode == 0, run.stderr.decode()
+    answers = [json.loads(line) for line in run.stdout.splitlines()]
+    assert {name: (delta, action_id or None) for name, _, delta, action_id in answers} == WANTED
+    assert [key for _, key, *_ in answers] == [case["key"] for case in CASES]
