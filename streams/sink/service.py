@@ -37,6 +37,7 @@ _ROLES = ("actions", "control", "status")
 _VOUCH_EVERY_S = 1.0
 _RETRY_S = 1.0
 _EVICTING_S = 300
+_FILLING = "Redis has not caught up with the action topic"
 _NO_KAFKA = "Kafka does not answer"
 
 
@@ -98,7 +99,7 @@ class Sink:
         epoch, cursor = state.epoch, 0
         if not state.cleared:
             self._counts["refills"] += 1
-            self._withhold("Redis is being filled")
+            self._withhold(_FILLING)
         while not state.cleared:
             cursor = await self._store.clear(epoch, cursor)
             state = await self._store.join(orders.source, orders.partitions)
@@ -125,8 +126,9 @@ class Sink:
     async def _vouch(self, orders: Orders, began: State, copier: Copier | None) -> None:
         goals: deque[_Goal] = deque(maxlen=round(TRUSTED_MS / 1000 / _VOUCH_EVERY_S))
         while True:
-            started, started_ms = time.monotonic(), now_ms()
+            started = time.monotonic()
             state = await self._store.join(orders.source, orders.partitions)
+            joined_ms = now_ms()  # after Redis read its clock, so a delay only shortens the trust
             if state.epoch != began.epoch:
                 raise StaleError
             if state.share.keys() != began.share.keys():
@@ -134,7 +136,7 @@ class Sink:
             await orders.catch_up()
             if orders.control_offset < state.control_offset:
                 raise GapError
-            silent_ms = max(0, started_ms - orders.workers.sound_ms)
+            silent_ms = max(0, joined_ms - orders.workers.sound_ms)
             until_ms = state.now_ms + TRUSTED_MS - silent_ms
             goals.append(_Goal(await copier.ends() if copier else {}, until_ms))
             copied = await copier.checked() if copier else {}
@@ -223,7 +225,7 @@ class Sink:
 
 def _why_not(silent_ms: int, unheard_ms: int) -> str:
     if silent_ms < TRUSTED_MS - 2_000 * _VOUCH_EVERY_S:
-        return "Redis is being filled"
+        return _FILLING
     if unheard_ms > 5_000 * STATUS_EVERY_S:
         return "no worker reports"
     return "a partition has no running worker, or its actions are still being replaced"

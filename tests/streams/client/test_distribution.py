@@ -38,7 +38,7 @@ def test_it_installs_alone_from_git_and_shares_no_file_with_the_service(tmp_path
         run("git", *command, cwd=source)
     venv.create(tmp_path / "venv", symlinks=True)
     python, (site,) = tmp_path / "venv/bin/python", tmp_path.glob("venv/lib/*/site-packages")
-    url = f"disa-client @ git+{source.as_uri()}#subdirectory=disa-client"
+    url = f"git+{source.as_uri()}#subdirectory=disa-client"
     run(*PIP, python, "install", "-c", ROOT / "constraints.txt", url, cwd=tmp_path)
     assert sum(path.stat().st_size for path in site.rglob("*")) < 60e6
 

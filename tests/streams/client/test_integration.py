@@ -7,7 +7,7 @@ import time
 import uuid
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from streams.client import Client
 from streams.messages.arms import Arms
@@ -160,7 +160,8 @@ def test_the_examples_on_the_integration_page_run(site, tmp_path, monkeypatch):
     code = code.replace("127.0.0.1:9092", site.settings.broker)
     code = re.sub(r'"(ads\.\w+)"', rf'"{site.settings.topic_prefix}\1"', code)
     (tmp_path / "page.py").write_text(code)
-    look_up = runpy.run_path(tmp_path / "page.py")["look_up"]
+    examples = runpy.run_path(tmp_path / "page.py")
+    look_up = examples["look_up"]
     site.wait(lambda: len(money(site, "u1")) == 2)
     assert money(site, "u1") == [(0, 80), (2, 0)]
 
@@ -171,6 +172,14 @@ def test_the_examples_on_the_integration_page_run(site, tmp_path, monkeypatch):
                 for at_ms in [action["ts"] + gap for gap in (0, 60_000, 900_000, 10**8)]:
                     ours = client.lookup(user, "shoes", scenario, at_ms)
                     assert look_up(action, "live", 100, scenario, at_ms) == ours
+
+    options = {"bootstrap.servers": site.settings.broker, "group.id": "unused"}
+    consumer, taken = Consumer(options | {"enable.partition.eof": True}), []
+    topics = map(site.settings.topic, ["actions", "dead-letters"])  # the second is empty
+    consumer.assign([TopicPartition(t, p, OFFSET_BEGINNING) for t in topics for p in range(2)])
+    examples["catch_up"](consumer, lambda record: taken.append(json.loads(record.value())))
+    consumer.close()
+    assert all(action in taken for action in actions.values())
 
 
 def test_real_traffic_fits_the_schemas(broker, tmp_path, site):

@@ -1,5 +1,6 @@
-"""A real worker, sinks and Valkey. The tests share them, and the last one ends the worker."""
+"""A real worker, sinks and Valkey. The tests share them, and the last two end the deployment."""
 
+import asyncio
 import json
 import signal
 from urllib.request import ProxyHandler, build_opener
@@ -11,12 +12,15 @@ from confluent_kafka.admin import AdminClient
 from streams.broker import free_port
 from streams.client import Client, RedisClient
 from streams.client.redis_format import Keys
+from streams.kafka.topics import delete_topics
+from streams.sink.service import TRUSTED_MS
 from streams.wall_clock import now_ms
 from tests.streams.client.test_integration import visit
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, validator
 from tests.support.redis_server import RedisServer
 
 PROMISED_MS = 30_000
+ABSENT = -2
 
 
 class Fleet(Site):
@@ -188,8 +192,8 @@ def test_an_action_whose_successor_kafka_has_deleted_is_not_served(fleet, broker
     try:
         for _ in range(2):  # a fetch that was under way may still bring the first
             visit(fleet, USERS)
-        admin, topic = AdminClient({"bootstrap.servers": broker.address}), "actions"
-        everything = [TopicPartition(fleet.settings.topic(topic), p, -1) for p in range(2)]
+        admin = AdminClient({"bootstrap.servers": broker.address})
+        everything = [TopicPartition(fleet.settings.topic("actions"), p, -1) for p in range(2)]
         for deleted in admin.delete_records(everything).values():
             deleted.result(PATIENCE_S)
     finally:
@@ -201,12 +205,21 @@ def test_serving_is_not_renewed_once_the_workers_are_dead(fleet):
     def vouched_ms():
         return int(fleet.redis.client.hget(fleet.keys.sink, "until:control"))
 
-    fleet.wait(fleet.serving)
+    visit(fleet, USERS)
+    fleet.wait_in_step()
     fleet.children.remove(fleet.worker)
     fleet.worker.process.kill()
     fleet.worker.process.wait()
-    died_ms, before = now_ms(), vouched_ms()
-    fleet.wait(lambda: vouched_ms() > before + 3_000)
-    left_ms = fleet.redis.client.pttl(fleet.keys.serving)
-    assert left_ms != -1
-    assert left_ms < 0 or now_ms() + left_ms < min(died_ms + PROMISED_MS, vouched_ms() - 1_000)
+    limit_ms = now_ms() + TRUSTED_MS
+    fleet.wait(lambda: vouched_ms() > limit_ms + 2_000)  # the sink itself goes on
+    asked_ms, left_ms = now_ms(), fleet.redis.client.pttl(fleet.keys.serving)
+    assert left_ms == ABSENT or 0 <= left_ms <= limit_ms - asked_ms + 10
+    assert TRUSTED_MS < PROMISED_MS
+
+
+def test_the_actions_of_a_topic_that_was_made_again_are_deleted(fleet):
+    assert fleet.stored()[0]
+    asyncio.run(delete_topics(fleet.settings, ["actions"]))
+    fleet.wait(lambda: fleet.settings.topic("actions") not in fleet.producer.list_topics().topics)
+    fleet.run("topics", "--create")
+    fleet.wait(lambda: fleet.stored() == ({}, False))
