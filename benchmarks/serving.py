@@ -3,7 +3,9 @@
 python -m benchmarks.serving
 """
 
+import argparse
 import gc
+import signal
 import tempfile
 import time
 import tracemalloc
@@ -21,9 +23,9 @@ from streams.client.redis_format import Keys
 from streams.wall_clock import now_ms
 from tests.support.redis_server import RedisServer
 
-BACKLOG = Workload(users=60_000, steps=3)
-RATE, STEADY_S, WARM_S = 1_000, 20, 3
-LOOKUPS = 30_000
+BACKLOG = Workload(users=40_000, steps=3)
+STEADY_S, WARM_S = 15, 3
+LOOKUPS = 10_000
 
 
 def show(name: str, figure: str) -> None:
@@ -72,18 +74,18 @@ def backlog(rig: Rig, redis: RedisServer, model: Path) -> tuple[Contender, Conte
     return worker, sink
 
 
-def delays(rig: Rig, redis: RedisServer, name: str, seconds: float) -> list[float]:
+def delays(rig: Rig, redis: RedisServer, name: str, seconds: float, rate: int) -> list[float]:
     """From when each impression was due until its new key is seen, in milliseconds."""
     producer = rig.producer(**{"linger.ms": 2, "sticky.partitioning.linger.ms": 0})
     keys, topic = Keys(rig.settings.topic_prefix), rig.settings.topic("impressions")
-    count, sent, started = round(seconds * RATE), 0, time.time()
+    count, sent, started = round(seconds * rate), 0, time.time()
     awaited: dict[str, float] = {}
     found: list[float] = []
     while len(found) < count:
         if time.time() > started + seconds + 60:
             raise TimeoutError("actions are missing from Redis")
-        while sent < min(count, (time.time() - started) * RATE):
-            user, due = f"{name}-{sent}", started + sent / RATE
+        while sent < min(count, (time.time() - started) * rate):
+            user, due = f"{name}-{sent}", started + sent / rate
             event = {"id": "1", "ts": round(due * 1000), "user_id": user, "category_id": "7"}
             ad = {"scenario": SCENARIOS[1], "bid": 2.0, "price": 100.0}
             producer.produce(topic, orjson.dumps(event | ad))
@@ -96,12 +98,12 @@ def delays(rig: Rig, redis: RedisServer, name: str, seconds: float) -> list[floa
     return found
 
 
-def steady(rig: Rig, redis: RedisServer, worker: Contender, sink: Contender) -> None:
-    delays(rig, redis, "warm", WARM_S)
+def steady(rig: Rig, redis: RedisServer, worker: Contender, sink: Contender, rate: int) -> None:
+    delays(rig, redis, "warm", WARM_S, rate)
     before_s = [worker.cpu_s(), sink.cpu_s()]
-    waits = delays(rig, redis, "steady", STEADY_S)
+    waits = delays(rig, redis, "steady", STEADY_S, rate)
     worker_us, sink_us = (np.array([worker.cpu_s(), sink.cpu_s()]) - before_s) / len(waits) * 1e6
-    show(f"At {RATE:,} events a second: event to Redis", percentiles(waits, "ms"))
+    show(f"At {rate:,} events a second: event to Redis", percentiles(waits, "ms"))
     show("  worker and sink", f"{worker_us:.0f} and {sink_us:.0f} µs an event")
     show("  sink over worker", f"{sink_us / worker_us:.2f}")
 
@@ -147,16 +149,21 @@ def memory(rig: Rig) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", type=Path, help="serve this one, and train none")
+    parser.add_argument("--rate", type=int, default=1_000, help="events a second, for the delay")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the servers as after Ctrl-C
     with tempfile.TemporaryDirectory(prefix="disa-serving-") as folder:
         scratch = Path(folder)
-        model = model_file(scratch, requests=False, plans=True)
+        model = options.model or model_file(scratch, requests=False, plans=True)
         with (
             LocalBroker(scratch / "kafka") as broker,
             RedisServer(scratch / "redis") as redis,
             Rig(broker, scratch) as rig,
         ):
             worker, sink = backlog(rig, redis, model)
-            steady(rig, redis, worker, sink)
+            steady(rig, redis, worker, sink, options.rate)
             memory(rig)
             lookups(rig, redis)
 
