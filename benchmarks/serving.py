@@ -10,10 +10,13 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import orjson
+from confluent_kafka import Consumer
 
 from benchmarks.rig import Contender, Rig
 from benchmarks.workloads import SCENARIOS, Workload, model_file
@@ -26,6 +29,12 @@ from tests.support.redis_server import RedisServer
 BACKLOG = Workload(users=40_000, steps=3)
 STEADY_S, WARM_S = 15, 3
 LOOKUPS = 10_000
+_ASKED_AT_ONCE = 2_000
+
+
+class Delays(NamedTuple):
+    topic: list[float]
+    redis: list[float]
 
 
 def show(name: str, figure: str) -> None:
@@ -74,36 +83,46 @@ def backlog(rig: Rig, redis: RedisServer, model: Path) -> tuple[Contender, Conte
     return worker, sink
 
 
-def delays(rig: Rig, redis: RedisServer, name: str, seconds: float, rate: int) -> list[float]:
-    """From when each impression was due until its new key is seen, in milliseconds."""
+def delays(rig: Rig, redis: RedisServer, actions: Consumer, seconds: float, rate: int) -> Delays:
+    """From when each impression was due until its action is seen, in milliseconds."""
     producer = rig.producer(**{"linger.ms": 2, "sticky.partitioning.linger.ms": 0})
     keys, topic = Keys(rig.settings.topic_prefix), rig.settings.topic("impressions")
     count, sent, started = round(seconds * rate), 0, time.time()
     awaited: dict[str, float] = {}
-    found: list[float] = []
-    while len(found) < count:
+    found = Delays([], [])
+    while min(map(len, found)) < count:
         if time.time() > started + seconds + 60:
-            raise TimeoutError("actions are missing from Redis")
+            raise TimeoutError("actions are missing")
         while sent < min(count, (time.time() - started) * rate):
-            user, due = f"{name}-{sent}", started + sent / rate
+            user, due = f"{started}-{sent}", started + sent / rate
             event = {"id": "1", "ts": round(due * 1000), "user_id": user, "category_id": "7"}
             ad = {"scenario": SCENARIOS[1], "bid": 2.0, "price": 100.0}
             producer.produce(topic, orjson.dumps(event | ad))
             awaited[keys.action(user, "7")] = due
             sent += 1
         producer.poll(0)
-        time.sleep(0.005)
-        values, now = redis.client.mget(asked := list(awaited) or [keys.sink]), time.time()
-        found += [1000 * (now - awaited.pop(k)) for k, v in zip(asked, values, strict=True) if v]
+        records = [record for record in actions.consume(10_000, 0.005) if not record.error()]
+        found.topic.extend(now_ms() - orjson.loads(record.value())["ts"] for record in records)
+        asked = list(islice(awaited, _ASKED_AT_ONCE)) or [keys.action("nobody", "7")]
+        values, now = redis.client.mget(asked), time.time()
+        seen = [key for key, value in zip(asked, values, strict=True) if value]
+        found.redis.extend(1000 * (now - awaited.pop(key)) for key in seen)
     return found
 
 
 def steady(rig: Rig, redis: RedisServer, worker: Contender, sink: Contender, rate: int) -> None:
-    delays(rig, redis, "warm", WARM_S, rate)
+    actions = rig.consumer("actions")
+    places = actions.assignment()
+    for place in places:
+        place.offset = actions.get_watermark_offsets(place)[1]
+    actions.assign(places)
+    delays(rig, redis, actions, WARM_S, rate)
     before_s = [worker.cpu_s(), sink.cpu_s()]
-    waits = delays(rig, redis, "steady", STEADY_S, rate)
-    worker_us, sink_us = (np.array([worker.cpu_s(), sink.cpu_s()]) - before_s) / len(waits) * 1e6
-    show(f"At {rate:,} events a second: event to Redis", percentiles(waits, "ms"))
+    waits = delays(rig, redis, actions, STEADY_S, rate)
+    spent_s = np.array([worker.cpu_s(), sink.cpu_s()]) - before_s
+    worker_us, sink_us = spent_s / len(waits.redis) * 1e6
+    show(f"At {rate:,} events a second: event to Redis", percentiles(waits.redis, "ms"))
+    show("  event to a consumer of the action topic", percentiles(waits.topic, "ms"))
     show("  worker and sink", f"{worker_us:.0f} and {sink_us:.0f} µs an event")
     show("  sink over worker", f"{sink_us / worker_us:.2f}")
 

@@ -12,7 +12,7 @@ import pytest
 from tests.streams.client.test_lookup_cases import blocks
 from tests.support.paths import ROOT
 
-PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", "--python"]
+INSTALL = [sys.executable, "-m", "uv", "pip", "install", "-c", ROOT / "constraints.txt"]
 
 
 def run(*command, cwd):
@@ -38,13 +38,14 @@ def test_it_installs_alone_from_git_and_shares_no_file_with_the_service(tmp_path
         run("git", *command, cwd=source)
     venv.create(tmp_path / "venv", symlinks=True)
     python, (site,) = tmp_path / "venv/bin/python", tmp_path.glob("venv/lib/*/site-packages")
-    url = f"git+{source.as_uri()}#subdirectory=disa-client"
-    run(*PIP, python, "install", "-c", ROOT / "constraints.txt", url, cwd=tmp_path)
-    assert sum(path.stat().st_size for path in site.rglob("*")) < 60e6
+    url = f"disa-client @ git+{source.as_uri()}#subdirectory=disa-client"
+    run(*INSTALL, "--python", python, url, cwd=tmp_path)
+    size = sum(path.stat().st_size * (3 if path.suffix == ".py" else 1) for path in site.rglob("*"))
+    assert size < 60e6  # with room for the byte code that pip would add
 
     (example,) = blocks("serving.md", "python")
-    mapping = '[[source]]\ntopic = "t"\nkind = "click"\ntimezone = "Asia/Tokyo"\nfields.id = "a.b"'
-    (tmp_path / "disa.toml").write_text(mapping)
+    mapping = 'fields.ts = {from = "a.b", timezone = "Asia/Tokyo"}'
+    (tmp_path / "disa.toml").write_text(f'[[source]]\ntopic = "t"\nkind = "click"\n{mapping}')
     code = example.replace("redis://127.0.0.1:6379", redis.url)
     code += "from streams.client import Client\nprint(delta, Client('disa.toml').connected)"
     assert run(python, "-I", "-c", code, cwd=tmp_path) == "1.0 False"
