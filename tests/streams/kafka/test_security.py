@@ -105,6 +105,7 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
     start("monitor", "PLAIN", "dashboard", "--port", str(port))
     start("sink", "SCRAM-SHA-512", "sink", "--redis", redis.url)
     site.wait_for_workers(1)
+    site.wait(lambda: [s for s in site.statuses("sink") if s["state"] == "serving"])
 
     with Client(login("ad-server")) as client:
         producer = ad_server_producer(kafka)
@@ -122,7 +123,6 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
         site.wait(has_action)
     site.wait(lambda: len(site.read("trajectories")) > 30 and len(site.read("models")) > 1)
     site.wait(lambda: site.statuses("monitor"))
-    site.wait(lambda: [s for s in site.statuses("sink") if s["state"] == "serving"])
 
     assert len(run("viewer", "tail", "rewards", "--no-follow").splitlines()) >= 30
     assert json.loads(run("viewer", "status", "--json"))["healthy"]
