@@ -12,6 +12,7 @@ from aiokafka.errors import KafkaTimeoutError
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
+from streams.kafka.topic_ids import TopicState, topic_states
 from streams.settings import Settings
 
 Offsets = dict[tuple[str, int], int]
@@ -76,14 +77,19 @@ class Reader:
     async def positions(self) -> Offsets:
         return {p: await self._ask(partial(self._consumer.position, p)) for p in self._partitions}
 
+    async def topic_states(self, topics: list[str]) -> dict[str, TopicState] | None:
+        return await topic_states(self._consumer._client, topics)
+
     def seek(self, offsets: Offsets) -> None:
         for partition, offset in offsets.items():
             self._consumer.seek(TopicPartition(*partition), offset)
 
-    async def poll(self, timeout_s: float) -> list[Message]:
+    async def poll(self, timeout_s: float, most: int | None = None) -> list[Message]:
         """The next records, in order within each partition; none if the time runs out."""
         with explained(self._doing):
-            fetched = await self._consumer.getmany(timeout_ms=round(timeout_s * 1000))
+            fetched = await self._consumer.getmany(
+                timeout_ms=round(timeout_s * 1000), max_records=most
+            )
         return [message for messages in fetched.values() for message in messages]
 
     async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:

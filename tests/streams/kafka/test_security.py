@@ -85,7 +85,7 @@ def event(user):
     return {"id": user, "ts": now_ms(), "user_id": user, "category_id": "c", "bid": 1, "price": 9}
 
 
-def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, tmp_path):
+def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, tmp_path, redis):
     printed = []
 
     def run(role, *arguments):
@@ -103,7 +103,9 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
     start("worker", "SCRAM-SHA-512", "worker")
     start("learner", "SCRAM-SHA-256", "learner")
     start("monitor", "PLAIN", "dashboard", "--port", str(port))
+    start("sink", "SCRAM-SHA-512", "sink", "--redis", redis.url)
     site.wait_for_workers(1)
+    site.wait(lambda: [s for s in site.statuses("sink") if s["state"] == "serving"])
 
     with Client(login("ad-server")) as client:
         producer = ad_server_producer(kafka)
