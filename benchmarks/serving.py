@@ -45,9 +45,9 @@ def percentiles(values: list[float], unit: str) -> str:
     return ", ".join(f"p{rank} {np.percentile(values, rank):.0f} {unit}" for rank in (50, 99))
 
 
-def load_backlog(rig: Rig) -> int:
+def load_backlog(rig: Rig, model: Path) -> int:
     """Moved to end about now, or Redis would expire each action as it came."""
-    events = [(role, key, orjson.loads(value)) for role, key, value in BACKLOG.rows()]
+    events = [(role, key, orjson.loads(value)) for role, key, value in BACKLOG.rows(model)]
     shift = now_ms() - max(event["ts"] for *_, event in events)
     return rig.load(
         (role, key, orjson.dumps(event | {"ts": event["ts"] + shift}))
@@ -61,10 +61,10 @@ def total(rig: Rig, worker: Contender, name: str) -> int:
 
 def backlog(rig: Rig, redis: RedisServer, model: Path) -> tuple[Contender, Contender]:
     """One after the other. Each is counted from when it has joined, so imports are left out."""
-    events, worker = load_backlog(rig), rig.worker("worker", model)
+    events, worker = load_backlog(rig, model), rig.worker("worker", model)
     rig.until(lambda: "assigned" in worker.log.read_text())
     before_s = worker.cpu_s()
-    rig.until(lambda: total(rig, worker, "accepted") == events)
+    rig.until(lambda: total(rig, worker, "in") == events)
     worker_us = (worker.cpu_s() - before_s) / events * 1e6
     actions, empty = total(rig, worker, "actions"), redis.client.info()
 

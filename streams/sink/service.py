@@ -19,6 +19,7 @@ from typing import Literal, NamedTuple
 
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
+from streams.kafka.records import fetch_light_records
 from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.status import STATUS_EVERY_S, SinkStatus
@@ -66,6 +67,7 @@ class Sink:
         """Returns after SIGTERM or SIGINT. Raises if it cannot reach Redis or Kafka at first."""
         await self._store.check()
         await partition_counts(self._settings, _ROLES)
+        fetch_light_records()
         gc.freeze()
         gc.set_threshold(50_000)  # a fetch makes many short-lived objects, and no cycles
         await until_first(stop_signal().wait(), self._work(), self._watch(), self._report())

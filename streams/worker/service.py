@@ -20,6 +20,7 @@ from streams.core.partition import BatchResult, changed_setting
 from streams.core.repartition.bundles import input_topics
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
+from streams.kafka.records import fetch_light_records
 from streams.kafka.topics import all_roles, ensure_topics, existing_topics, source_partitions
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
@@ -230,6 +231,7 @@ async def _check_topics(settings: Settings) -> None:
 
 def _tune_interpreter() -> None:
     """A batch makes many short-lived objects and no cycles, and two threads share the work."""
+    fetch_light_records()
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)
     sys.setswitchinterval(0.001)

@@ -23,7 +23,6 @@ from faust.types import TP, ConsumerMessage
 from streams.core.repartition.queues import EndOffsets
 from streams.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.settings import to_ms
-from streams.worker.faust_bridge import records  # noqa: F401
 from streams.worker.faust_bridge.losses import Losses
 from streams.worker.group import FetchedRecords
 

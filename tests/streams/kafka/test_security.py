@@ -116,7 +116,8 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
 
         def has_action():  # an action lasts one short window, so the user keeps coming back
             visit = event("regular") | {"id": now_ms()}
-            producer.produce(site.settings.topic("impressions"), json.dumps(visit))
+            for role in ("impressions", "clicks"):  # like the others, or the learner sees a drift
+                producer.produce(site.settings.topic(role), json.dumps(visit))
             assert producer.flush(PATIENCE_S) == 0
             return client.lookup("regular", "c", "home", now_ms()).action_id
 

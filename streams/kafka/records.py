@@ -1,4 +1,4 @@
-"""A fetched record that costs a third of aiokafka's own. Importing this puts it in its place."""
+"""A fetched record that costs less to make than aiokafka's own."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,4 +24,6 @@ def _message(_: Any, source: Any, record: Any) -> _Message:
     )
 
 
-PartitionRecords._consumer_record = _message
+def fetch_light_records() -> None:
+    """It holds for every consumer in the process, so only our own services may call it."""
+    PartitionRecords._consumer_record = _message
