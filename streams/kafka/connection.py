@@ -16,7 +16,7 @@ from aiokafka.errors import (
 )
 
 from streams.errors import DisaError
-from streams.kafka import mends  # noqa: F401
+from streams.kafka import frozen_nodes, mends  # noqa: F401
 from streams.settings import Settings
 
 REQUEST_TIMEOUT_MS = 7_000

@@ -12,10 +12,12 @@ from aiokafka.errors import KafkaTimeoutError
 
 from streams.errors import DisaError
 from streams.kafka.connection import client_options, connect, explained
+from streams.kafka.topic_ids import topic_states
 from streams.settings import Settings
 
 Offsets = dict[tuple[str, int], int]
 """By topic and partition."""
+_LOOK_EVERY_S = 3.0
 
 
 class Message(Protocol):
@@ -29,7 +31,10 @@ class Message(Protocol):
 
 
 class Reader:
-    """Starts at the beginning of every partition that it is given."""
+    """Starts at the beginning of every partition that it is given.
+
+    It fails once one of its topics has been deleted and made again: its place there means nothing.
+    """
 
     def __init__(
         self, settings: Settings, partitions: list[tuple[str, int]], *, committed: bool = True
@@ -37,6 +42,7 @@ class Reader:
         self._settings = settings
         self._partitions = [TopicPartition(*partition) for partition in partitions]
         self._doing = "reading " + ", ".join(sorted({topic for topic, _ in partitions}))
+        self._remade: str | None = None
         self._consumer = AIOKafkaConsumer(
             **client_options(settings),
             enable_auto_commit=False,
@@ -54,10 +60,20 @@ class Reader:
     async def __aenter__(self) -> Self:
         await connect(self._settings, self._consumer.start(), self._consumer.stop)
         self._consumer.assign(self._partitions)
+        self._watching = asyncio.create_task(self._watch_ids())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._watching.cancel()
         await self._consumer.stop()
+
+    async def _watch_ids(self) -> None:
+        topics, ids = list({place.topic for place in self._partitions}), dict[str, int]()
+        while topics and self._remade is None and not self._watching.cancelling():
+            for topic, state in (await topic_states(self._consumer._client, topics) or {}).items():
+                if ids.setdefault(topic, state.id) != state.id:
+                    self._remade = topic
+            await asyncio.sleep(_LOOK_EVERY_S)
 
     async def beginnings(self) -> Offsets:
         return dict(await self._ask(lambda: self._consumer.beginning_offsets(self._partitions)))
@@ -81,9 +97,12 @@ class Reader:
             self._consumer.seek(TopicPartition(*partition), offset)
 
     async def poll(self, timeout_s: float) -> list[Message]:
-        """The next records, in order within each partition; none if the time runs out."""
+        """The next records, in order within each partition; none if none come soon."""
         with explained(self._doing):
-            fetched = await self._consumer.getmany(timeout_ms=round(timeout_s * 1000))
+            wait_ms = round(1000 * min(timeout_s, _LOOK_EVERY_S))
+            fetched = await self._consumer.getmany(timeout_ms=wait_ms)
+        if self._remade is not None:
+            raise DisaError(f"{self._remade} was deleted and made again while it was being read")
         return [message for messages in fetched.values() for message in messages]
 
     async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:
@@ -107,3 +126,5 @@ class Reader:
                 while True:
                     with suppress(KafkaTimeoutError):
                         return await question()
+                    # Its time-out cuts short the failure that would have told of a new leader.
+                    await self._consumer._client.force_metadata_update()

@@ -138,7 +138,7 @@ class Decoder:
         if self.reads_envelope and envelope is not None:
             record[_KAFKA] = {
                 "key": _text(envelope.key),
-                "timestamp": envelope.timestamp,
+                "timestamp": envelope.timestamp if envelope.timestamp >= 0 else None,
                 "headers": {name: _text(value) for name, value in envelope.headers},
             }
         return record

@@ -15,7 +15,7 @@ from streams.kafka.reader import Message
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.framing import RegistryUnavailable, UnknownSchema
 from streams.wall_clock import now_ms
-from streams.worker.group import FetchedRecords
+from streams.worker.group import FetchedRecords, first_written_ms
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class PartitionDecoder:
 
     def _decode(self) -> None:
         waiting, decode, now = self._waiting, self.decoder.decode, now_ms()
-        produced_ms = waiting[0].timestamp if waiting else 0
+        produced_ms = first_written_ms(waiting, now_ms())
         records: list[Decoded] = []
         try:
             while waiting:

@@ -1,6 +1,6 @@
 """The consumer group as the worker sees it. `faust_bridge` is the one implementation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from streams.core.repartition.queues import EndOffsets
@@ -17,6 +17,11 @@ class FetchedRecords(NamedTuple):
     number: int
     """Counts up within a partition and an epoch, so that a run lost on the way is noticed."""
     epoch: int
+
+
+def first_written_ms(messages: Sequence[Message], now_ms: int) -> int:
+    """Where latency counts from. A record without a timestamp counts from now."""
+    return messages[0].timestamp if messages and messages[0].timestamp > 0 else now_ms
 
 
 class Member(Protocol):
@@ -52,6 +57,9 @@ class ConsumerGroup(Protocol):
 
     def lost(self, topic: str, partition: int) -> int:
         """How many offsets Kafka deleted before any worker had read them, over the group's life."""
+
+    def changelog_was_remade(self) -> bool:
+        """Were the group's offsets committed beside another changelog? Then nothing is fetched."""
 
     def rejoin(self) -> None:
         """Asks for a rebalance, after which every partition starts from what was committed."""

@@ -24,7 +24,7 @@ from streams.serde.decoder import Decoder
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 from streams.worker.decoding import PartitionDecoder
-from streams.worker.group import FetchedRecords
+from streams.worker.group import FetchedRecords, first_written_ms
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class Ingest:
             self._decoders[source].take(run)
         else:
             records = [(message.offset, message.value) for message in run.messages]
-            produced_ms = run.messages[0].timestamp if records else 0
+            produced_ms = first_written_ms(run.messages, now_ms())
             self._router.add(source, records, run.position, produced_ms, now_ms())
         self._woken.set()
 

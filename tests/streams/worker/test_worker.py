@@ -106,6 +106,42 @@ def test_bad_records_and_bad_models_stop_nothing(deploy, model_file):
     assert worker.output().count("refused the model") == 3
 
 
+def test_no_oddity_in_an_envelope_stops_a_partition(deploy):
+    site, users = deploy(), []
+    oddities = [
+        {"timestamp": -1},
+        {"headers": [(b"\xff\xfe", b"\xff"), ("", None)]},
+        {"key": b"\xff", "timestamp": 1},
+        {"key": b"", "headers": [("same", b"1")] * 300},
+        {},
+    ]
+    for codec in ("none", "gzip", "snappy", "lz4", "zstd"):
+        producer = site.make_producer(
+            **{"compression.type": codec, "transactional.id": site.settings.group_id + codec}
+        )
+        producer.init_transactions()
+        for end in (producer.abort_transaction, producer.commit_transaction):
+            producer.begin_transaction()
+            for options in oddities:
+                users.append(user := f"u{len(users)}")
+                value = json.dumps(impression("i", 0, user))
+                producer.produce(site.settings.topic("impressions"), value, **options)
+            producer.flush()
+            end()
+    worker = site.start()
+    site.until(lambda: site.running(worker))
+    for role in ("control", "models", "status"):
+        for options in oddities:
+            site.write(role, None, **options | {"key": b"\xff"})
+    site.send(impression("i", 0, "last"))
+    committed = [user for number, user in enumerate(users) if number % 10 >= 5]
+    assert {a["user_id"] for a in site.read_at_least("actions", 26)} == {*committed, "last"}
+    site.until(lambda: site.totals(worker)["in"] == 26)
+    assert site.totals(worker)["accepted"] == 26
+    assert site.status(worker)["latency_counts"][-1] == 0
+    assert "Healthy." in site.disa("status")
+
+
 def test_a_flood_of_long_ids_stays_within_the_record_limit(deploy):
     site = deploy()
     flood = [impression(f"{n:\x01>256}", n, scenario="\x02" * 256) for n in range(2_500)]
