@@ -165,7 +165,11 @@ class Partition:
             offset, value = inbox.popleft()
             if offset >= state.offset:
                 state.offset = offset + 1
-                keys += self._unpack(decode_bundle(value), arrivals, batch)
+                try:
+                    keys += self._unpack(decode_bundle(value), arrivals, batch)
+                except (LookupError, ValueError, OverflowError, StopIteration, Refusal) as error:
+                    what = f"a record that no worker wrote, at offset {offset}"
+                    raise DisaError(f"the events topic holds {what}: {error!r}") from error
                 if keys >= SLICE_EVENTS and self._watermark_jumped():
                     break
         self.engine.process(arrivals, clock.watermark, batch, self._to_reissue())
