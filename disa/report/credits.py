@@ -48,6 +48,11 @@ class Breakdown:
             lines.append(CreditLine(None, *np.sum(rest, axis=0).tolist()))
         return lines
 
+    def rest(self, most: int) -> str:
+        """What the last of `lines` stands for."""
+        count = sum(name is not None for name in self.sums) - most
+        return f"and {'over ' * (None in self.sums)}{count:,} more"
+
     def total(self) -> CreditLine:
         return CreditLine(None, *sum(self.sums.values(), np.zeros(4)).tolist())
 
@@ -66,7 +71,7 @@ def total_credits(
     model: Model, chances: Chances, buyers: Iterable[Keyed], states: list[State], in_money: bool
 ) -> CreditTotals:
     totals = CreditTotals(in_money)
-    labels = [state.label for state in sorted(states, key=lambda state: state.index)]
+    labels = [state.title for state in sorted(states, key=lambda state: state.index)]
     for block in buyers:
         data = block.data
         found = attribute(model, chances, data)

@@ -43,8 +43,8 @@ def transition_diagram(transition: Floats, states: list[State]) -> str:
     for state, disc, (x, y) in zip(states, discs, places, strict=True):
         disc.set_facecolor(colours[state.index])
         axes.add_patch(disc)
-        text = f"{state.label}\nstays {percent(transition[state.index, state.index])}"
-        axes.text(x, y, text, ha="center", va="center", size=min(11, 3 + 20 * radius))
+        text = f"{_in_lines(state)}\nstays {percent(transition[state.index, state.index])}"
+        axes.text(x, y, text, ha="center", va="center", size=min(9, 2 + 18 * radius))
     for source, start in zip(states, discs, strict=True):
         for target, end in zip(states, discs, strict=True):
             chance = transition[source.index, target.index]
@@ -74,7 +74,7 @@ def belief_scatter(
     for state in states[:MOST_DRAWN_STATES]:
         place = certain[state.index]
         offset = (0, 9 if place[1] >= 0 else -16)
-        axes.annotate(state.label, place, offset, textcoords="offset points", ha="center", size=11)
+        axes.annotate(state.name, place, offset, textcoords="offset points", ha="center", size=10)
     _frame(axes, certain, 0.2)
     axes.set_axis_on()
     axes.set_position((0.06, 0.07, 0.93, 0.92))
@@ -102,9 +102,8 @@ def policy_simplex(policy_map: PolicyMap, panel: Panel) -> str:
         dots[:, 1] = np.random.default_rng(0).uniform(0.01, height - 0.01, len(dots))
     axes.scatter(dots[:, 0], dots[:, 1], s=4, color=_INK, alpha=0.4, lw=0, rasterized=True)
     for state, (left, up) in zip(policy_map.corners, corners, strict=True):
-        axes.text(
-            left, up + (0.06 if up else -0.07), state.label, ha="center", va="center", size=10
-        )
+        text = _in_lines(state)
+        axes.text(left, up + (0.07 if up else -0.08), text, ha="center", va="center", size=9)
     axes.set(xlim=(-0.2, 1.2), ylim=(-0.14, height + 0.13))
     return _data_uri(axes)
 
@@ -147,3 +146,7 @@ def _data_uri(axes: Axes) -> str:
         with mpl.rc_context({"svg.hashsalt": "disa"}):  # the same input gives the same bytes
             figure.savefig(svg, format="svg", dpi=150, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _in_lines(state: State) -> str:
+    return state.name.replace(": ", "\n")

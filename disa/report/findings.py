@@ -16,6 +16,8 @@ from disa.report.policy_map import PolicyMap, map_policy
 from disa.report.profile import Profile, profile_states
 from disa.report.reading import Log, ReportError, Totals, read_log
 from disa.report.stages import Projection, Stage, find_stages
+from disa.state_names import state_names
+from disa.steps import Trajectories
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +30,7 @@ class Findings:
     model: Model
     totals: Totals
     sampled: int
+    other_scenarios: int
     warnings: list[str]
     check: Check
     profile: Profile
@@ -51,13 +54,14 @@ def examine(
             raise ReportError(f"the data holds no trajectory of the user {absent[0]!r}")
         data = log.sample.data
         check, profile = check_states(model, data), profile_states(model, data)
-        states = name_states(profile, real=check.verdict == "found")
+        states = name_states(profile, check.verdict == "found", state_names(model))
         chances = buying_chances(profile, data, real=check.verdict != "none")
         stages, projection = find_stages(model.beliefs(data), data, states)
         return Findings(
             model=model,
             totals=log.totals,
             sampled=len(data),
+            other_scenarios=len(_seen_scenarios(data) - set(model.scenarios)),
             warnings=_warnings(model, log),
             check=check,
             profile=profile,
@@ -70,6 +74,10 @@ def examine(
             paths=follow(model, chances, log.chosen if users else examples(log.sample)),
             credits=total_credits(model, chances, log.buyers(), states, log.totals.revenue > 0),
         )
+
+
+def _seen_scenarios(data: Trajectories) -> set[str]:
+    return {data.scenario_names[code] for code in set(data.scenario.tolist())}
 
 
 def _warnings(model: Model, log: Log) -> list[str]:

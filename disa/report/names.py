@@ -1,5 +1,6 @@
-"""Names a state only where its behaviour clearly earns the name."""
+"""Gives a state a place in the funnel only where its behaviour clearly earns it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
@@ -16,15 +17,23 @@ _LEAST_SHARE = 0.005
 
 @dataclass(frozen=True)
 class State:
-    """`index` is the state's place in the model. `role` is None where no name is supported."""
+    """`index` is the state's place in the model. `role` is None where the data supports none.
+
+    `label` is the role, or else the number. `name` is the one that the dashboard shows too.
+    """
 
     index: int
     role: str | None
     label: str
+    name: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.label})" if self.role else self.name
 
 
-def name_states(profile: Profile, real: bool) -> list[State]:
-    """The states in funnel order. Unless they are `real`, they only get numbers."""
+def name_states(profile: Profile, real: bool, names: Sequence[str] = ()) -> list[State]:
+    """The states in funnel order. Unless they are `real`, they get no roles."""
     roles = _roles(profile) if real else {}
     order = sorted(range(len(profile.share)), key=lambda index: _FUNNEL.index(roles.get(index)))
     states = []
@@ -32,7 +41,8 @@ def name_states(profile: Profile, real: bool) -> list[State]:
         role = roles.get(index)
         namesakes = [each for each in order if roles.get(each) == role]
         letter = f" {ascii_uppercase[namesakes.index(index) % 26]}" * (len(namesakes) > 1)
-        states.append(State(index, role, role + letter if role else f"state {index + 1}"))
+        label = role + letter if role else f"state {index}"
+        states.append(State(index, role, label, names[index] if names else f"state {index}"))
     return states
 
 

@@ -1,7 +1,7 @@
 """Lays the findings out as one HTML page that loads nothing."""
 
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
@@ -13,11 +13,19 @@ from disa.report.profile import was_learned
 from disa.training.plan_set import sees_no_losses
 
 
-def render(findings: Findings, source: str) -> str:
+class LeftOut(NamedTuple):
+    """The log's feedback that is in no trajectory."""
+
+    clicks: int
+    purchases: int
+
+
+def render(findings: Findings, source: str, left_out: LeftOut | None = None) -> str:
     """The page. `source` names the data in its heading."""
     return _template().render(
         vars(findings),
         source=source,
+        left_out=left_out,
         fewest_held_out=FEWEST_HELD_OUT,
         colours=state_colours(findings.states),
         gap_labels=wording.gap_labels(findings.model),

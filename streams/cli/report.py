@@ -42,12 +42,16 @@ def report(
     fitted, records = read_model(model), trajectory_records(data, settings)
     with Console(stderr=True).status("Reading the trajectories and drawing the page"):
         from disa.report import ReportError, examine, render
+        from disa.report.page import LeftOut
+        from streams.replay.results import read_unattributed
 
         try:
             findings = examine(fitted, records, user or ())
         except ReportError as error:
             raise DisaError(f"cannot report on {data}: {error}") from None
-        _write(render(findings, Path(data).resolve().name), out)
+        counts = read_unattributed(Path(data), findings.totals.trajectories)
+        left_out = LeftOut(*counts) if counts else None
+        _write(render(findings, Path(data).resolve().name, left_out), out)
     typer.echo(f"Wrote {out}, from {findings.totals.trajectories:,} trajectories.")
     labels = ", ".join(state.label for state in findings.states)
     typer.echo(_VERDICTS[findings.check.verdict].format(labels=labels))

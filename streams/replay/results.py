@@ -1,7 +1,7 @@
 """A replay's folder: the four outputs, the model learned on the way, and the summary."""
 
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +23,16 @@ def refuse_overwriting(out: Path, inputs: list[Path]) -> None:
     for path in inputs:
         if path.resolve() in written:
             raise DisaError(f"the replay would overwrite its input {path}: choose another --out")
+
+
+def read_unattributed(data: Path, trajectories: int) -> tuple[int, int] | None:
+    """The clicks and purchases in no trajectory, if `data` is a replay's, with all of those."""
+    folder = data.parent if data.name == "trajectories.jsonl" else data
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        summary = orjson.loads((folder / "summary.json").read_bytes())
+        if summary["trajectories"] == trajectories:
+            return int(summary["clicks"]["unattributed"]), int(summary["purchases"]["unattributed"])
+    return None
 
 
 class Results:

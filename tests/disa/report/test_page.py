@@ -78,7 +78,8 @@ def test_the_page_states_the_models_own_tables_and_sums(lab):
     assert "Hidden states found." in page.text
     assert page.row("Journeys that start here") == ["73%", "24%", "3.0%"]
     assert page.row("Back within 1 min") == ["10%", "65%", "25%"]
-    unshown, shown, choices, _ = [row[1:] for row in page.rows if row[:1] == ["awareness"]]
+    first = "state 0: responds least (awareness)"
+    unshown, shown, choices, _ = [row[1:] for row in page.rows if row[:1] == [first]]
     assert (unshown, shown) == (["96%", "4.0%", "0%"], ["70%", "25%", "5.0%"])
     assert choices[:3] == ["100%", "0%", "0%"]
     credit, baseline, revenue = map(number, page.row("Total")[:3])
@@ -207,5 +208,7 @@ def test_real_shoppers_from_replay_to_page(tmp_path):
     credit, baseline, purchases, last_touch = map(number, page.row("Total")[:4])
     assert credit + baseline == pytest.approx(purchases, abs=0.11)
     assert purchases == last_touch == summary["purchases"]["attributed"]
+    left_out = summary["purchases"]["unattributed"]
+    assert f"{left_out} of the log's {left_out + purchases:.0f} purchases are left out" in page.text
     for words in ("this page counts purchases", "has no policy", "from impressions alone"):
         assert words in page.text

@@ -53,9 +53,9 @@ def labels(click, purchase, quick, steps=10_000):
 def test_a_name_needs_a_clear_difference_and_enough_evidence():
     funnel = ([0.04, 0.2, 0.3], [0.001, 0.005, 0.1], [0.1, 0.6, 0.25])
     assert labels(*funnel) == list(TRUE_NAMES)
-    assert labels(*funnel, steps=5) == ["state 1", "state 2", "state 3"]
-    assert labels(funnel[0], [0, 0, 0], funnel[2]) == ["awareness", "search", "state 3"]
-    assert labels(*funnel[:2], [0.3, 0.35, 0.3]) == ["awareness", "state 2", "interest"]
+    assert labels(*funnel, steps=5) == ["state 0", "state 1", "state 2"]
+    assert labels(funnel[0], [0, 0, 0], funnel[2]) == ["awareness", "search", "state 2"]
+    assert labels(*funnel[:2], [0.3, 0.35, 0.3]) == ["awareness", "state 1", "interest"]
 
 
 def test_states_that_split_one_role_share_its_name():
