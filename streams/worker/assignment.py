@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
-from streams.core.partition import BatchResult
+from streams.core.partition import BatchResult, Checkpoint
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.kafka.reader import Offsets
 from streams.kafka.topics import all_roles, ensure_topics, source_partitions
@@ -45,6 +45,7 @@ class Assignment:
         decoders: Mapping[str, Decoder],
         catalog: Mapping[str, str],
         committed: Callable[[BatchResult], None],
+        admit: Callable[[int, Checkpoint], None],
         *,
         bounded: bool,
     ) -> None:
@@ -68,7 +69,7 @@ class Assignment:
             )
             self._start(self.ingest.run(), self.ingest)
             for number in sorted(p for topic, p in assigned if topic == self._events):
-                task = StreamTask(number, self._live, data_dir, counts, committed, catalog)
+                task = StreamTask(number, self._live, data_dir, counts, committed, catalog, admit)
                 self.tasks[number] = task
                 self._start(task.run(), task)
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
-from streams.core.partition import BatchResult, Partition
+from streams.core.partition import BatchResult, Checkpoint, Partition
 from streams.core.repartition.bundles import source_of
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
@@ -39,6 +39,7 @@ class StreamTask:
         partition_counts: dict[str, int],
         committed: Callable[[BatchResult], None],
         catalog: Mapping[str, str],
+        admit: Callable[[int, Checkpoint], None],
     ) -> None:
         self.number = number
         self.partition: Partition | None = None
@@ -52,6 +53,7 @@ class StreamTask:
         self._partition_counts = partition_counts
         self._committed = committed
         self._catalog = catalog
+        self._admit = admit
         self._inbox: deque[tuple[int, bytes | None]] = deque()
         self._taken: list[tuple[int, bytes | None]] = []
         """The inbox before the batch in hand, should that have to be done again."""
@@ -95,6 +97,7 @@ class StreamTask:
             lineage, model = secrets.token_hex(8), self._live.model
             self.partition = Partition(self._settings, store, lineage, model, self._catalog)
             self.partition.engine.forgotten = self._live.forgotten
+            self._admit(self.number, self.partition.state)
             self._note_progress(self.partition)
             log.info("recovered partition %d", self.number)
             await self._work(self.partition, store, writer)
