@@ -13,6 +13,9 @@ from scipy.special import stdtrit
 
 from disa.arrays import Floats
 
+_ROUNDING = 1e-12
+"""A difference or a spread this small, beside the means, comes from floating point alone."""
+
 
 class UserTotals(NamedTuple):
     """One entry for each user of an arm; a user with no click or purchase counts as zeros."""
@@ -31,6 +34,8 @@ class Contrast:
     difference: float
     low: float
     high: float
+    too_few: bool = False
+    """The interval is withheld, since too few users stand behind it."""
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,9 @@ def _roi(totals: UserTotals) -> _Estimate:
 def _contrast(treated: _Estimate, held: _Estimate) -> Contrast:
     difference = treated.value - held.value
     variance = treated.variance + held.variance
-    margin = nan
-    if isfinite(variance) and variance > 0:
+    margin, rounding = nan, _ROUNDING * max(abs(treated.value), abs(held.value))
+    difference = 0.0 if isfinite(rounding) and abs(difference) <= rounding else difference
+    if isfinite(variance) and sqrt(variance) > rounding:
         freedom = 1 / sum(
             (arm.variance / variance) ** 2 / (arm.users - 1) for arm in (treated, held)
         )

@@ -66,3 +66,30 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="DisaSpendUnguarded"})
         eval_time: 20m
         exp_samples: [{labels: "{}", value: 1}]
+
+  - name: each finding raises its alert, with what and how much
+    interval: 1m
+    input_series:
+      - {series: 'disa_finding{kind="lost", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="near_retention", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="retention_unwatched", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="remade", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="stalled", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="skew", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="all_refused", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="unattributed", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="behind", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="gave_up", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="kafka_silent", subject="ads.clicks"}', values: 1500x40}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", subject="ads.clicks"})
+        eval_time: 35m
+        exp_samples: [{labels: "{}", value: 11}]
+    alert_rule_test:
+      - alertname: DisaRecordsLost
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: page, subject: ads.clicks}
+            exp_annotations:
+              summary: Kafka deleted 1500 offsets of ads.clicks before they were read.
+              description: "Send those events again if you can, lengthen the topic's retention, and run `disa acknowledge`."

@@ -63,6 +63,84 @@ groups:
         labels: {severity: ticket}
         annotations: {summary: The ad system hardly ever reports the action that it applied.}
 
+  - name: disa-findings
+    rules:
+      - alert: DisaRecordsLost
+        expr: max by (subject) (disa_finding{kind="lost"})
+        labels: {severity: page}
+        annotations:
+          summary: "Kafka deleted {{ $value }} offsets of {{ $labels.subject }} before they were read."
+          description: "Send those events again if you can, lengthen the topic's retention, and run `disa acknowledge`."
+      - alert: DisaLagNearsRetention
+        expr: max by (subject) (disa_finding{kind="near_retention"})
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $value }} unread offsets of {{ $labels.subject }} have used up half of its retention."
+          description: "Start or add workers, or lengthen the retention."
+      - alert: DisaRetentionUnwatched
+        expr: max by (subject) (disa_finding{kind="retention_unwatched"})
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The monitor cannot compare the lag with the retention."
+          description: "`disa status` says why. Give the monitor what `disa acls` lists."
+      - alert: DisaTopicMadeAgain
+        expr: max by (subject) (disa_finding{kind="remade"})
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.subject }} was deleted and made again, and all that it held is gone."
+          description: "`disa status` gives this topic's cure, which ends in `disa acknowledge` or a new deployment."
+      - alert: DisaProducerStalled
+        expr: max by (subject) (disa_finding{kind="stalled"})
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $labels.subject }} has been silent for {{ $value | humanizeDuration }} while other inputs flow."
+          description: "Restart its producer within max_stall_s, and results stay exact. If the topic is only quiet, silence this."
+      - alert: DisaClockSkew
+        expr: max by (subject) (disa_finding{kind="skew"})
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The events of {{ $labels.subject }} are dated {{ $value | humanizeDuration }} ahead."
+          description: "Set that producer's clock."
+      - alert: DisaEverythingRefused
+        expr: max by (subject) (disa_finding{kind="all_refused"})
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "All of the last {{ $value }} records were refused."
+          description: "`disa tail dead-letters` says why. Mend the producer or the mapping, then `disa resend`."
+      - alert: DisaUnattributed
+        expr: max by (subject) (disa_finding{kind="unattributed"})
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} clicks and purchases a minute reach no step, as {{ $labels.subject }}."
+          description: "Check the producers' clocks, that every impression is sent, and window_s."
+      - alert: DisaEventsBehind
+        expr: max by (subject) (disa_finding{kind="behind"})
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} events a minute come behind the watermark, so rewards may be wrong."
+          description: "Raise grace_s if they are out of order, or max_stall_s if their producer stalled."
+      - alert: DisaWorkerGaveUp
+        expr: max by (subject) (disa_finding{kind="gave_up"})
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Workers keep exiting with a cause."
+          description: "`disa status` and the last line of the worker's log give it."
+      - alert: DisaKafkaSilent
+        expr: max by (subject) (disa_finding{kind="kafka_silent"})
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: "Kafka has not answered the monitor for {{ $value | humanizeDuration }}, so spend is not guarded."
+          description: "Bring Kafka back. The monitor goes on by itself, and ad servers that are cut off serve δ = 1."
+
   - name: disa-models
     rules:
       - alert: DisaNoLearner

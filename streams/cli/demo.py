@@ -20,9 +20,12 @@ def demo(
     requests: Annotated[
         bool, typer.Option("--requests", help="With the requests topic, and for the most reward.")
     ] = False,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Keep Kafka and the dashboard up at the end.")
+    ] = False,
 ) -> None:
     """Run the whole loop on a local Kafka, with a simulated ad system."""
     from streams.demo.run import run_demo
 
     settings = load(config, requests=requests or None)
-    run_demo(settings, shoppers, seconds or (270 if settings.requests else 210), seed)
+    run_demo(settings, shoppers, seconds or (270 if settings.requests else 210), seed, stay=stay)

@@ -33,6 +33,7 @@ _COMMANDS = (
     *(demo.demo, broker.broker, services.worker, services.learner, replay.replay, replay.send),
     *(train.train, export.export, ops.tail, ops.status, ops.resend, ops.lift, ops.monitor),
     *(ops.dashboard, ops.acknowledge, rollout.mode, rollout.topics, rollout.acls, sources.forget),
+    ops.power,
 )
 for command in _COMMANDS:
     app.command()(command)

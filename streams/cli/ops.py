@@ -1,4 +1,4 @@
-"""`disa tail`, `status`, `resend`, `lift`, `monitor` and `dashboard`."""
+"""`disa tail`, `status`, `resend`, `lift`, `power`, `monitor` and `dashboard`."""
 
 import asyncio
 import os
@@ -82,7 +82,7 @@ def resend(
     from streams.ops.records.resend import check_letters, send
 
     settings = load(config, broker=broker)
-    report = asyncio.run(read_report(settings))
+    report = asyncio.run(read_report(settings, backlog=False))
     mended, faults = check_letters(letters, settings, report, read_catalog(settings))
     for fault in faults[:_FAULTS_SHOWN]:
         print(printable(fault), file=sys.stderr)
@@ -96,19 +96,52 @@ def resend(
 
 def lift(
     since: Annotated[str, _SINCE] = "24h",
+    by_stage: Annotated[
+        bool, typer.Option("--by-stage", help="Each mode and ramp apart, and the live ones pooled.")
+    ] = False,
     as_json: AsJson = False,
     broker: Broker = None,
     config: Config = None,
 ) -> None:
     """Compare revenue, cost and ROI per user between treatment and the holdout."""
-    from streams.ops.monitor.lift import lift_lines, read_lift
+    from streams.ops.monitor import lift as arms
 
-    settings = load(config, broker=broker)
-    result, start_ms = asyncio.run(read_lift(settings, since_ms(since, now_ms())))
-    if as_json:
-        print(json.encode({"since": start_ms} | to_builtins(result)).decode())
+    settings, asked_ms = load(config, broker=broker), since_ms(since, now_ms())
+    if by_stage:
+        stages = asyncio.run(arms.read_by_stage(settings, asked_ms))
+        fields, lines = arms.stage_fields(stages), list(arms.stage_lines(stages))
     else:
-        print("\n".join(lift_lines(result, start_ms)))
+        comparison, start_ms = asyncio.run(arms.read_comparison(settings, asked_ms))
+        result = comparison.lift()
+        fields = {"since": start_ms} | to_builtins(result)
+        lines = list(arms.lift_lines(result, start_ms))
+        if start_ms > asked_ms:
+            lines.append("The mode or the ramp was set then. --by-stage goes further back.")
+    print(json.encode(fields).decode() if as_json else "\n".join(lines))
+
+
+def power(
+    lift: Annotated[
+        float, typer.Option(metavar="PERCENT", help="The change to see, such as 5 for 5%.")
+    ] = 5,
+    chance: Annotated[float, typer.Option("--power", help="The chance of seeing it.")] = 0.8,
+    ramp: Annotated[float | None, typer.Option(help="Unless it is the one in force.")] = None,
+    holdout: Annotated[float | None, typer.Option(help="Unless it is the setting.")] = None,
+    since: Annotated[str, _SINCE] = "7d",
+    as_json: AsJson = False,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Say how many days a test must run, from the variance of the traffic so far."""
+    from streams.ops.monitor.power import power_lines, read_power
+
+    if not 0.001 <= lift <= 10_000:
+        raise DisaError("--lift is a percentage from 0.001 to 10,000")
+    if not 0.5 <= chance < 1:
+        raise DisaError("--power is a chance from 0.5 to below 1")
+    settings = load(config, broker=broker, ramp=ramp, holdout=holdout)
+    result = asyncio.run(read_power(settings, since_ms(since, now_ms()), lift, chance, ramp))
+    print(json.encode(result).decode() if as_json else "\n".join(power_lines(result)))
 
 
 def monitor(
@@ -154,7 +187,7 @@ def acknowledge(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Clear the problem of records that Kafka deleted before they were read."""
+    """Clear the problem of records deleted unread, or of a topic that was made again."""
     from streams.ops.health.acknowledge import acknowledge_losses
 
     typer.echo(asyncio.run(acknowledge_losses(load(config, broker=broker), reason)))

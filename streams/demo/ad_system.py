@@ -2,13 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import orjson
 
-from disa.lift import Lift, UserTotals, lift
 from disa.model import Model
 from disa.study.world import Requests, World
 from streams.client import ActionCache
@@ -16,18 +14,9 @@ from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
 from streams.kafka.reader import Message, Reader
 from streams.kafka.writer import Writer
-from streams.messages.arms import Arms
 from streams.settings import Settings
 
 Fields = dict[str, Any]
-
-
-@dataclass(slots=True)
-class _Account:
-    arm: str
-    revenue: float = 0.0
-    cost: float = 0.0
-    reward: float = 0.0
 
 
 class AdSystem:
@@ -45,23 +34,21 @@ class AdSystem:
         self.policy_model: int | None = None
         """The first version that had a policy."""
         self.serving_policy = False
-        self.accounts: dict[str, _Account] = {}
-        """Of the shoppers who arrived once a policy was served."""
+        self.measured = 0
+        """The shoppers who arrived once a policy was served."""
         self._world = world
         self._settings = settings
         self._reader = reader
         self._writer = writer
         self._check = check
         self._cache = ActionCache()
-        self._arms = Arms(settings)
         self._unanswered: set[str] = set()
         self._turn = 0
 
     async def play_round(self, shoppers: Shoppers, newcomers: int) -> None:
         """Each stage waits for its answers, so that no request is served from a stale action."""
         if self.serving_policy:
-            numbers = range(shoppers.arrived, shoppers.arrived + newcomers)
-            self.accounts |= {f"u{n}": _Account(self._arms.of(f"u{n}")) for n in numbers}
+            self.measured += newcomers
         waiting, times = shoppers.next_round(newcomers)
         requests = self._rank(waiting, times.tolist())
         deltas = np.array([request["candidates"][0]["delta"] for request in requests])
@@ -118,7 +105,7 @@ class AdSystem:
             self._cache.put_action(message.key, message.value)
             self._take_action(orjson.loads(message.value))
         elif message.topic == topic("rewards"):
-            self._take_reward(orjson.loads(message.value))
+            self._unanswered.discard(orjson.loads(message.value)["id"])
         elif self.policy_model is None and (model := Model.loads(message.value)).policy:
             self.policy_model = model.version
 
@@ -127,21 +114,6 @@ class AdSystem:
         self.model = action["model"]
         if self.model and self.policy_model and self.model >= self.policy_model:
             self.serving_policy = True
-
-    def _take_reward(self, reward: Fields) -> None:
-        self._unanswered.discard(reward["id"])
-        if account := self.accounts.get(reward["user_id"]):
-            account.revenue += reward["revenue"]
-            account.cost += reward["cost"]
-            account.reward += reward["reward"]
-
-    def totals(self, arm: str) -> UserTotals:
-        """Of everyone in the arm, shown an ad or not."""
-        rows = [(a.revenue, a.cost, a.reward) for a in self.accounts.values() if a.arm == arm]
-        return UserTotals(*np.array(rows).reshape(-1, 3).T)
-
-    def lift(self) -> Lift:
-        return lift(self.totals("treatment"), self.totals("holdout"))
 
 
 def _impression(request: Fields) -> Fields:

@@ -1,23 +1,27 @@
 """Starts the demo's processes, plays the ad system against them, and shows what comes of it."""
 
 import asyncio
+import shlex
+import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
+import orjson
 from rich.console import Console
 
 from disa.study.world import REFERENCE
 from streams.broker import LocalBroker, free_port
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
-from streams.demo.summary import progress_line, summarise
+from streams.demo.summary import progress_line, require_policy, summarise
 from streams.kafka.reader import Reader
 from streams.kafka.topics import all_roles, ensure_topics
 from streams.kafka.writer import Writer
 from streams.messages.control import control_record
+from streams.ops.monitor.lift import read_comparison
 from streams.process.children import Child
 from streams.settings import Settings
 from streams.wall_clock import now_ms
@@ -46,7 +50,9 @@ _LEAVING_S = 25
 _SHOW_EVERY_S = 5
 
 
-def run_demo(settings: Settings, shoppers: int, seconds: float, seed: int) -> None:
+def run_demo(
+    settings: Settings, shoppers: int, seconds: float, seed: int, *, stay: bool = False
+) -> None:
     console = Console(highlight=False, soft_wrap=True)
     if settings.resolved().recipe != "censored":
         settings = settings.model_copy(update={"requests": True})
@@ -69,10 +75,27 @@ def run_demo(settings: Settings, shoppers: int, seconds: float, seed: int) -> No
             stack.enter_context(Child(command, settings, folder / f"{command[0]}.log"))
             for command in commands
         ]
-        console.print(f"Kafka: {kafka.address}   Dashboard: http://127.0.0.1:{port}/")
+        dashboard = f"http://127.0.0.1:{port}/"
+        console.print(f"Kafka: {kafka.address}   Dashboard: {dashboard}")
+        console.print(f"While this runs, try: {_lift_command(settings, folder)}", markup=False)
         play = _Play(settings, children, console, shoppers, time.monotonic() + seconds)
-        ads = asyncio.run(play.run(counts, seed))
-        summarise(ads, console, aimed=settings.spend_target is not None)
+        require_policy(ads := asyncio.run(play.run(counts, seed, dashboard)))
+        arms, _ = asyncio.run(read_comparison(settings, since_ms=0))
+        summarise(ads, arms, console, aimed=settings.spend_target is not None)
+        if stay:
+            console.print("Kafka and the dashboard stay up until Ctrl-C.")
+            with suppress(KeyboardInterrupt):
+                children[-1].process.wait()
+
+
+def _lift_command(settings: Settings, folder: Path) -> str:
+    """Its file holds what `disa lift` must know of the demo's settings."""
+    names = "broker", "holdout", "salt", "mode", "ramp", "group", "topic_prefix"
+    named = {name for name in settings.model_fields_set if name.startswith("topic_")}
+    values = {name: orjson.dumps(getattr(settings, name)).decode() for name in {*names, *named}}
+    config = folder / "disa.toml"
+    config.write_text("".join(f"{name} = {values[name]}\n" for name in sorted(values)), "utf-8")
+    return shlex.join([sys.executable, "-m", "streams", "lift", "--config", str(config)])
 
 
 class _Play:
@@ -94,7 +117,7 @@ class _Play:
         for child in self._children:
             child.check()
 
-    async def run(self, counts: dict[str, int], seed: int) -> AdSystem:
+    async def run(self, counts: dict[str, int], seed: int, dashboard: str) -> AdSystem:
         settings = self._settings
         start_ms = now_ms() - _DAYS_AGO * 86_400_000
         span_ms = settings.grace_ms - 1_000  # feedback comes within a second of its request
@@ -115,7 +138,8 @@ class _Play:
                 now = time.monotonic()
                 if now - shown_at >= _SHOW_EVERY_S:
                     shown_at = now
-                    self._console.print(progress_line(ads, (shoppers.now_ms - start_ms) / 3.6e6))
+                    hours = (shoppers.now_ms - start_ms) / 3.6e6
+                    self._console.print(progress_line(ads, hours, dashboard))
                 if now > self._deadline:
                     self._console.print(f"Time is up, with {len(shoppers):,} visits cut short.")
                     break
@@ -127,4 +151,4 @@ class _Play:
             return 0
         if self._settings.requests and not ads.serving_policy:
             return _NEWCOMERS_AT_FIRST
-        return min(_NEWCOMERS, self._measured_shoppers - len(ads.accounts))
+        return min(_NEWCOMERS, self._measured_shoppers - ads.measured)

@@ -50,7 +50,8 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
         "status": expiring | {"retention.ms": _HOUR_MS},
         "changelog": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
         "models": compacted,
-        "control": compacted,
+        # An old mode or ramp stays for as long as the rewards that were earned under it.
+        "control": compacted | {"min.compaction.lag.ms": to_ms(settings.retention_s)},
     }
     kept: dict[str, object] = {
         "cleanup.policy": "delete",
@@ -68,7 +69,7 @@ def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
 
 
 @asynccontextmanager
-async def _admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
+async def open_admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
     with explained(doing):
         admin = AIOKafkaAdminClient(**client_options(settings))
         await connect(settings, admin.start(), admin.close)
@@ -97,7 +98,7 @@ async def _nodes(admin: AIOKafkaAdminClient) -> int:
 
 
 async def wanted_replicas(settings: Settings) -> int:
-    async with _admin(settings, "describing the cluster") as admin:
+    async with open_admin(settings, "describing the cluster") as admin:
         return settings.replication_factor or min(3, await _nodes(admin))
 
 
@@ -107,7 +108,7 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
     if len(set(names.values())) < len(names):
         raise DisaError(f"two topic settings have the same name: {sorted(names.values())}")
     async with (
-        _admin(settings, "setting up the topics") as admin,
+        open_admin(settings, "setting up the topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
         counts = await _partition_counts(admin)
@@ -129,7 +130,7 @@ async def source_partitions(settings: Settings, topics: Iterable[str]) -> dict[s
     if taken := sorted(ours.intersection(topics)):
         raise DisaError(f"a [[source]] reads {taken[0]}, which this deployment writes itself")
     async with (
-        _admin(settings, "describing the sources' topics") as admin,
+        open_admin(settings, "describing the sources' topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
         counts = await _partition_counts(admin)
@@ -161,20 +162,27 @@ async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[st
             )
 
 
+async def configurations(
+    admin: AIOKafkaAdminClient, topics: Iterable[str]
+) -> dict[str, dict[str, str]]:
+    """By name. One that is hidden is empty."""
+    asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in topics]
+    return {
+        name: {entry[0]: entry[1] for entry in entries}
+        for response in await admin.describe_configs(asked)
+        for *_, name, entries in response.resources
+    }
+
+
 async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str, Topic]:
     """By role, those that this user can see. One whose configuration is hidden has none."""
     async with (
-        _admin(settings, "describing the topics") as admin,
+        open_admin(settings, "describing the topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
         held = await _replicas(admin)
         names = {r: settings.topic(r) for r in roles if settings.topic(r) in held}
-        asked = [ConfigResource(ConfigResourceType.TOPIC, name) for name in names.values()]
-        found = {
-            name: {entry[0]: entry[1] for entry in entries}
-            for response in await admin.describe_configs(asked)
-            for *_, name, entries in response.resources
-        }
+        found = await configurations(admin, names.values())
     return {
         role: Topic(name, len(held[name]), found[name], min(map(len, held[name])))
         for role, name in names.items()
@@ -182,7 +190,7 @@ async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str,
 
 
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
-    async with _admin(settings, "deleting topics") as admin:
+    async with open_admin(settings, "deleting topics") as admin:
         await admin.delete_topics([settings.topic(role) for role in roles])
 
 
@@ -191,7 +199,7 @@ async def partition_counts(
 ) -> dict[str, int]:
     """By role, creating none. An optional topic that is missing is left out."""
     roles = list(roles)
-    async with _admin(settings, "looking for the topics") as admin:
+    async with open_admin(settings, "looking for the topics") as admin:
         counts = await asyncio.wait_for(_partition_counts(admin), settings.stall_s)
     topics = {
         r: counts[settings.topic(r)] for r in (*roles, *optional) if settings.topic(r) in counts

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from disa.model import Model
 from streams.core.serving import Serving
 from streams.kafka.control import send_control
-from streams.kafka.reader import Reader
+from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
 from streams.learner.buffer import ReplayBuffer
@@ -132,7 +132,7 @@ class Learner:
         # Twice as far back, as a transaction's marker takes an offset too.
         reach = 2 * wanted // len(ends) + 2
         reader.seek({at: end - reach for at, end in ends.items() if positions[at] < end - reach})
-        learned = offsets_of(live, "offsets")
+        learned = _within(offsets_of(live, "offsets"), ends)
         async for messages in reader.read_to(ends):
             is_new = [m.offset >= learned.get(str(m.partition), 0) for m in messages]
             self._buffer.add([m.value for m in compress(messages, map(not_, is_new))], fresh=False)
@@ -143,7 +143,7 @@ class Learner:
         """After a rollback the sample starts again, without what led to the bad model."""
         unreadable, self._buffer = self._buffer.unreadable, ReplayBuffer(self._settings)
         self._buffer.unreadable, self._floor = unreadable, floor
-        firsts = await reader.beginnings()
+        firsts, floor = await reader.beginnings(), _within(floor, await reader.ends())
         reader.seek({at: max(first, floor.get(str(at[1]), 0)) for at, first in firsts.items()})
 
     async def _round(self, live: LiveState, writer: Writer, offsets: dict[str, int]) -> None:
@@ -190,3 +190,9 @@ class Learner:
             last_round=self._last_round,
         )
         await writer.report(self.status)
+
+
+def _within(offsets: dict[str, int], ends: Offsets) -> dict[str, int]:
+    """Offsets beyond the end are of a topic that has since been deleted and made again."""
+    beyond = any(offsets.get(str(partition), 0) > end for (_, partition), end in ends.items())
+    return {} if beyond else offsets

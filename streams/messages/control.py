@@ -40,6 +40,7 @@ VALUES: dict[str, Any] = {
     "pin": bool,
     "refit": str,  # the request's id, which the resulting model repeats
     "acknowledged": dict[str, int],  # the losses that are known, as workers count them
+    "acknowledged_topics": dict[str, int],  # by role, the ids of topics that were made again
     "spend_control": SpendControl,
     "default_plan": DefaultPlan | None,
 }

@@ -39,6 +39,14 @@ class PartitionStatus(Struct):
     """Committed, and over the partition's whole life, whichever workers owned it."""
 
 
+class ModelSummary(Struct):
+    version: int
+    has_policy: bool
+    state_names: list[str]
+    responses: list[list[float]]
+    """By state, P(none, click, purchase | shown). Empty under the paper's recipe."""
+
+
 class WorkerStatus(Struct, tag="worker", tag_field="role"):
     v: Literal[1]
     name: str
@@ -58,6 +66,12 @@ class WorkerStatus(Struct, tag="worker", tag_field="role"):
     latency_sum_s: float
     lost: dict[str, int] = {}
     """By `topic[partition]`: the offsets that Kafka has ever deleted unread."""
+    remade: dict[str, int] = {}
+    """By role: the new ids of our own topics that were deleted and made again."""
+    cause: str | None = None
+    """Why it could not go on."""
+    file_model: ModelSummary | None = None
+    """What it serves, if it was started with --model."""
 
 
 class LearnerStatus(Struct, tag="learner", tag_field="role"):
@@ -125,10 +139,10 @@ class Spend(Struct, frozen=True):
         if self.ratio is None:
             more = ", and treatment more than chance explains" if self.alert else " yet"
             return f"the holdout has spent nothing{more}"
-        return (
-            f"treatment costs {self.ratio:.2f} times the holdout per user, "
-            f"and at least {self.low or 0:.2f} times beyond chance"
-        )
+        measured = f"treatment costs {self.ratio:.2f} times the holdout per user"
+        if round(self.low or 0, 2) == 0:
+            return f"{measured}, on too little evidence for a lower bound"
+        return f"{measured}, and at least {self.low:.2f} times beyond chance"
 
 
 class MonitorStatus(Struct, tag="monitor", tag_field="role"):

@@ -14,6 +14,7 @@ from streams.settings import Settings
 from streams.terminal import columns
 
 _OWNING = ("Create", "Delete", "Read", "Write")
+_LOOKING = ("Describe", "DescribeConfigs")
 
 
 class Acl(NamedTuple):
@@ -32,6 +33,11 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
     watched = (*OUTPUTS, "models", "control", "status")
     shops = [*settings.source_topics, *filter(None, [settings.catalog_topic])]
     sources = [Acl("Read", "topic", (topic,)) for topic in shops]
+    backlog = [
+        *(topics(operation, *inputs, "events") for operation in _LOOKING),
+        *(Acl(operation, "topic", (t,)) for t in settings.source_topics for operation in _LOOKING),
+        Acl("Describe", "group", (group,)),
+    ]
     return {
         "worker": [
             topics("Read", *inputs, "events", "changelog", "models", "control"),
@@ -46,10 +52,11 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
         "ad-server": [topics("Read", "actions", "control", "status"), topics("Write", *inputs)],
-        "viewer": [topics("Read", *watched)],
+        "viewer": [topics("Read", *watched), *backlog],
         "monitor": [
             topics("Read", "actions", "rewards", "models", "control", "status"),
             topics("Write", "control", "status"),
+            *backlog,
         ],
         "operator": [
             topics("Read", *watched),
@@ -57,6 +64,8 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
             topics("Write", *inputs, "dead-letters", "models", "control"),
             topics("DescribeConfigs", *all_roles(settings)),
             topics("Describe", "events", "changelog"),
+            *(Acl("DescribeConfigs", "topic", (topic,)) for topic in settings.source_topics),
+            Acl("Describe", "group", (group,)),
             Acl("Write", "transactional-id", (f"{group}-operator",)),
         ],
         "replay": [

@@ -11,8 +11,11 @@ import gc
 import logging
 import sys
 from bisect import bisect_left
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from msgspec import structs
 
 from disa.model import Model
 from streams.catalog import Catalog
@@ -24,6 +27,7 @@ from streams.kafka.topics import all_roles, ensure_topics, existing_topics, sour
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
 from streams.models.live import open_live
+from streams.models.summary import summarise
 from streams.process.lifecycle import own_folder, process_name, stop_signal, until_first
 from streams.serde.decoder import Decoder
 from streams.settings import Settings, to_ms
@@ -31,12 +35,14 @@ from streams.wall_clock import now_ms
 from streams.worker.assignment import Assignment
 from streams.worker.faust_bridge import BatchApp
 from streams.worker.group import ConsumerGroup, FetchedRecords
+from streams.worker.own_topics import OwnTopics
 
 log = logging.getLogger(__name__)
 
 _WATCH_EVERY_S = 1.0
 _BOUNDED_STATUS_EVERY_S = 0.5
 _LEAVE_S = 8
+_LAST_WORDS_S = 2
 
 
 class Worker:
@@ -54,6 +60,7 @@ class Worker:
         self._settings = settings
         self._data_dir = data_dir
         self._fixed_model = fixed_model
+        self._file_model = summarise(fixed_model) if fixed_model else None
         self._bounded = bounded
         self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
         self._catalog = Catalog(settings)
@@ -75,13 +82,19 @@ class Worker:
                 Writer(settings) as writer,
             ):
                 self._live = live
+                self._topics = OwnTopics(live, writer)
+                await self._topics.start()
                 self._group = group = self._join()
                 _tune_interpreter()
                 stop, starting = stop_signal(), asyncio.create_task(self._start(group))
-                following = live.follow(), self._catalog.follow()
-                await until_first(
-                    stop.wait(), self._failed(), *following, self._watch(), self._report(writer)
-                )
+                following = live.follow(), self._catalog.follow(), self._topics.watch()
+                try:
+                    await until_first(
+                        stop.wait(), self._failed(), *following, self._watch(), self._report(writer)
+                    )
+                except DisaError as error:
+                    await self._say_why(error, writer)
+                    raise
                 await self._leave(starting, writer)
 
     def _join(self) -> ConsumerGroup:
@@ -112,6 +125,18 @@ class Worker:
         starting.cancel()
         await self._group.leave_group()
 
+    async def _say_why(self, error: DisaError, writer: Writer) -> None:
+        """So that `disa status` can, if Kafka will take it."""
+        with suppress(DisaError, TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS_S):
+                await self._topics.look()
+                if (last := self.status) is not None:
+                    gone = structs.replace(last, state="stopped", inputs=[], partitions=[])
+                    remade = self._topics.remade()
+                    await writer.report(
+                        structs.replace(gone, ts=now_ms(), remade=remade, cause=str(error))
+                    )
+
     # What the group calls
 
     def _ingest(self, run: FetchedRecords) -> None:
@@ -134,6 +159,7 @@ class Worker:
                 self._decoders,
                 self._catalog.categories,
                 self._measure,
+                self._topics.admit,
                 bounded=self._bounded,
             )
 
@@ -165,6 +191,9 @@ class Worker:
                 raise DisaError(f"the Kafka consumer failed: {self._group.crash_reason!r}")
             if refusal := self._group.refusal():
                 raise DisaError(f"Kafka refuses this worker: {refusal}")
+            if self._group.changelog_was_remade():
+                self._topics.changelog_was_remade = True
+                self._topics.check()
             before, status = self.status, self._snapshot()
             self.status = status
             if before is None or (before.state, before.model) != (status.state, status.model):
@@ -206,6 +235,8 @@ class Worker:
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
             lost=assignment.lost() if assignment else {},
+            remade=self._topics.remade(),
+            file_model=self._file_model,
         )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from typer.main import get_command
 
 from streams.cli.main import app
 from streams.kafka.connection import client_options
+from streams.ops.health.finding import Kind
 from streams.ops.telemetry.metrics import METRICS
 from streams.settings import load
 from tests.support.paths import ROOT
@@ -51,6 +53,12 @@ def test_every_metric_label_and_value_in_a_query_exists():
         grouped = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", query)))
         assert {*grouped, *dict(matched)} <= set().union(*map(labels.get, names)), query
         assert all(f"`{value}`" in page for _, value in matched), query
+
+
+def test_each_kind_of_finding_has_an_alert_that_gives_a_cure():
+    rules = [rule for group in GROUPS for rule in group["rules"] if "disa_finding" in rule["expr"]]
+    assert [re.search(r'kind="(\w+)"', rule["expr"])[1] for rule in rules] == list(get_args(Kind))
+    assert all(rule["annotations"].keys() == {"summary", "description"} for rule in rules)
 
 
 def test_the_runbook_has_every_alert():

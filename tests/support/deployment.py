@@ -19,16 +19,29 @@ from confluent_kafka.admin import (
 
 from streams.process.children import environment
 from streams.settings import load
+from tests.support.forked import Forked
 from tests.support.paths import ROOT
 
 PATIENCE_S = 180
+FORKED = object()
+"""In place of a module: `disa` itself, but without the time that its imports take."""
 QUIET = {"log_level": 0}
+# Or these clients would wait for a frozen node far longer than those under test.
+_IMPATIENT = {
+    "socket.timeout.ms": 3_000,
+    "socket.connection.setup.timeout.ms": 3_000,
+    "topic.metadata.refresh.interval.ms": 1_000,
+}
 
 
 class Process:
     def __init__(self, command, settings, log, module):
         self.log = log
         self._log_start = log.stat().st_size if log.exists() else 0
+        if module is FORKED:
+            log.touch()
+            self.popen = Forked(list(map(str, command)), environment(settings), log)
+            return
         with log.open("ab") as output:
             self.popen = subprocess.Popen(
                 [sys.executable, "-m", module, *map(str, command)],
@@ -55,14 +68,16 @@ class Process:
 
 
 class Deployment:
-    def __init__(self, address, folder, **settings):
+    def __init__(self, address, folder, module="streams", **settings):
         defaults = {"partitions": 2, "session_timeout_s": 4, "idle_s": 1}
         prefix = f"t{secrets.token_hex(4)}."
         self.settings = load(broker=address, topic_prefix=prefix, **defaults | settings)
-        self.folder = folder
+        self.folder, self._module = folder, module
         self.processes = []
         self._client = {"bootstrap.servers": address, "reconnect.backoff.max.ms": 500, **QUIET}
+        self._replicas = min(3, len(address.split(",")))
         self.admin = AdminClient(self._client)
+        self._client |= _IMPATIENT if self._replicas > 1 else {}
         self.producer = self.make_producer()
         self._consumers, self._records = {}, defaultdict(list)
 
@@ -82,7 +97,8 @@ class Deployment:
         return Producer(self._client | reliable | options)
 
     def create(self, **partition_counts):
-        topics = [NewTopic(self.settings.topic(r), n, 1) for r, n in partition_counts.items()]
+        counts = partition_counts.items()
+        topics = [NewTopic(self.settings.topic(role), n, self._replicas) for role, n in counts]
         for made in self.admin.create_topics(topics).values():
             made.result()
 
@@ -92,8 +108,8 @@ class Deployment:
         for altered in self.admin.incremental_alter_configs([topic]).values():
             altered.result()
 
-    def start(self, role="worker", name=None, *arguments, module="streams", **settings):
-        name = name or role
+    def start(self, role="worker", name=None, *arguments, module=None, **settings):
+        name, module = name or role, module or self._module
         command = [role, "--data-dir", self.folder / name, *arguments]
         changed = self.settings.model_copy(update=settings)
         self.processes.append(Process(command, changed, self.folder / f"{name}.log", module))
@@ -138,6 +154,12 @@ class Deployment:
         while self._fetch(role, 0):
             pass
         return self._records[role]
+
+    def read_anew(self, *roles):
+        """After their topics were made again."""
+        for role in self._consumers.keys() & roles:
+            self._consumers.pop(role).close()
+            self._records.pop(role)
 
     def _fetch(self, role, timeout_s):
         fetched = self._consumers[role].consume(10_000, timeout_s)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from streams.kafka.backlog import Unread
+from streams.messages.remade import CONSEQUENCES
 from streams.messages.status import (
     LATENCY_BUCKETS_S,
     STATUS_EVERY_S,
@@ -20,6 +22,8 @@ HISTORY_MS = 300_000
 RECENT_MS = 60_000
 SILENT_MS = 15_000
 """A process that has not reported for this long counts as gone."""
+_FRESH_MS = 6_000
+"""A rate or a lag that was reported longer ago is not shown as today's."""
 
 
 class Point(Struct):
@@ -55,6 +59,9 @@ class Cluster:
         """By partition, whichever worker owned it."""
         self.timeline: deque[Point] = deque(maxlen=int(HISTORY_MS / 1000 / STATUS_EVERY_S))
         self.unreadable = 0
+        self.unread: list[Unread] = []
+        """By Kafka's own account."""
+        self.unread_fault: str | None = None
         self._latencies: dict[str, deque[tuple[int, list[int]]]] = {}
 
     def take(self, value: bytes | None) -> None:
@@ -82,16 +89,30 @@ class Cluster:
         if not self.timeline or worker.ts - self.timeline[-1].ts >= 900 * STATUS_EVERY_S:
             self.timeline.append(self._point(worker.ts))
 
+    def mark_silence(self, now_ms: int) -> None:
+        """The timeline goes on while no worker reports."""
+        heard = [p.ts for p in self.processes.values() if isinstance(p, WorkerStatus)]
+        if (heard or self.unread) and now_ms - max(heard, default=0) > _FRESH_MS:
+            self.timeline.append(self._point(now_ms))
+
+    def lag(self, now_ms: int) -> int:
+        """In offsets. Kafka's account stands in for the inputs that no worker has just reported."""
+        lags = {(each.topic, each.partition): each.lag for each in self.unread if each.is_input}
+        for worker in self.workers(now_ms):
+            if now_ms - worker.ts <= _FRESH_MS:
+                lags |= {(s.topic, s.partition): s.lag for s in worker.inputs if s.lag is not None}
+        return sum(lags.values())
+
     def _point(self, now_ms: int) -> Point:
         rates: dict[str, float] = dict.fromkeys(("in", "actions", "rewards", "refused"), 0.0)
         for history in self.history.values():
-            if len(history) > 1 and now_ms - history[-1].ts <= SILENT_MS:
+            if len(history) > 1 and now_ms - history[-1].ts <= _FRESH_MS:
                 first, last = history[-min(3, len(history))], history[-1]
                 for name, count in _growth(first, last).items():
                     family = "rewards" if "attributed:" in name else name.partition(":")[0]
                     if family in rates:
                         rates[family] += 1000 * count / max(last.ts - first.ts, 1000)
-        lag = sum(source.lag or 0 for source in self.inputs(now_ms))
+        lag = self.lag(now_ms)
         return Point(now_ms, rates["in"], rates["actions"], rates["rewards"], rates["refused"], lag)
 
     def forget(self, now_ms: int) -> None:
@@ -110,6 +131,19 @@ class Cluster:
 
     def lost(self, now_ms: int) -> Counter[str]:
         return Counter({name: n for w in self.workers(now_ms) for name, n in w.lost.items()})
+
+    def remade(self) -> dict[str, int]:
+        """Also by the word of workers that have stopped for it."""
+        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
+        newest_last = sorted(workers, key=lambda worker: worker.ts)
+        found = {role: new for worker in newest_last for role, new in worker.remade.items()}
+        return {role: found[role] for role in CONSEQUENCES if role in found}
+
+    def last_cause(self) -> tuple[str, str] | None:
+        """The worker that gave up last, and why."""
+        gone = [p for p in self.processes.values() if isinstance(p, WorkerStatus) and p.cause]
+        last = max(gone, key=lambda worker: worker.ts, default=None)
+        return None if last is None else (last.name, last.cause or "")
 
     def totals(self) -> Counter[str]:
         latest = [history[-1].status.totals for history in self.history.values() if history]

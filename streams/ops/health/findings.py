@@ -1,13 +1,12 @@
-"""What is wrong in a report. A problem makes the deployment unhealthy; a warning does not."""
+"""What is wrong in a report."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Literal
-
-from msgspec import Struct
 
 from streams.messages.money_warnings import money_warnings
+from streams.messages.remade import remade_sentence
 from streams.ops.health.cluster import under
+from streams.ops.health.finding import Finding
 from streams.ops.health.inputs import input_findings
 from streams.ops.health.report import Report
 
@@ -16,16 +15,11 @@ _SLOW_S = 30
 _NAMED = 8
 
 
-class Finding(Struct, frozen=True):
-    level: Literal["problem", "warning"]
-    text: str
-
-
 def findings(report: Report) -> list[Finding]:
     """Problems come first."""
     checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money)
     found = [finding for check in checks for finding in check(report)]
-    found += [Finding(*each) for each in input_findings(report)]
+    found += [*_own_topics(report), *input_findings(report)]
     return sorted(found, key=lambda finding: finding.level)
 
 
@@ -63,6 +57,13 @@ def _workers(report: Report) -> Iterator[Finding]:
         yield Finding("warning", "The workers serve different models.")
     if len({row.mode for row in up}) > 1:
         yield Finding("warning", "The workers are in different modes.")
+
+
+def _own_topics(report: Report) -> Iterator[Finding]:
+    for role, topic in report.remade.items():
+        yield Finding("problem", remade_sentence(role, topic), "remade", topic)
+    if report.gave_up and not report.remade:
+        yield Finding("warning", "Worker {} could not go on: {}".format(*report.gave_up), "gave_up")
 
 
 def _money(report: Report) -> Iterator[Finding]:
@@ -116,5 +117,4 @@ def _traffic(report: Report) -> Iterator[Finding]:
         advice = "Until its events carry delta and action_id, no policy can be learned."
         yield Finding("warning", f"The ad system reports no applied actions. {advice}")
     if (report.latency_p99_s or 0) > _SLOW_S:
-        lag = sum(row.lag or 0 for row in report.inputs)
-        yield Finding("warning", f"Events wait over {_SLOW_S} s; {lag:,} are unread.")
+        yield Finding("warning", f"Events wait over {_SLOW_S} s; {report.lag:,} are unread.")

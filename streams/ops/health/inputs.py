@@ -2,12 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Literal
 
 from streams.ops.health.cluster import under
+from streams.ops.health.finding import Finding
 from streams.ops.health.report import InputRow, Report
-
-Found = tuple[Literal["problem", "warning"], str]
 
 _STALLED_S = 30
 _SKEWED_S = 10
@@ -20,11 +18,12 @@ _UNATTRIBUTED = {
 }
 
 
-def input_findings(report: Report) -> Iterator[Found]:
+def input_findings(report: Report) -> Iterator[Finding]:
     for place, count in sorted(report.lost.items()):
         text = f"Kafka deleted {count:,} offsets of {place} before they were read."
         cure = "Send those events again if you can, lengthen the topic's retention, and run"
-        yield "problem", f"{text} {cure} `disa acknowledge`."
+        yield Finding("problem", f"{text} {cure} `disa acknowledge`.", "lost", place, count)
+    yield from _retention(report)
     topics = defaultdict(list)
     for row in report.inputs:
         topics[row.topic].append(row)
@@ -33,34 +32,58 @@ def input_findings(report: Report) -> Iterator[Found]:
     yield from _outcomes(Counter(report.last_minute), Counter(report.totals))
 
 
-def _timing(report: Report, topic: str, rows: list[InputRow]) -> Iterator[Found]:
+def _retention(report: Report) -> Iterator[Finding]:
+    at_risk: Counter[str] = Counter()
+    for unread in report.unread:
+        at_risk[unread.topic] += unread.at_risk or 0
+    for topic, count in (+at_risk).items():
+        text = f"{count:,} unread offsets of {topic} have used up half of its retention."
+        cure = "Start or add workers, or lengthen the retention, before Kafka deletes them."
+        yield Finding("warning", f"{text} {cure}", "near_retention", topic, count)
+    hidden = [unread.topic for unread in report.unread if unread.at_risk is None]
+    if report.unread_fault or hidden:
+        cause = (
+            report.unread_fault or f"the configuration of {hidden[0]} is hidden; see `disa acls`"
+        )
+        text = f"Nothing would warn of lag that nears retention: {cause}."
+        yield Finding("warning", text, "retention_unwatched")
+
+
+def _timing(report: Report, topic: str, rows: list[InputRow]) -> Iterator[Finding]:
     progress = [row.progress for row in rows if row.progress is not None]
     silent_s = min(row.silent_s for row in rows)
-    others_flow = any(row.silent_s < _STALLED_S / 2 for row in report.inputs if row.topic != topic)
-    if progress and others_flow and silent_s >= _STALLED_S:
+    stalled_s = min(_STALLED_S, 3 * report.idle_s or _STALLED_S)
+    others_flow = any(row.silent_s < stalled_s / 2 for row in report.inputs if row.topic != topic)
+    if progress and others_flow and silent_s >= stalled_s:
         text = f"{topic} has been silent for {silent_s:,.0f} s while other inputs flow."
         limit = f"results stay exact for {report.max_stall_s:,.0f} s (max_stall_s)"
-        yield "warning", f"{text} If its producer has stalled, {limit}."
+        yield Finding(
+            "warning", f"{text} If its producer has stalled, {limit}.", "stalled", topic, silent_s
+        )
     if (ahead_s := (max(progress, default=0) - report.ts) / 1000) > _SKEWED_S:
         text = f"Clock skew: the events of {topic} are dated {ahead_s:,.0f} s ahead of this clock."
         effect = (
             f"Feedback over {report.grace_s:g} s (grace_s) before its impression earns nothing."
         )
-        yield "warning", f"{text} {effect} Set that producer's clock."
+        cure = "Set that producer's clock."
+        yield Finding("warning", f"{text} {effect} {cure}", "skew", topic, ahead_s)
 
 
-def _outcomes(recent: Counter[str], totals: Counter[str]) -> Iterator[Found]:
+def _outcomes(recent: Counter[str], totals: Counter[str]) -> Iterator[Finding]:
     counts = recent if recent["in"] else totals
     none_taken = not counts["accepted"] + counts["duplicate"]
     telling = counts["in"] >= _ENOUGH_EVENTS or not totals["accepted"]
     if counts["in"] and under(counts, "refused") and none_taken and telling:
         text = f"All of the last {counts['in']:,} records were refused."
-        yield "problem", f"{text} `disa tail dead-letters` says why."
+        cure = "`disa tail dead-letters` says why."
+        yield Finding("problem", f"{text} {cure}", "all_refused", amount=counts["in"])
     for cause, count in under(recent, "unattributed_as").items():
         if cause == "before_impression" or count >= max(_ENOUGH_EVENTS, recent["accepted"] / 10):
             text = f"In the last minute, {count:,} clicks and purchases were unattributed,"
-            yield "warning", f"{text} {_UNATTRIBUTED.get(cause, cause)}."
+            text += f" {_UNATTRIBUTED.get(cause, cause)}."
+            yield Finding("warning", text, "unattributed", cause, count)
     if behind := under(recent, "behind_as"):
         kinds = ", ".join(f"{count:,} {kind}s" for kind, count in behind.items())
         cure = "Raise grace_s if they are out of order, or max_stall_s if their producer stalled."
-        yield "warning", f"In the last minute, {kinds} came behind the watermark. {cure}"
+        text = f"In the last minute, {kinds} came behind the watermark. {cure}"
+        yield Finding("warning", text, "behind", amount=sum(behind.values()))

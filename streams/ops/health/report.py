@@ -1,11 +1,14 @@
 """The state of a deployment, as `disa status` and the dashboard show it."""
 
 from collections import Counter, deque
+from math import inf
 from typing import Literal
 
 from msgspec import Struct
 
+from streams.kafka.backlog import Unread
 from streams.messages.status import (
+    LATENCY_BUCKETS_S,
     InputStatus,
     LearnerStatus,
     MonitorStatus,
@@ -74,6 +77,17 @@ class Report(Struct):
     """By `topic[partition]`: the offsets deleted unread that nobody has acknowledged."""
     grace_s: float = 0
     max_stall_s: float = 0
+    idle_s: float = 0
+    lag: int = 0
+    """Unread offsets of all inputs, whether or not a worker runs."""
+    unread: list[Unread] = []
+    unread_fault: str | None = None
+    remade: dict[str, str] = {}
+    """By role: our own topics that were made again, which nobody has acknowledged."""
+    gave_up: tuple[str, str] | None = None
+    """The last worker that could not go on, and why."""
+    latency_over_s: float | None = None
+    """Set where `latency_p99_s` is beyond the last bucket, which JSON cannot say."""
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
@@ -84,6 +98,8 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
     # The workers' own settings count until the control topic overrides them.
     modes = sorted({worker.mode for worker in workers}, key=lambda mode: mode != "live")
+    acknowledged = rollout.control.get("acknowledged_topics") or {}
+    latency_s = cluster.latency_s(0.99, now_ms)
     return Report(
         ts=now_ms,
         mode=rollout.control.overrides.get("mode", modes[0] if modes else settings.mode),
@@ -96,11 +112,22 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         totals=dict(totals),
         last_minute=dict(cluster.recent(now_ms) + rollout.refused_rows.counts(now_ms - RECENT_MS)),
         dead_letters=under(totals, "refused"),
-        latency_p99_s=cluster.latency_s(0.99, now_ms),
+        latency_p99_s=latency_s,
         last_round=f"{rounds[-1].get('outcome')}. {rounds[-1].get('reason')}" if rounds else None,
         lost=dict(cluster.lost(now_ms) - Counter(rollout.control.get("acknowledged"))),
         grace_s=settings.grace_s,
         max_stall_s=settings.stall_hold_ms / 1000,
+        idle_s=settings.idle_s,
+        lag=cluster.lag(now_ms),
+        unread=cluster.unread,
+        unread_fault=cluster.unread_fault,
+        remade={
+            role: settings.topic(role)
+            for role, new_id in cluster.remade().items()
+            if role == "changelog" or acknowledged.get(role) != new_id
+        },
+        gave_up=cluster.last_cause(),
+        latency_over_s=LATENCY_BUCKETS_S[-1] if latency_s == inf else None,
     )
 
 

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import isinf
 
+from streams.errors import DisaError
+from streams.kafka.backlog import open_backlog
 from streams.kafka.reader import Reader
 from streams.kafka.topics import partition_counts
 from streams.messages.status import LATENCY_BUCKETS_S
 from streams.ops.health.cluster import HISTORY_MS, Cluster, under
-from streams.ops.health.findings import Finding
+from streams.ops.health.finding import Finding
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import Report, make_report
 from streams.settings import Settings
@@ -18,7 +20,7 @@ from streams.wall_clock import now_ms
 _Section = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
 
 
-async def read_report(settings: Settings) -> Report:
+async def read_report(settings: Settings, *, backlog: bool = True) -> Report:
     cluster, rollout = Cluster(), Rollout(settings)
     counts = await partition_counts(settings, ["status", "control"])
     async with Reader.of(settings, {"control": counts["control"]}) as reader:
@@ -31,6 +33,12 @@ async def read_report(settings: Settings) -> Report:
         async for messages in reader.read_to(await reader.ends()):
             for message in messages:
                 cluster.take(message.value)
+    if backlog:
+        try:
+            async with open_backlog(settings) as look:
+                cluster.unread = await look()
+        except DisaError as error:
+            cluster.unread_fault = str(error)
     return make_report(cluster, rollout, asked_ms)
 
 
@@ -88,6 +96,7 @@ def _summary(report: Report) -> Iterator[str]:
             f"duplicate + {sum(report.dead_letters.values()):,} refused; "
             f"{totals['behind']:,} behind the watermark"
         ),
+        "Unread": f"{report.lag:,} offsets of the inputs" if report.lag else None,
         "Last minute": f"{recent['in']:,} events, {recent['actions']:,} actions{_latency(report)}",
         "Served from": ", ".join(
             f"{totals[f'served:{how}']:,} {how}"

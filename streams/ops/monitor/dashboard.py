@@ -22,4 +22,7 @@ def page_routes(monitor: Monitor) -> Routes:
         path: partial(Response, (folder / name).read_bytes(), f"{kind}; charset=utf-8")
         for path, (name, kind) in _FILES.items()
     }
-    return {**fixed, "/view.json": lambda: Response(encode(monitor.view), "application/json")}
+    return {
+        **fixed,
+        "/view.json": lambda: Response(encode(monitor.current_view()), "application/json"),
+    }

@@ -2,43 +2,115 @@
 
 from collections.abc import Iterator
 from math import isfinite
+from typing import Any, NamedTuple
+
+from msgspec import to_builtins
 
 from disa.lift import Contrast, Lift
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
 from streams.kafka.topics import partition_counts
-from streams.ops.monitor.state import MonitorState
+from streams.ops.monitor.comparison import Comparison, pooled
+from streams.ops.monitor.stages import Orders, Stage, Stages
 from streams.settings import Settings
 from streams.terminal import moment, table
 from streams.wall_clock import now_ms
 
-_ROLES = ("control", "rewards", "actions", "trajectories")
+_ROLES = ("rewards", "actions", "trajectories")
 """Actions are soon deleted, so the users of long ago are counted from their trajectories."""
 
 
-async def read_lift(settings: Settings, since_ms: int) -> tuple[Lift, int]:
-    """The lift, and where it begins: never before the mode or the ramp was last set."""
-    started_ms = now_ms()
-    stretch = {"spend_window_s": max(1, started_ms - since_ms) / 1000}
-    state = MonitorState(settings.model_copy(update=stretch), started_ms)
-    counts = await partition_counts(settings, _ROLES)
-    for role in _ROLES:
-        async with Reader.of(settings, {role: counts[role]}) as reader:
-            if role != "control":
-                reader.seek(await reader.offsets_at(state.experiment.start_ms))
+class ByStage(NamedTuple):
+    stages: list[Stage]
+    """Those in which a user was seen."""
+    pooled: Lift | None
+    """Of the live ones."""
+    unknown_before_ms: int | None
+
+
+async def read_comparison(settings: Settings, since_ms: int) -> tuple[Comparison, int]:
+    """The arms, and where they begin: never before the mode or the ramp was last set."""
+    (stage,) = await _read_stages(settings, (await _read_orders(settings)).last(), since_ms)
+    if stage.comparison is None:
+        nobody = f"no user was seen since {moment(stage.start_ms)} UTC"
+        raise DisaError(f"the arms cannot be compared: {stage.blind or nobody}")
+    return stage.comparison, stage.start_ms
+
+
+async def read_by_stage(settings: Settings, since_ms: int) -> ByStage:
+    orders = await _read_orders(settings)
+    stages = await _read_stages(settings, orders.changes(), since_ms)
+    if not (stages := [stage for stage in stages if stage.comparison or stage.blind]):
+        raise DisaError("the arms cannot be compared: no user was seen in that time")
+    live = [stage.comparison for stage in stages if stage.comparison and stage.mode == "live"]
+    unknown_ms = orders.known_from_ms if orders.known_from_ms > since_ms else None
+    return ByStage(stages, pooled(live).lift() if live else None, unknown_ms)
+
+
+async def _read_orders(settings: Settings) -> Orders:
+    orders = Orders(settings)
+    async with Reader.of(settings, await partition_counts(settings, ["control"])) as reader:
+        async for messages in reader.read_to(await reader.ends()):
+            for message in messages:
+                orders.take(message, now_ms())
+    return orders
+
+
+async def _read_stages(
+    settings: Settings, orders: dict[int, Settings], since_ms: int
+) -> list[Stage]:
+    stages = Stages(orders, since_ms, now_ms())
+    for role, count in (await partition_counts(settings, _ROLES)).items():
+        take = stages.take_rewards if role == "rewards" else stages.take_visits
+        async with Reader.of(settings, {role: count}) as reader:
+            reader.seek(await reader.offsets_at(stages.start_ms))
             async for messages in reader.read_to(await reader.ends()):
-                state.take(role, messages, started_ms)
-    experiment = state.experiment
-    result = experiment.lift(experiment.census(started_ms).users)
-    if result is None:
-        nobody = f"no user was seen since {moment(experiment.start_ms)} UTC"
-        raise DisaError(f"the arms cannot be compared: {experiment.blind() or nobody}")
-    return result, experiment.start_ms
+                take(messages)
+    return stages.results()
 
 
 def lift_lines(result: Lift, start_ms: int) -> Iterator[str]:
-    since = f"Since {moment(start_ms)} UTC" if start_ms else "In all that Kafka holds"
-    yield f"{since}: about {result.users[0]:,} treated and {result.users[1]:,} held-out users."
+    yield f"{_since(start_ms)}: {_users(result)}."
+    yield from _table(result)
+
+
+def stage_lines(result: ByStage) -> Iterator[str]:
+    if result.unknown_before_ms:
+        lost = "Kafka no longer holds every change of mode and ramp"
+        yield f"The time before {moment(result.unknown_before_ms)} UTC is left out: {lost}.\n"
+    for stage in result.stages:
+        heading = f"{_since(stage.start_ms)}, {stage.mode} at a ramp of {stage.ramp:g}%"
+        if stage.comparison is None:
+            yield f"{heading}: the arms cannot be compared, as {stage.blind}."
+        else:
+            yield f"{heading}: {_users(lift := stage.comparison.lift())}."
+            yield from _table(lift)
+        yield ""
+    if result.pooled is None:
+        yield "There is no live stage to pool."
+    else:
+        yield f"The live stages, pooled: {_users(result.pooled)}, counted once in each stage."
+        yield from _table(result.pooled)
+
+
+def stage_fields(result: ByStage) -> dict[str, Any]:
+    stages = [
+        {"since": stage.start_ms, "mode": stage.mode, "ramp": stage.ramp, "blind": stage.blind}
+        | (to_builtins(stage.comparison.lift()) if stage.comparison else {})
+        for stage in result.stages
+    ]
+    return {"stages": stages, "pooled": result.pooled, "unknown_before": result.unknown_before_ms}
+
+
+def _since(start_ms: int) -> str:
+    return f"Since {moment(start_ms)} UTC" if start_ms else "In all that Kafka holds"
+
+
+def _users(result: Lift) -> str:
+    return f"about {result.users[0]:,} treated and {result.users[1]:,} held-out users"
+
+
+def _table(result: Lift) -> Iterator[str]:
     rows = {
         "Revenue": result.revenue,
         **({"Revenue net of refunds": result.net_revenue} if result.net_revenue else {}),
@@ -59,10 +131,10 @@ def _cells(contrast: Contrast) -> list[str | None]:
         contrast.high,
     )
     *means, low, high = [_figure(value) for value in figures]
-    return [*means, low and f"{low} to {high}"]
+    return [*means, "too few users" if contrast.too_few else low and f"{low} to {high}"]
 
 
 def _figure(value: float) -> str | None:
     if not isfinite(value):
         return None
-    return f"{value:,.2f}" if abs(value) >= 1 else f"{value:.3g}"
+    return f"{value:,.2f}" if abs(value) >= 1 else f"{round(value, 4):z.3g}"

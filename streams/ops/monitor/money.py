@@ -6,6 +6,7 @@ from streams.ops.health.cluster import HISTORY_MS
 from streams.ops.monitor.experiment import Paid
 
 MAX_SCENARIOS = 32
+_MOST_COUNTED = 10_000
 _BIN_MS = 5_000
 
 
@@ -28,6 +29,7 @@ class MoneyTotals:
     def __init__(self, start_ms: int) -> None:
         self.start_ms = start_ms
         self._scenarios: set[str] = set()
+        self._others: set[int] = set()
         self._totals: dict[tuple[str, str], Money] = {}
         self._bins: dict[int, Money] = {}
 
@@ -42,7 +44,16 @@ class MoneyTotals:
             return "(none)"
         if len(self._scenarios) < MAX_SCENARIOS:
             self._scenarios.add(scenario)
-        return scenario if scenario in self._scenarios else "(other)"
+        if scenario in self._scenarios:
+            return scenario
+        if len(self._others) < _MOST_COUNTED:
+            self._others.add(hash(scenario))
+        return "(other)"
+
+    def others(self) -> str | None:
+        """What stands behind the label `(other)`."""
+        count = len(self._others)
+        return f"and {'at least ' * (count == _MOST_COUNTED)}{count:,} more" if count else None
 
     def totals(self) -> list[tuple[str, str, Money]]:
         """Arm, scenario and a copy of their money."""

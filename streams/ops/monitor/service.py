@@ -1,15 +1,20 @@
 """The monitor: follows the output topics, and keeps the spend guard and the spend controller.
 
-It has no state of its own: after a restart it reads the window and the control topic again. Each
-topic has its own reader, so that a flood of actions cannot delay the guard's rewards.
+It has no state of its own: after a restart or an outage it reads the window and the control
+topic again. Each topic has its own reader, so that a flood of actions cannot delay the guard's
+rewards.
 """
 
 import asyncio
 import logging
+import time
 from contextlib import AsyncExitStack
 from typing import Literal
 
+from msgspec import structs
+
 from streams.errors import DisaError
+from streams.kafka.backlog import open_backlog
 from streams.kafka.control import send_control
 from streams.kafka.reader import Reader
 from streams.kafka.topics import partition_counts
@@ -17,6 +22,7 @@ from streams.kafka.writer import Writer
 from streams.messages.control import TRIP_REASON
 from streams.messages.status import STATUS_EVERY_S, MonitorStatus, Spend
 from streams.ops.health.cluster import HISTORY_MS
+from streams.ops.health.finding import Finding
 from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.versions import KEPT_VERSIONS
 from streams.ops.monitor.view import View, monitor_samples
@@ -33,6 +39,7 @@ _ROLES = ("control", "status", "models", "rewards", "actions")
 _GATHER_S = 0.25
 _FULL_POLL = 1_000
 _RETRY_S = 10
+_PROBE_EVERY_S, _RECONNECT_S, _OUTAGE_S = 0.5, 1.0, 2.0
 
 
 class Monitor:
@@ -42,6 +49,20 @@ class Monitor:
         self._settings = settings
         self._state = MonitorState(settings, now_ms())
         self._caught_up: set[str] = set()
+        self._unanswered_since: float | None = None
+        self._fault: str | None = None
+
+    def current_view(self) -> View | None:
+        """With word of an outage, which a view lacks: it is made only when Kafka answers."""
+        view, since = self.view, self._unanswered_since
+        if view is None or since is None or (silent_s := time.monotonic() - since) < _OUTAGE_S:
+            return view
+        text = (
+            f"Kafka at {self._settings.broker} has not answered for {silent_s:,.0f} s, so these "
+            f"figures are old, and spend is not guarded. {self._fault or ''}"
+        )
+        outage = Finding("problem", text.strip(), "kafka_silent", amount=silent_s)
+        return structs.replace(view, findings=[outage])
 
     def routes(self) -> Routes:
         return {
@@ -51,7 +72,7 @@ class Monitor:
         }
 
     def _metrics(self) -> Response:
-        samples = monitor_samples(self.view) if self.view else ()
+        samples = monitor_samples(view) if (view := self.current_view()) else ()
         return Response(exposition("monitor", samples), CONTENT_TYPE)
 
     def _stalled(self) -> str | None:
@@ -65,9 +86,24 @@ class Monitor:
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT."""
-        await until_first(stop_signal().wait(), self._work())
+        await until_first(stop_signal().wait(), self._keep_working())
         if self.view is not None:
             await asyncio.wait([asyncio.create_task(self._say_stopped(self.view))], timeout=2)
+
+    async def _keep_working(self) -> None:
+        """Only a first start may fail, as for a mistyped setting."""
+        while True:
+            try:
+                await self._work()
+            except DisaError as error:
+                if self.view is None:
+                    raise
+                if self._fault != str(error):
+                    log.error("spend is not guarded, and this monitor keeps trying: %s", error)
+                self._fault = str(error)
+                self._unanswered_since = self._unanswered_since or time.monotonic()
+            await asyncio.sleep(_RECONNECT_S)
+            self._state, self._caught_up = MonitorState(self._settings, now_ms()), set()
 
     async def _work(self) -> None:
         settings = self._settings
@@ -81,9 +117,27 @@ class Monitor:
             await self._seek(readers)
             await self._catch_up("status", readers["status"])
             following = [self._follow(role, reader) for role, reader in readers.items()]
-            await until_first(
-                *following, self._guard(readers["control"]), self._correct(), self._report()
-            )
+            watching = self._probe(readers["control"]), self._watch_backlog()
+            await until_first(*following, *watching, self._guard(), self._correct(), self._report())
+
+    async def _probe(self, control: Reader) -> None:
+        while True:
+            self._unanswered_since = self._unanswered_since or time.monotonic()
+            await control.ends()
+            self._unanswered_since = self._fault = None
+            await asyncio.sleep(_PROBE_EVERY_S)
+
+    async def _watch_backlog(self) -> None:
+        """The guard goes on even where it may not see the group's offsets."""
+        while True:
+            try:
+                async with open_backlog(self._settings) as look:
+                    while True:
+                        self._state.take_backlog(await look())
+                        await asyncio.sleep(STATUS_EVERY_S)
+            except DisaError as error:
+                self._state.take_backlog([], str(error))
+            await asyncio.sleep(_RETRY_S)
 
     async def _seek(self, readers: dict[str, Reader]) -> None:
         window_ms, history_ms = self._state.experiment.start_ms, now_ms() - HISTORY_MS
@@ -109,10 +163,11 @@ class Monitor:
             gather = role != "control" and len(messages) < _FULL_POLL
             await asyncio.sleep(_GATHER_S if gather else 0)
 
-    async def _guard(self, control: Reader) -> None:
+    async def _guard(self) -> None:
         alerting, tried_ms = False, 0
         while True:
-            await control.ends()  # silence from a broker that is gone must not pass for calm
+            while self._unanswered_since:  # silence from a broker that is gone is not calm
+                await asyncio.sleep(_GATHER_S / 5)
             self.view = view = self._state.view(now_ms())
             if view.spend.alert != alerting:
                 alerting = view.spend.alert

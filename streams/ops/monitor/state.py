@@ -1,17 +1,18 @@
 """A monitor's memory: records in, a view out. No I/O."""
 
-from msgspec import MsgspecError, json, structs
+from msgspec import MsgspecError, structs
 
 from streams.core.serving import Serving
+from streams.kafka.backlog import Unread
 from streams.kafka.reader import Message
 from streams.messages.control import SpendControl
-from streams.messages.status import Spend, Target
+from streams.messages.status import ModelSummary, Spend, Target
 from streams.ops.health.cluster import Cluster
 from streams.ops.health.findings import findings
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
 from streams.ops.monitor.controller import is_enough, observe
-from streams.ops.monitor.experiment import Decided, Experiment, Paid
+from streams.ops.monitor.experiment import Experiment, decode_action, decode_reward
 from streams.ops.monitor.money import MoneyTotals
 from streams.ops.monitor.versions import Versions
 from streams.ops.monitor.view import View, shares
@@ -19,8 +20,7 @@ from streams.settings import Settings, to_ms
 
 _IN_FLIGHT_MS = 3_000
 """The newest rewards may not have been read yet."""
-_decode_reward = json.Decoder(Paid).decode
-_decode_action = json.Decoder(Decided).decode
+_FROM_A_FILE = "workers serve a model from a file, whose forecasts a monitor cannot read"
 
 
 class MonitorState:
@@ -47,12 +47,13 @@ class MonitorState:
         if role == "control":
             if self._rollout.take(message, now_ms):
                 # What was spent under another mode or ramp says nothing of this one.
-                start_ms = max(self._rollout.set_ms, now_ms - self._window_ms)
-                self.experiment = Experiment(self._rollout.settings, start_ms, self._window_ms)
+                settings, set_ms = self._rollout.settings, self._rollout.set_ms
+                start_ms = max(set_ms, now_ms - self._window_ms)
+                self.experiment = Experiment(settings, start_ms, self._window_ms, set_ms)
         elif value is None:
             return
         elif role == "rewards":
-            paid = _decode_reward(value)
+            paid = decode_reward(value)
             self.experiment.add_reward(paid, at_ms)
             self._money.add(paid, at_ms, now_ms)
         elif role == "models":
@@ -62,12 +63,22 @@ class MonitorState:
         elif role == "status":
             self._cluster.take(value)
         else:
-            self.experiment.add_action(_decode_action(value), at_ms)
+            self.experiment.add_action(decode_action(value), at_ms)
+
+    def take_backlog(self, unread: list[Unread], fault: str | None = None) -> None:
+        self._cluster.unread, self._cluster.unread_fault = unread, fault
+
+    def _file_model(self, now_ms: int) -> ModelSummary | None:
+        """What the workers serve in place of the published model, if all of them do."""
+        models = [worker.file_model for worker in self._cluster.workers(now_ms)]
+        return models[-1] if models and all(models) else None
 
     def correction_due(self, now_ms: int) -> SpendControl | None:
         """The controller's next state, once a whole period has been served under an aim."""
         serving = self._serving()
         if serving.aim is None or serving.settings.mode != "live" or self.experiment.blind():
+            return None
+        if self._file_model(now_ms):
             return None
         control = serving.control or SpendControl()
         since_ms = max(control.until_ms, self._aiming_since_ms or 0)
@@ -85,12 +96,14 @@ class MonitorState:
             settings = settings.model_copy(update={"recipe": model.recipe, **own})
         return Serving(settings, model, self._rollout.control.get("spend_control"))
 
-    def _target(self, spend: Spend) -> Target | None:
+    def _target(self, spend: Spend, *, from_file: bool) -> Target | None:
         serving = self._serving()
         if (objective := serving.objective) is None:
             return None
         aim, control = serving.aim, serving.control or SpendControl()
         figures = objective.spend_target, objective.min_roas, spend.ratio, self.experiment.roas()
+        if from_file:
+            return Target(*figures, None, "holding", _FROM_A_FILE)
         if aim is None:
             return Target(*figures, None, "unserved", "no live policy has been trained for it yet")
         if aim.obstacle:
@@ -104,11 +117,16 @@ class MonitorState:
 
     def view(self, now_ms: int) -> View:
         self._cluster.forget(now_ms)
+        self._cluster.mark_silence(now_ms)
         self.experiment.slide(now_ms)
+        file_model = self._file_model(now_ms)
+        model = file_model or self._versions.summary
         census = self.experiment.census(now_ms)
         report = make_report(self._cluster, self._rollout, now_ms)
         spend = self.experiment.spend()
-        report.spend = structs.replace(spend, target=self._target(spend))
+        report.spend = structs.replace(
+            spend, target=self._target(spend, from_file=bool(file_model))
+        )
         return View(
             report=report,
             findings=findings(report),
@@ -118,11 +136,14 @@ class MonitorState:
             users=census.users,
             states=shares(census.states),
             deltas=shares(census.deltas),
-            responses=self._versions.responses,
+            responses=model.responses if model else [],
+            model=model,
+            model_is_from_file=file_model is not None,
             versions=list(self._versions.recent),
             rates=list(self._cluster.timeline),
             money=self._money.timeline(now_ms),
             takings=self._money.totals(),
+            other_scenarios=self._money.others(),
             started_ms=self._money.start_ms,
             unreadable=self._unreadable + self._cluster.unreadable,
         )

@@ -6,7 +6,9 @@ from contextlib import suppress
 from msgspec import Struct, ValidationError, convert
 
 from disa.model import Model
+from streams.messages.status import ModelSummary
 from streams.models.files import read_published
+from streams.models.summary import summarise
 from streams.settings import Settings
 
 KEPT_VERSIONS = 60
@@ -32,8 +34,7 @@ class Versions:
         """Until a model fits, the settings here may just lack the deployment's --config."""
         self.live: Model | None = None
         self.recent: deque[Version] = deque(maxlen=KEPT_VERSIONS)
-        self.responses: list[list[float]] = []
-        """By state, P(none, click, purchase | shown). Empty under the paper's recipe."""
+        self.summary: ModelSummary | None = None
 
     def take(self, value: bytes) -> bool:
         """Says whether the message is a model."""
@@ -49,6 +50,5 @@ class Versions:
         self.recent.append(
             Version(model.version, model.policy is not None, scores.new, scores.one_state)
         )
-        self.live, table = model, model.responses
-        self.responses = [] if table is None else table.tolist()
+        self.live, self.summary = model, summarise(model)
         return True

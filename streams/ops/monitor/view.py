@@ -8,9 +8,9 @@ from typing import TypeVar
 from msgspec import Struct
 
 from disa.lift import Lift
-from streams.messages.status import Spend
+from streams.messages.status import ModelSummary, Spend
 from streams.ops.health.cluster import Point
-from streams.ops.health.findings import Finding
+from streams.ops.health.finding import Finding
 from streams.ops.health.report import Report
 from streams.ops.monitor.money import Money
 from streams.ops.monitor.versions import Version
@@ -30,10 +30,14 @@ class View(Struct, frozen=True):
     states: list[tuple[int, float]]
     deltas: list[tuple[float, float]]
     responses: list[list[float]]
+    model: ModelSummary | None
+    """The one that is served."""
+    model_is_from_file: bool
     versions: list[Version]
     rates: list[Point]
     money: list[dict[str, float]]
     takings: list[tuple[str, str, Money]]
+    other_scenarios: str | None
     started_ms: int
     unreadable: int
 
@@ -67,4 +71,8 @@ def monitor_samples(view: View) -> Iterator[Sample]:
     workers = [row for row in report.processes if row.role == "worker" and row.state != "silent"]
     yield "disa_workers", (), len(workers)
     yield "disa_problems", (), sum(finding.level == "problem" for finding in view.findings)
+    for finding in view.findings:
+        if finding.kind is not None:
+            yield "disa_finding", (finding.kind, finding.subject), finding.amount
+    yield "disa_unread_offsets", (), report.lag
     yield "disa_monitor_unreadable_total", (), view.unreadable

@@ -94,6 +94,8 @@ METRICS: dict[Role, list[Spec]] = {
         ("revenue_total", "arm scenario", "Real revenue since this monitor started."),
         ("workers", "", "Workers that report."),
         ("problems", "", "Findings for which disa status would exit with 1."),
+        ("finding", "kind subject", "How much, for each finding that has an alert of its own."),
+        ("unread_offsets", "", "The lag of all inputs, also while no worker runs."),
         ("monitor_unreadable_total", "", "Records that the monitor skipped."),
     ),
 }

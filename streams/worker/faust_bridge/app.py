@@ -108,6 +108,9 @@ class BatchApp(faust.App):
     def lost(self, topic: str, partition: int) -> int:
         return cast(RunConsumer, self.consumer).lost(TP(topic, partition))
 
+    def changelog_was_remade(self) -> bool:
+        return cast(RunConsumer, self.consumer).changelog_was_remade()
+
     def rejoin(self) -> None:
         cast(RunConsumer, self.consumer).rejoin()
 

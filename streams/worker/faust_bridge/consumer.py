@@ -66,7 +66,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer = self._ensure_consumer()
         partitions = [TopicPartition(*tp) for tp in wanted]
         if epoch != self._epoch or self.losses is None:
-            self._epoch, self._reported, self.losses = epoch, {}, Losses(consumer)
+            changelog = cast("BatchApp", self.app).settings.topic("changelog")
+            self._epoch, self._reported, self.losses = epoch, {}, Losses(consumer, changelog)
         losses = self.losses
         try:
             await losses.prepare(partitions)
@@ -74,7 +75,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             log.info("the committed offsets are not known yet: %s", error)
             await asyncio.sleep(0.1)
             return []
-        if epoch != cast("BatchApp", self.app).epoch:
+        if losses.changelog_was_remade or epoch != cast("BatchApp", self.app).epoch:
             return []
         fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
         positions = {
@@ -170,6 +171,9 @@ class RunConsumer(driver.Consumer):
 
     def lost(self, tp: TP) -> int:
         return self._thread.losses.total(TopicPartition(*tp)) if self._thread.losses else 0
+
+    def changelog_was_remade(self) -> bool:
+        return self._thread.losses is not None and self._thread.losses.changelog_was_remade
 
     def rejoin(self) -> None:
         coordinator = self._thread._ensure_consumer()._coordinator

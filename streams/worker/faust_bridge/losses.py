@@ -2,6 +2,7 @@
 
 A partition's running total is kept as the metadata of its committed offset, with its topic's id. So
 it outlasts restarts and rebalances, and is stored in one step with the offset that passes the gap.
+The changelog's id is there too, since the offset means nothing without the state that it led to.
 """
 
 import logging
@@ -15,14 +16,16 @@ from streams.kafka.topic_ids import topic_states
 
 log = logging.getLogger(__name__)
 
-_NOTE = re.compile(r"(\d+) (-?\d+)")
+_NOTE = re.compile(r"(\d+) (-?\d+)(?: (-?\d+))?")
 
 
 class Losses:
     """Of one assignment."""
 
-    def __init__(self, consumer: AIOKafkaConsumer) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, changelog: str) -> None:
+        self.changelog_was_remade = False
         self._consumer = consumer
+        self._changelog, self._changelog_id = changelog, 0
         self._expected: dict[TopicPartition, int | None] = {}
         self._before: dict[TopicPartition, int] = {}
         self._ids: dict[TopicPartition, str] = {}
@@ -30,14 +33,18 @@ class Losses:
 
     async def prepare(self, partitions: list[TopicPartition]) -> None:
         if new := [partition for partition in partitions if partition not in self._expected]:
-            states = await topic_states(self._consumer._client, list({p.topic for p in new}))
-            if states is None:
+            topics = list({self._changelog, *(partition.topic for partition in new)})
+            states = await topic_states(self._consumer._client, topics)
+            if states is None or self._changelog not in states:
                 raise KafkaTimeoutError
+            self._changelog_id = self._changelog_id or states[self._changelog].id
             committed = await self._consumer._coordinator.fetch_committed_offsets(new)
             for partition in new:
                 offset, note = committed.get(partition, (-1, ""))
                 topic_id = str(states[partition.topic].id if partition.topic in states else 0)
                 noted = _NOTE.fullmatch(note or "")
+                if noted and int(noted[3] or 0) not in (0, self._changelog_id):
+                    self.changelog_was_remade = True
                 if noted and topic_id != noted[2] != "0":  # the offset is of a topic that is gone
                     self._consumer.seek(partition, offset := 0)
                 self._expected[partition] = offset if offset >= 0 else None
@@ -61,6 +68,5 @@ class Losses:
         return self._before.get(partition, 0) + sum(map(len, gaps))
 
     def to_commit(self, partition: TopicPartition, offset: int) -> OffsetAndMetadata:
-        return OffsetAndMetadata(
-            offset, f"{self.total(partition, offset)} {self._ids.get(partition, 0)}"
-        )
+        note = self.total(partition, offset), self._ids.get(partition, 0), self._changelog_id
+        return OffsetAndMetadata(offset, " ".join(map(str, note)))

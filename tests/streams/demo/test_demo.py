@@ -59,6 +59,7 @@ def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed, tmp_p
     options = "--shoppers", 20_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
     printed, scratch = installed("demo", *options)
     versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
+    assert re.search(r"try: \S+ -m streams lift --config \S+/disa.toml", printed)
     assert versions == sorted(versions)
     assert versions[-1] > versions[0]
     intervals = dict(re.findall(r"^(\w+) .* ([-+][\d.]+) to [-+][\d.]+ *$", printed, re.MULTILINE))

@@ -123,7 +123,9 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
     site.wait(lambda: site.statuses("monitor"))
 
     assert len(run("viewer", "tail", "rewards", "--no-follow").splitlines()) >= 30
-    assert json.loads(run("viewer", "status", "--json"))["healthy"]
+    status = json.loads(run("viewer", "status", "--json"))
+    assert status["healthy"]
+    assert "retention_unwatched" not in [finding.get("kind") for finding in status["findings"]]
     assert json.loads(run("viewer", "lift", "--json"))
     assert "learner" in run("viewer", "models", "list")
     run("viewer", "export", "kafka", "--out", tmp_path / "export", "--format", "jsonl")

@@ -1,14 +1,16 @@
-import os
-import shutil
 from dataclasses import replace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from disa.learn import LearnConfig, fit_estimator
+from disa.report import examine, render
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
+from streams.kafka.backlog import Unread
 from streams.messages.arms import Arms
+from streams.models.files import read_model
+from streams.models.summary import summarise
 from streams.ops.monitor.dashboard import page_routes
 from streams.ops.monitor.service import Monitor
 from streams.ops.monitor.state import MonitorState
@@ -24,27 +26,9 @@ from tests.streams.ops.records import (
     reward,
     worker,
 )
+from tests.support.plans import MODEL
 
 SETTINGS = Settings(holdout=0.5)
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "chrome"))), None)
-    if path is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("Chromium is not on PATH; `make browser` installs it on Debian")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=FLAGS)
 
 
 @pytest.fixture
@@ -119,6 +103,76 @@ def test_the_page_goes_from_empty_to_live_without_a_reload(site):
 
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert overflowing(page, "#lift, #spend, #target") == []
+
+
+def overflowing(page, selector):
+    script = "(all) => all.filter((e) => e.scrollWidth > e.clientWidth).map((e) => e.textContent)"
+    return page.locator(selector).evaluate_all(script)
+
+
+def test_figures_at_their_limits_are_worded_as_a_person_would(site):
+    page, monitor, _ = site
+    settings = Settings(holdout=0.05, spend_target=1.2)
+    observer, slow = MonitorState(settings, NOW - 60_000), [0] * 13 + [9]
+    observer.take(
+        "status", [message(worker(NOW - 2_000)), message(worker(latency_counts=slow))], NOW
+    )
+    observer.take("models", [message(MODEL.read_bytes())], NOW)
+    names = ["a" * 210, *[f"s{number}" for number in range(99)]]
+    observer.take(
+        "rewards", [reward(settings, f"u{n}", 0.1, 3.3, names[n]) for n in range(100)], NOW
+    )
+    monitor.view = observer.view(NOW)
+    for panel, words in {
+        "tiles": "over 300 s",
+        "lift": "too few users",
+        "spend": "too little evidence",
+        "target": "1.20×",
+        "scenarios": "and 68 more",
+    }.items():
+        expect(page.locator(f"#{panel}")).to_contain_text(words)
+    assert page.locator("#lift tr", has_text="ROI").locator("td").all_text_contents()[1:4] == [
+        "33",
+        "33",
+        "0",
+    ]
+    assert overflowing(page, "section > div") == []
+
+    observer.take_backlog([Unread("ads.clicks", 0, True, 777, 0)])
+    monitor.view = observer.view(NOW + 7_000)
+    expect(page.locator("#lag")).to_contain_text("all inputs 777")
+
+
+@pytest.mark.slow
+def test_the_page_describes_the_model_that_is_served_in_the_report_s_words(site):
+    page, monitor, _ = site
+    served, observer = read_model(MODEL), MonitorState(SETTINGS, NOW - 60_000)
+    observer.take("models", list(models()), NOW)
+    observer.take(
+        "status", [message(worker(model=served.version, file_model=summarise(served)))], NOW
+    )
+    beliefs = [[float(i == state) for i in range(served.states)] for state in range(served.states)]
+    observer.take("actions", [action(SETTINGS, f"u{n}", 1, b) for n, b in enumerate(beliefs)], NOW)
+    monitor.view = observer.view(NOW)
+    expect(page.locator("#models")).to_contain_text(f"version {served.version} from a file")
+    shown = [
+        text.partition(" if shown")[0]
+        for text in page.locator("#states .share").all_text_contents()
+    ]
+    assert [name.partition(": ")[0] for name in shown] == [
+        f"state {n}" for n in range(served.states)
+    ]
+    assert len({name.partition(": ")[2] for name in shown}) == served.states
+
+    names = ["a" * 210, *[f"s{number}" for number in range(40)]]
+    steps = [{"ts": 0, "scenario": name, "purchases": 1 + (len(name) > 9)} for name in names]
+    report = page.context.browser.new_page()
+    report.set_content(render(examine(served, [{"id": 1, "steps": steps}]), "log"))
+    assert report.locator("#states thead .chip").all_text_contents() == shown
+    expect(report.locator("#attribution")).to_contain_text("and 9 more")
+    assert overflowing(report, "#attribution .scroll, #paths .scroll") == []
+    report.close()
 
 
 def test_old_figures_are_not_passed_off_as_live(site):

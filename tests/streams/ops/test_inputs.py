@@ -2,6 +2,7 @@
 
 import pytest
 
+from streams.kafka.backlog import Unread
 from streams.messages.arms import Arms
 from streams.messages.outputs import encode
 from streams.messages.status import InputStatus
@@ -10,8 +11,9 @@ from streams.ops.health.findings import findings
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
 from streams.ops.monitor.state import MonitorState
+from streams.ops.monitor.view import monitor_samples
 from streams.settings import Settings
-from tests.streams.ops.records import NOW, clicks, partition, reward, worker
+from tests.streams.ops.records import NOW, clicks, message, partition, reward, worker
 
 
 def said(*statuses):
@@ -48,6 +50,32 @@ def test_a_fast_clock_is_named_and_so_is_what_it_does():
 def test_it_is_a_problem_if_every_record_is_refused():
     assert "problem: All of the last 5 records" in said(*grown(**{"in": 5, "refused:malformed": 5}))
     assert "All of" not in said(*grown(**{"in": 50, "accepted": 1, "refused:malformed": 49}))
+
+
+def test_findings_become_a_metric_with_what_and_how_much():
+    state, fast = (
+        MonitorState(Settings(), NOW),
+        InputStatus("ads.clicks", 0, 0, NOW + 240_000, "current", 0),
+    )
+    statuses = (
+        worker(inputs=[fast], lost={"ads.clicks[0]": 1_500}),
+        worker(name="w2", state="stopped", cause="the disk is full"),
+    )
+    state.take("status", [message(status) for status in statuses], NOW)
+    state.take_backlog(
+        [Unread("ads.clicks", 0, True, 90, 70), Unread("ads.impressions", 0, True, 5, None)]
+    )
+    view = state.view(NOW)
+    assert {
+        labels: value for name, labels, value in monitor_samples(view) if name == "disa_finding"
+    } == {
+        ("lost", "ads.clicks[0]"): 1_500,
+        ("near_retention", "ads.clicks"): 70,
+        ("retention_unwatched", ""): 1,
+        ("skew", "ads.clicks"): 240,
+        ("gave_up", ""): 1,
+    }
+    assert "Worker w2 could not go on: the disk is full" in [each.text for each in view.findings]
 
 
 @pytest.mark.parametrize("bots_in", ["treatment", "holdout"])

@@ -82,6 +82,15 @@ def test_a_true_effect_is_found_where_it_is():
     assert result.revenue.low < 0 < result.revenue.high
 
 
+def test_equal_arms_differ_by_exactly_nothing():
+    cost = np.arange(1, 301) / 7
+    result = lift(
+        UserTotals(33.3 * cost, cost, cost), UserTotals(33.3 * cost[9:], cost[9:], cost[9:])
+    )
+    assert result.roi.difference == 0
+    assert math.isnan(result.roi.low)
+
+
 @pytest.mark.parametrize("users", [0, 1, 5])
 def test_what_is_undefined_is_nan(users):
     nothing = UserTotals(*np.zeros((3, users)))

@@ -13,11 +13,12 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from streams.messages.arms import Arms
 from streams.process.children import environment
-from tests.support.deployment import PATIENCE_S, Deployment, Process
+from tests.support.deployment import FORKED, PATIENCE_S, Deployment, Process
 
 SECRET = "never-to-be-seen"
 DISA = [sys.executable, "-m", "streams"]
@@ -184,3 +185,29 @@ def test_healthz_fails_while_kafka_is_frozen_and_the_log_is_json(site, own_broke
     site.until(lambda: get(site.url + "/healthz")[0] == 200)
     entries = [json.loads(line) for line in site.worker.output().splitlines()]
     assert "running, with model None" in [entry["message"] for entry in entries]
+
+
+def test_the_page_shows_the_true_lag_and_an_outage_and_recovers(site, own_broker, browser):
+    brief = site.settings.model_copy(update={"stall_s": 5})
+    monitor = Process(["dashboard", "--port", 0], brief, site.folder / "outage.log", FORKED)
+    site.processes.append(monitor)
+    page = browser.new_page()
+    page.goto(ready(site, monitor))
+    assert site.worker.stop() == 0
+    site.send(*[visit("unread", f"u{number}")[0] for number in range(77)])
+    expect(page.locator("#lag")).to_contain_text("all inputs 77")
+    expect(page.locator("#rates")).to_contain_text("events 0")
+
+    own_broker.kill()
+    killed_s = time.monotonic()
+    expect(page.locator("#health")).to_have_text("Kafka does not answer")
+    print(f"the outage showed after {time.monotonic() - killed_s:.1f} s")
+    page.reload()
+    expect(page.locator("#findings")).to_contain_text("spend is not guarded")
+    site.until(lambda: "keeps trying" in monitor.output(), "for the monitor's patience to end")
+    own_broker.start()
+    site.worker = site.start(module=FORKED)
+    expect(page.locator("#health")).to_have_text("Healthy", timeout=1_000 * PATIENCE_S)
+    expect(page.locator("#lag")).to_contain_text("all inputs 0")
+    assert monitor.stop() == 0
+    assert "Traceback" not in monitor.output()

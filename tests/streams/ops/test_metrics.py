@@ -36,6 +36,7 @@ def monitor_scrape(scenarios):
         reward(SETTINGS, f"u{n}", 1.0, n % 2, scenarios[n % len(scenarios)]) for n in range(200)
     ]
     observer.take("rewards", paid, NOW)
+    observer.take_backlog([], "it is not allowed")
     return scraped("monitor", monitor_samples(observer.view(NOW)))
 
 

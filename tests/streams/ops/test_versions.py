@@ -21,7 +21,7 @@ def test_a_model_that_workers_refuse_is_skipped(model_file, made_under):
     assert versions.take(replace(read_model(model_file(**made_under)), version=2).dumps())
     assert not versions.take(replace(MODEL, version=3).dumps()[:-50])
     assert listed(versions) == [1]
-    assert versions.responses == MODEL.estimator.emission["response"].tolist()
+    assert versions.summary.responses == MODEL.estimator.emission["response"].tolist()
     versions.take(replace(MODEL, version=4).dumps())
     assert listed(versions) == [1, 4]
 

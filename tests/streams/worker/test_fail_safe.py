@@ -1,6 +1,9 @@
 """The world around the workers fails: it is right, or it is said, or δ is 1."""
 
+import asyncio
 import json
+import os
+import re
 import signal
 import time
 
@@ -10,8 +13,10 @@ from confluent_kafka.admin import NewPartitions
 
 from streams.client import Client
 from streams.errors import DisaError
+from streams.ops.health.findings import findings
+from streams.ops.health.status import read_report
 from streams.worker.faust_bridge.assignor import even_out
-from tests.support.deployment import Deployment
+from tests.support.deployment import FORKED, Deployment
 from tests.support.logs import T0, event, impression
 from tests.support.plans import MODEL
 
@@ -23,7 +28,7 @@ def deploy(broker, tmp_path):
     made = []
 
     def make(**settings):
-        made.append(Deployment(broker.address, tmp_path, **settings))
+        made.append(Deployment(broker.address, tmp_path, FORKED, **settings))
         made[-1].create(impressions=1, clicks=1, purchases=1)
         return made[-1]
 
@@ -36,7 +41,13 @@ def crowd(first, last, ts=0, **fields):
     return [impression("i", ts, f"u{number}", **fields) for number in range(first, last)]
 
 
-def test_records_deleted_unread_are_a_problem_until_acknowledged(deploy):
+def nearing_retention(site):
+    """The lag, and what status warns of."""
+    report = asyncio.run(read_report(site.settings))
+    return report.lag, {f.subject: f.amount for f in findings(report) if f.kind == "near_retention"}
+
+
+def test_records_deleted_unread_are_foreseen_and_a_problem_until_acknowledged(deploy):
     site = deploy()
     site.send(*crowd(0, 100))
     worker = site.start()
@@ -44,6 +55,14 @@ def test_records_deleted_unread_are_a_problem_until_acknowledged(deploy):
     assert worker.stop() == 0
     site.send(*crowd(100, 2_200))
     topic = site.settings.topic("impressions")
+    assert nearing_retention(site) == (2_100, {})
+    site.configure("impressions", "retention.ms", 100 * HOUR)
+    for _ in range(50):
+        site.write("clicks", "{}", timestamp=int(time.time() * 1000) - 60 * HOUR)
+    site.send()
+    assert nearing_retention(site) == (2_150, {})
+    site.configure("clicks", "retention.ms", 100 * HOUR)
+    site.until(lambda: nearing_retention(site) == (2_150, {site.settings.topic("clicks"): 50}))
     for deleted in site.admin.delete_records([TopicPartition(topic, 0, 1_600)]).values():
         deleted.result()
     for _ in range(2):  # also after a restart
@@ -95,7 +114,18 @@ def test_a_partition_that_is_added_holds_the_watermark_until_it_is_read(deploy):
     assert [reward["attributed"] for reward in site.read_at_least("rewards", 50)] == [True] * 50
 
 
-def test_a_flipped_byte_in_a_table_is_noticed_and_the_table_rebuilt(deploy):
+def test_a_flipped_byte_is_noticed_and_a_long_rebuild_outlasts_a_rebalance(deploy):
+    """Set REBUILD_HOLD_S to make the rebuild last longer."""
+
+    def members():
+        (group,) = site.admin.describe_consumer_groups([site.settings.group_id]).values()
+        return [member.member_id for member in group.result().members]
+
+    def holds():
+        return [
+            tuple(map(int, each)) for each in re.findall(r"held at (\d+) to (\d+)", worker.output())
+        ]
+
     site = deploy(partitions=1)
     site.send(*crowd(0, 2_000))
     worker = site.start()
@@ -105,8 +135,23 @@ def test_a_flipped_byte_in_a_table_is_noticed_and_the_table_rebuilt(deploy):
     content = bytearray(table.read_bytes())
     content[len(content) * 9 // 10] ^= 1
     table.write_bytes(content)
-    worker = site.start()
+    (site.folder / "hold").touch()
+    worker = site.start(module="tests.streams.worker.slow_rebuild")
     site.send(event("click", "later", 9 * HOUR, "other"))
+    site.until(holds)
+    member, held_ms = members(), time.time() * 1000
+    time.sleep(float(os.environ.get("REBUILD_HOLD_S", "0")))
+    for added in site.admin.create_partitions(
+        [NewPartitions(site.settings.topic("clicks"), 2)]
+    ).values():
+        added.result()
+    site.until(lambda: len(holds()) == 2, "for a rebalance")
+    assert holds()[1][0] == holds()[0][1]
+    site.until(
+        lambda: site.status(worker)["ts"] > held_ms + 1_000 * site.settings.session_timeout_s
+    )
+    assert (site.status(worker)["state"], members()) == ("recovering", member)
+    (site.folder / "hold").unlink()
     assert len(site.read_at_least("trajectories", 2_000)) == 2_000
     assert "is damaged: Corruption" in worker.output()
     assert worker.stop() == 0

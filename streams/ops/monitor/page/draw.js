@@ -17,7 +17,7 @@ function svg(tag, attributes, ...children) {
 export function number(value, options = {}) {
   if (value === null || value === undefined) return "–";
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
-  return value.toLocaleString("en", { ...digits, ...options }).replace("-", "−");
+  return (Number(value.toFixed(4)) || 0).toLocaleString("en", { ...digits, ...options }).replace("-", "−");
 }
 
 export const signed = (value) => number(value, { signDisplay: "exceptZero" });
@@ -33,9 +33,21 @@ export const clock = (ms) => moment(ms).slice(11);
 
 export function table(headings, rows, empty) {
   if (!rows.length) return note(empty);
-  const row = (tag, cells) => html("tr", "", ...cells.map((cell) => html(tag, "", cell ?? "–")));
+  const cell = (tag, content, column) => {
+    const node = html(tag, "", content ?? "–");
+    node.dataset.heading = headings[column];
+    return node;
+  };
+  const row = (tag, cells) => html("tr", "", ...cells.map((content, column) => cell(tag, content, column)));
   const body = html("tbody", "", ...rows.map((cells) => row("td", cells)));
   return html("table", "", html("thead", "", row("th", headings)), body);
+}
+
+// A name from the data, which may be of any length. The whole of it shows on hover.
+export function shortened(name) {
+  const node = html("span", "name", name);
+  node.title = name;
+  return node;
 }
 
 // rows: [label, remark, share]

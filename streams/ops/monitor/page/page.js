@@ -1,6 +1,6 @@
 // Fetches the monitor's view, and fills each panel from it.
 
-import { bars, chart, clock, html, interval, moment, note, number, percent, signed, table } from "./draw.js";
+import { bars, chart, clock, html, interval, moment, note, number, percent, shortened, signed, table } from "./draw.js";
 
 const REFRESH_MS = 1000;
 const STALE_MS = 15000;
@@ -11,6 +11,11 @@ const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0)
 const state = (word) => html("span", TROUBLE.includes(word) ? "bad" : "", word);
 const workers = (report) => report.processes.filter((p) => p.role === "worker" && p.state !== "silent");
 
+function latency({ latency_p99_s: within, latency_over_s: over }) {
+  if (over !== null) return `over ${over} s`;
+  return within === null ? "–" : `${within} s`;
+}
+
 function tiles({ report, rates, users }) {
   const recent = report.last_minute;
   const steps = sum(["first", "fresh", "stale", "unreported"].map((how) => recent[`served:${how}`]));
@@ -19,7 +24,7 @@ function tiles({ report, rates, users }) {
     ["Events per second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
     ["Users in the window", number(users)],
     ["Model served", models.join(", ") || "–"],
-    ["99% of events within", report.latency_p99_s === null ? "–" : `${report.latency_p99_s} s`],
+    ["Wait, 99th percentile", latency(report)],
     ["Served from a stale action", steps ? percent((recent["served:stale"] ?? 0) / steps) : "–"],
     ["Dead letters", number(sum(Object.values(report.dead_letters)))],
   ];
@@ -39,7 +44,8 @@ function lift(view) {
   const rows = measures.map(([name, c, better]) => {
     const direction = c.low > 0 ? better : c.high < 0 ? -better : 0;
     const colour = ["orange", "faint", "good"][direction + 1];
-    const range = c.low === null ? null : `${signed(c.low)} to ${signed(c.high)}`;
+    const withheld = c.too_few ? "too few users" : null;
+    const range = c.low === null ? withheld : `${signed(c.low)} to ${signed(c.high)}`;
     return [name, number(c.treatment), number(c.holdout), signed(c.difference), range, interval(c, colour)];
   });
   const [treated, held] = view.lift.users.map((count) => number(count));
@@ -54,7 +60,7 @@ function spend({ spend: guard }) {
   const over = guard.low > Math.min(guard.alert_ratio, guard.ceiling_ratio ?? Infinity);
   const times = (ratio) => (ratio === null ? null : `${ratio.toFixed(2)}×`);
   const limits = [
-    ["Beyond chance, at least", times(guard.low)],
+    ["Beyond chance, at least", guard.low < 0.005 ? "too little evidence" : times(guard.low)],
     ["Alert above", times(guard.alert_ratio)],
     ["Drop to shadow above", times(guard.ceiling_ratio) ?? "not set"],
   ];
@@ -80,7 +86,7 @@ function states(view) {
   const rows = view.states.map(([index, share]) => {
     const response = view.responses[index];
     const remark = response ? `if shown: ${percent(response[1])} only click, ${percent(response[2])} buy` : "";
-    return [`State ${index}`, remark, share];
+    return [view.model?.state_names[index] ?? `state ${index}`, remark, share];
   });
   return bars(rows, "teal", "No beliefs yet: they need a model.");
 }
@@ -92,7 +98,11 @@ function deltas(view) {
   return [bars(rows, "blue", "No treated user has an action yet."), shadow];
 }
 
-function models({ versions }) {
+function models({ versions, model, model_is_from_file: fromFile }) {
+  if (fromFile) {
+    const policy = `${model.has_policy ? "a" : "no"} policy`;
+    return note(`The workers serve version ${model.version} from a file (--model). It has ${policy}. Published models are not served.`);
+  }
   const live = versions.at(-1);
   if (!live) return note("No model is published yet.");
   const series = [["likelihood", "model", "blue"], ["one_state", "with no hidden state", "faint"]];
@@ -100,10 +110,12 @@ function models({ versions }) {
   return [chart(versions, series, axes), note(`Version ${live.version} has ${live.has_policy ? "a" : "no"} policy.`)];
 }
 
-function scenarios({ takings }) {
-  const rows = takings.map(([arm, scenario, m]) =>
-    [scenario, arm, ...[m.clicks, m.purchases, m.cost, m.revenue, m.reward].map((value) => number(value))]);
-  rows.sort((a, b) => a[0].localeCompare(b[0]));
+function scenarios({ takings, other_scenarios: others }) {
+  const isRest = (scenario) => others !== null && scenario === "(other)";
+  const sorted = takings.toSorted(([, a], [, b]) => isRest(a) - isRest(b) || a.localeCompare(b));
+  const rows = sorted.map(([arm, scenario, m]) => [
+    isRest(scenario) ? others : shortened(scenario), arm,
+    ...[m.clicks, m.purchases, m.cost, m.revenue, m.reward].map((value) => number(value))]);
   return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Revenue", "Reward"], rows, "No rewards yet.");
 }
 
@@ -120,10 +132,10 @@ const PANELS = {
     { empty: "No rewards in the last five minutes." }),
   lag: (view) => chart(view.rates, [["lag", "all inputs", "blue"]], { empty: NO_REPORTS }),
   partitions: ({ report }) => table(["Partition", "State", "Lag", "Watermark (UTC)", "Held by", "Keys"],
-    report.partitions.map((p) => [p.partition, state(p.state), number(p.lag), moment(p.watermark), p.held_by, number(p.keys)]),
+    report.partitions.map((p) => [p.partition, state(p.state), number(p.lag), moment(p.watermark), p.held_by && shortened(p.held_by), number(p.keys)]),
     NO_REPORTS),
   processes: ({ report }) => table(["Name", "Role", "State", "Model"],
-    report.processes.map((p) => [p.name, p.role, state(p.state), p.model]), "No process reports."),
+    report.processes.map((p) => [shortened(p.name), p.role, state(p.state), p.model]), "No process reports."),
 };
 
 function showHealth(words, colour, stale) {
@@ -137,13 +149,15 @@ let shown = null;
 let changedAt = performance.now();
 
 function show(view) {
-  if (view.report.ts !== shown?.report.ts) {
+  const outage = view.findings.some(({ kind }) => kind === "kafka_silent");
+  if (outage || view.report.ts !== shown?.report.ts) {
     for (const [id, panel] of Object.entries(PANELS)) {
       document.getElementById(id).replaceChildren(...[panel(view)].flat());
     }
     [shown, changedAt] = [view, performance.now()];
   }
-  if (performance.now() - changedAt > STALE_MS) showHealth(`No news since ${clock(view.report.ts)} UTC`, "bad", true);
+  if (outage) showHealth("Kafka does not answer", "bad", true);
+  else if (performance.now() - changedAt > STALE_MS) showHealth(`No news since ${clock(view.report.ts)} UTC`, "bad", true);
   else if (view.findings.some(({ level }) => level === "problem")) showHealth("Unhealthy", "bad", false);
   else showHealth("Healthy", "good", false);
 }

@@ -1,0 +1,109 @@
+"""A rollout as stages, each with one mode and one ramp: records in, comparisons out. No I/O."""
+
+from bisect import bisect_right
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple
+
+from msgspec import MsgspecError
+
+from streams.kafka.reader import Message
+from streams.ops.health.mode import Rollout
+from streams.ops.monitor.comparison import Comparison
+from streams.ops.monitor.experiment import Experiment, decode_action, decode_reward
+from streams.settings import Settings
+
+
+class Stage(NamedTuple):
+    start_ms: int
+    mode: str
+    ramp: float
+    comparison: Comparison | None
+    blind: str | None
+    """Why the arms cannot be compared. Without this or a comparison, no user was seen."""
+
+
+class Orders:
+    """Takes the control topic from its beginning."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.in_force = {0: settings}
+        """From each time on."""
+        self.known_from_ms = 0
+        """Compaction may have removed an order from before this."""
+        self._rollout = Rollout(settings)
+        self._taken = 0
+        self._ordered: set[bytes | None] = set()
+
+    def take(self, message: Message, now_ms: int) -> None:
+        if self._rollout.take(message, now_ms):
+            self.in_force[self._rollout.set_ms] = self._rollout.settings
+            if message.key not in self._ordered and message.offset > self._taken:
+                self.known_from_ms = self._rollout.set_ms
+            self._ordered.add(message.key)
+        self._taken += 1
+
+    def last(self) -> dict[int, Settings]:
+        """As the dashboard has it: any order starts afresh."""
+        return dict([max(self.in_force.items(), key=lambda order: order[0])])
+
+    def changes(self) -> dict[int, Settings]:
+        changes: dict[int, Settings] = {}
+        before = None
+        for set_ms, settings in self.in_force.items():
+            if set_ms >= self.known_from_ms and (settings.mode, settings.ramp) != before:
+                changes[set_ms], before = settings, (settings.mode, settings.ramp)
+        return changes
+
+
+class Stages:
+    """Takes all rewards first, since they tell where each stage begins in event time."""
+
+    def __init__(self, orders: dict[int, Settings], since_ms: int, now_ms: int) -> None:
+        first = max([set_ms for set_ms in orders if set_ms <= since_ms], default=0)
+        self._experiments = [
+            Experiment(settings, max(set_ms, since_ms), max(1, now_ms - since_ms), set_ms)
+            for set_ms, settings in orders.items()
+            if set_ms >= first
+        ]
+        self._starts = [experiment.start_ms for experiment in self._experiments]
+        self._now_ms = now_ms
+        self.start_ms = self._starts[0]
+
+    def take_rewards(self, messages: list[Message]) -> None:
+        for message in messages:
+            at_ms = min(message.timestamp, self._now_ms)
+            with suppress(MsgspecError, UnicodeError, RecursionError):
+                stage = self._experiments[max(0, bisect_right(self._starts, at_ms) - 1)]
+                stage.add_reward(decode_reward(message.value or b""), at_ms)
+
+    def take_visits(self, messages: list[Message]) -> None:
+        """Actions or trajectories. Either may be written long after the stage that it tells of."""
+        ends = self._event_time_ends()
+        for message in messages:
+            at_ms = min(message.timestamp, self._now_ms)
+            with suppress(MsgspecError, UnicodeError, RecursionError):
+                decided = decode_action(message.value or b"")
+                for experiment, end_ms in zip(self._experiments, ends, strict=True):
+                    experiment.add_action(decided, at_ms, end_ms)
+
+    def _event_time_ends(self) -> list[float]:
+        """A stage without rewards takes the delay of the one before."""
+        ends, delay_ms = [], 0
+        for experiment in self._experiments:
+            own_ms = experiment.delay_ms()
+            delay_ms = delay_ms if own_ms is None else own_ms
+            ends.append(experiment.start_ms - delay_ms)
+        return [*ends[1:], inf]
+
+    def results(self) -> list[Stage]:
+        return [
+            Stage(
+                each.start_ms,
+                each.settings.mode,
+                each.settings.ramp,
+                each.comparison(each.census(self._now_ms).users),
+                each.blind(),
+            )
+            for each in self._experiments
+        ]
