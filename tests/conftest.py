@@ -13,7 +13,6 @@ LONGEST_FIRST = (
     "test_demo.py",
     "test_three_topics.py",
     "test_faults.py",
-    "test_three_nodes.py",
     "test_worker.py",
     "test_gains.py",
     "test_security.py",

@@ -1,10 +1,61 @@
+"""The short version of `make faults`. Run with -s for its figures."""
+
+import asyncio
+import os
+import signal
+
+import pytest
+
+from streams.errors import DisaError
+from streams.kafka.reader import Reader
+from streams.kafka.topics import ensure_topics, existing_topics
+from streams.settings import load
 from tests.faults.harness import FAULTS, run
+from tests.faults.nodes import Nodes
+from tests.support.deployment import Deployment
+
+pytestmark = pytest.mark.broker
 
 
-def test_every_kind_of_fault_leaves_the_sorted_logs_results(own_broker, tmp_path):
-    result = run(own_broker, tmp_path, FAULTS, seed=0)
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    with Nodes(tmp_path_factory.mktemp("kafka")) as running:
+        yield running
+
+
+def test_every_kind_of_fault_leaves_the_sorted_logs_results(nodes, tmp_path):
+    faults = [fault for fault in FAULTS if fault != "kill_cluster"]  # which is slow
+    print(result := run(nodes, tmp_path, faults, seed=0))
     assert result["wrong"] == []
     assert result["trajectories"] > 500
+
+
+def test_a_resting_reader_finds_its_way_round_a_frozen_node_and_no_topic_is_made_short(
+    nodes, tmp_path
+):
+    async def ends_after_a_freeze():
+        """With records fetched and not yet taken, it sends no fetch that could fail."""
+        async with Reader.of(site.settings, counts) as reader:
+            fetched = reader._consumer._fetcher._records
+            await asyncio.to_thread(site.until, lambda: len(fetched) == 3)
+            os.kill(nodes.nodes[0].pid, signal.SIGSTOP)
+            return list((await reader.ends()).values())
+
+    with Deployment(nodes.address, tmp_path, partitions=3) as site:
+        counts = asyncio.run(ensure_topics(site.settings, ["rewards"]))
+        site.until(lambda: nodes.whole(site.admin))
+        topic = asyncio.run(existing_topics(site.settings, ["rewards"]))["rewards"]
+        assert (topic.replicas, topic.configuration["min.insync.replicas"]) == (3, "2")
+        for partition in range(3):
+            site.write("rewards", "1", partition=partition)
+        site.send()
+        assert asyncio.run(ends_after_a_freeze()) == [1, 1, 1]
+    others = ",".join(node.address for node in nodes.nodes[1:])
+    with Deployment(others, tmp_path) as outside:
+        outside.until(lambda: len(outside.admin.list_topics(timeout=20).brokers) == 2)
+    with pytest.raises(DisaError, match="only two Kafka nodes are up"):
+        asyncio.run(ensure_topics(load(broker=others, topic_prefix="new."), ["rewards"]))
+    nodes.__exit__()
 
 
 def test_the_harness_notices_a_broken_commit_order(broker, tmp_path):
