@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # The tests start many processes, which would each compile every dependency again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-fast lint browser faults bench
+.PHONY: install demo test test-fast lint browser faults fuzz bench
 
 install: $(INSTALLED)
 
@@ -21,6 +21,9 @@ test-fast: $(INSTALLED)
 
 faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults $(ARGS)
+
+fuzz: $(INSTALLED)
+	nice $(BIN)/python -m tests.fuzz $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/uv pip install --python $(BIN)/python -c constraints.txt -e '.[bench]'

@@ -1,0 +1,167 @@
+"""Each target damages one stored or sent thing, and uses it as the product would.
+
+It may be refused, or stop a worker with a `DisaError` where the target says so. Any other
+exception is a failure.
+"""
+
+import json
+import tempfile
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+from msgspec import msgpack
+
+from streams import Driver
+from streams.client import ActionCache
+from streams.core.partition import Partition
+from streams.core.serving import Serving
+from streams.core.state.store import MemoryStore
+from streams.errors import DisaError
+from streams.messages.control import Evidence, Period, SpendControl, control_record
+from streams.messages.forgotten import forget_record
+from streams.messages.outputs import encode
+from streams.messages.refused_rows import refused_rows_record
+from streams.models.files import read_model, read_published, settings_for
+from streams.models.live import LiveState
+from streams.ops.monitor.state import MonitorState
+from streams.ops.monitor.view import monitor_samples
+from streams.ops.telemetry.metrics import exposition
+from streams.settings import load
+from tests.fuzz.mutations import damage_json, damage_msgpack
+from tests.support import shop
+from tests.support.logs import T0, event, impression, tangled_log
+from tests.support.paths import FIXTURES
+
+MODELS = [FIXTURES / "model-v1.json", FIXTURES / "model-v2.json"]
+
+
+@cache
+def _stored(name):
+    stored = msgpack.decode((FIXTURES / name).read_bytes())
+    return stored, load(**stored["settings"])
+
+
+@cache
+def _served(path):
+    model = read_model(path)
+    return model, settings_for(model, load(holdout=0), adopt_requests=True)
+
+
+def _driver(model, requests):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "disa.toml").write_text(f"holdout = 0\nrequests = {json.dumps(requests)}")
+        Path(folder, "model.json").write_bytes(model)
+        return Driver(Path(folder, "disa.toml"), Path(folder, "model.json"))
+
+
+def _finish(settings, rows, bundles, model=None, control=None):
+    store = MemoryStore()
+    store.write(rows)
+    partition, inbox = (
+        Partition(settings, store, "", model, shop.CATALOG),
+        deque(enumerate(bundles)),
+    )
+    partition.serve(settings, model, control)
+    while inbox or partition.unfinished:
+        store.write(partition.process(inbox).changes)
+
+
+def events(rng):
+    path = rng.choice(MODELS)
+    requests = _served(path)[1].requests
+    driver = _driver(path.read_bytes(), requests)
+    log = tangled_log(rng, 12, requests=requests, window_ms=20_000, grace_ms=2_000)
+    log += [event("purchase", "o", 5, "u0", line_id=1, unit_price=2.5, quantity=3, item_id="x")]
+    log += [impression("m", 6, "u0", impression_cost=0.1, pctr=0.1, action_id="a")]
+    for one in log:
+        driver.send(one["type"], [damage_json(rng, json.dumps(one).encode()), one])
+    driver.advance(T0 + 10**9)
+    counts = driver.counts
+    refused = sum(count for name, count in counts.items() if name.startswith("refused:"))
+    assert counts["in"] == counts["accepted"] + counts["duplicate"] + refused == 2 * len(log)
+    for reward in driver.read("rewards"):
+        assert None not in (reward["cost"], reward["revenue"], reward["reward"]), reward
+    for output in ("actions", "trajectories", "dead-letters"):
+        driver.read(output)
+
+
+def bundles(rng):
+    stored, settings = _stored(rng.choice(["state-v1.msgpack", "sources-v2.msgpack"]))
+    values = stored["bundles"][: rng.randrange(len(stored["bundles"])) + 1]
+    with suppress(DisaError):
+        _finish(settings, stored["rows"], [*values[:-1], damage_msgpack(rng, values[-1])])
+
+
+def rows(rng):
+    stored, settings = _stored(rng.choice(["state-v1.msgpack", "sources-v2.msgpack"]))
+    key = rng.choice(sorted(stored["rows"]))
+    damaged = stored["rows"] | {key: damage_msgpack(rng, stored["rows"][key])}
+    with suppress(DisaError):
+        _finish(settings, damaged, stored["bundles"])
+
+
+def models(rng):
+    path = rng.choice(MODELS)
+    serve(damage_json(rng, path.read_bytes()), _served(path)[1])
+
+
+def serve(raw, settings):
+    _monitor(settings, "models", SimpleNamespace(key=b"1", value=raw, timestamp=T0))
+    if read_published(raw, settings)[1] is not None:
+        return
+    driver = _driver(raw, settings.requests)
+    for step in range(3):
+        driver.send("impression", [impression(f"i{step}", 1_000 * step, scenario="home")])
+        driver.send("click", [event("click", f"c{step}", 1_000 * step + 1)])
+    deltas = set(driver._settings.deltas)
+    for action in driver.read("actions"):
+        assert {d for row in action["plan"].values() for d in row} <= deltas, action
+        assert action["belief"] is None or abs(sum(action["belief"]) - 1) < 0.01, action
+
+
+@cache
+def _control_records():
+    evidence = Evidence(1.5, (Period(1, 2, 0.1, 0.1),))
+    model, settings = _served(MODELS[1])
+    plan = Serving(settings.model_copy(update={"default_plan": True}), model).default_plan
+    values = {"mode": "live", "ramp": 50, "pin": True, "refit": "r", "default_plan": plan}
+    values |= {"acknowledged": {"t[0]": 5}, "acknowledged_topics": {"events": -5}}
+    values |= {"spend_control": SpendControl(T0, evidence, evidence)}
+    records = [control_record(name, value, T0, "why") for name, value in values.items()]
+    return [*records, forget_record("u", T0), refused_rows_record("run", {"late": 2}, T0)]
+
+
+def control(rng):
+    key, value = rng.choice(_control_records())
+    obey(key, damage_json(rng, value))
+
+
+def obey(key, value):
+    model, settings = _served(MODELS[1])
+    settings = settings.model_copy(update={"spend_target": 1.0})
+    topic = settings.topic("control")
+    message = SimpleNamespace(topic=topic, key=key, value=value, offset=0, timestamp=T0)
+    live = LiveState(settings, None, model)
+    live._take([message])
+    Serving(live.settings, model, live.control.get("spend_control"))
+    assert live.order
+    live.forgotten.covers("u", T0)
+    client = ActionCache()
+    client.put_control(key, value)
+    assert 0 < client.lookup("u", "c", "home", T0).delta < float("inf")
+    _monitor(settings, "control", message)
+
+
+def _monitor(settings, role, message):
+    state = MonitorState(settings, T0)
+    state.take(role, [message], T0)
+    state.correction_due(T0)
+    view = state.view(T0)
+    encode(view)
+    exposition("monitor", monitor_samples(view))
+
+
+TARGETS = {target.__name__: target for target in (events, bundles, rows, models, control)}
