@@ -126,7 +126,9 @@ def test_the_whole_system_runs_with_each_role_s_acls_alone(kafka, site, login, t
     site.wait(lambda: site.statuses("monitor"))
 
     assert len(run("viewer", "tail", "rewards", "--no-follow").splitlines()) >= 30
-    assert json.loads(run("viewer", "status", "--json"))["healthy"]
+    status = json.loads(run("viewer", "status", "--json"))
+    assert status["healthy"]
+    assert "retention_unwatched" not in [finding.get("kind") for finding in status["findings"]]
     assert json.loads(run("viewer", "lift", "--json"))
     assert "learner" in run("viewer", "models", "list")
     run("viewer", "export", "kafka", "--out", tmp_path / "export", "--format", "jsonl")
@@ -178,7 +180,8 @@ def test_the_client_connects_every_way(kafka, login, protocol, mechanism):
     stem = kafka.folder / "ad-server"
     own = {"ssl_cert_file": f"{stem}.crt", "ssl_key_file": f"{stem}.key"}
     how = {"sasl_mechanism": mechanism} if mechanism else own
-    with Client(login("ad-server", protocol, **how)) as client:
+    # The worker of an earlier test may have stopped some time ago.
+    with Client(login("ad-server", protocol, **how), max_silence_s=3_600) as client:
         assert client.connected
 
 
