@@ -5,11 +5,12 @@ explain. That is what makes reading a bundle twice harmless.
 """
 
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 
-from msgspec import Struct, msgpack
+from msgspec import MsgspecError, Struct, msgpack
 
 from disa.model import Model
 from streams.core.engine import Engine
@@ -73,6 +74,18 @@ class _Version(Struct):
     format: int
 
 
+@contextmanager
+def _reading_rows() -> Iterator[None]:
+    try:
+        yield
+    except (MsgspecError, UnicodeDecodeError) as error:
+        raise DisaError(
+            f"the table holds a row that no worker wrote: {error}. Delete this worker's data "
+            f"folder. If the changelog has the row too, {NEW_DEPLOYMENT}"
+        ) from error
+
+
+@_reading_rows()
 def read_checkpoint(row: bytes) -> Checkpoint:
     found = msgpack.decode(row, type=_Version).format
     if found > STATE_FORMAT:
@@ -102,6 +115,7 @@ class BatchResult(Result):
 
 
 class Partition:
+    @_reading_rows()
     def __init__(
         self,
         settings: Settings,
@@ -153,6 +167,7 @@ class Partition:
         """Is there work, even with an empty inbox?"""
         return self.engine.unfinished or self.state.reissue_from is not None
 
+    @_reading_rows()
     def process(self, inbox: deque[tuple[int, bytes | None]]) -> BatchResult:
         """Takes a batch of (offset, bundle) off the inbox. Without changes, nothing is to do."""
         state, clock, batch = self.state, self.state.clock, BatchResult()

@@ -89,3 +89,11 @@ def test_a_newer_format_is_refused(stored):
         Partition(load(), store, "unused")
     with pytest.raises(DisaError, match="format 3"):
         decode_bundle(msgpack.encode([3, *msgpack.decode(stored["bundles"][0])[1:]]))
+
+
+@pytest.mark.parametrize("sort", [KEY_STATE, PAGE, TIMER, PLAN_LAYOUT, META])
+def test_a_row_that_cannot_be_decoded_names_the_cure(stored, sort):
+    store = MemoryStore()
+    store.write({key: row[:-2] if key[:1] == sort else row for key, row in stored["rows"].items()})
+    with pytest.raises(DisaError, match=r"a row that no worker wrote.*data folder"):
+        finish(Partition(load(**stored["settings"]), store, "unused"), store, stored)
