@@ -132,10 +132,12 @@ class Ingest:
             markers = router.markers(now)
             if to_all := may_mark and bool(markers) and (more or self._markers_due(markers)):
                 self._told, self._told_at = markers, time.monotonic()
-            told_now = markers if to_all else []
+            # Records that are held back may be waiting for other workers, who wait for markers.
+            held = any(queue.records for queue in router.queues.values())
+            told_now = markers if to_all or held else []
             for destination, value in router.bundles(routed, told_now, now, to_all=to_all):
                 bundles.setdefault(destination, []).append((None, value))
-            if not more or not any(queue.records for queue in router.queues.values()):
+            if not (more and held):
                 break
         topic = self._settings.topic("events")
         await writer.write([(topic, number, values) for number, values in bundles.items()])
