@@ -258,6 +258,5 @@ class Partition:
             keys += len(event.ads) or 1
         if keys:
             batch.produced_ms = min(batch.produced_ms, bundle.produced_ms)
-        if bundle.markers:
-            clock.observe(bundle, self._settings.grace_ms, self._hold_ms)
+        clock.observe(bundle, self._settings.grace_ms, self._hold_ms)
         return keys

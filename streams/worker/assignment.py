@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
 from streams.core.partition import BatchResult, Checkpoint
-from streams.core.repartition.watermark import END_OF_TIME
+from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.kafka.reader import Offsets
 from streams.kafka.topics import all_roles, ensure_topics, source_partitions
 from streams.models.live import LiveState
@@ -17,6 +17,7 @@ from streams.worker.ingest import Ingest
 from streams.worker.task import StreamTask
 
 _TAKEOVER_MS = 20_000
+_FIRST_WORD_MS = 10_000
 
 
 class Assignment:
@@ -110,10 +111,16 @@ class Assignment:
             return self.tasks[partition].wants()
         return self.ingest.wants(topic, partition)
 
-    def _floor(self, own_sources: set[int]) -> int:
-        """How far other workers are with their backlogs. A dead one counts until its takeover."""
+    def _floor(self, own_sources: set[int], backlog: bool) -> int:
+        """How far other workers are with their backlogs. A dead one counts until its takeover.
+
+        After a rebalance, a `backlog` waits a little for the others' first word.
+        """
         patience_ms = to_ms(self._live.settings.session_timeout_s) + _TAKEOVER_MS
         clocks = [task.partition.state.clock for task in self.tasks.values() if task.partition]
+        starting = backlog and self.tasks and now_ms() < self._since_ms + _FIRST_WORD_MS
+        if starting and not any(clock.has_heard(own_sources, self._since_ms) for clock in clocks):
+            return NO_WATERMARK
         if not clocks:
             return END_OF_TIME
         return max(clocks, key=lambda clock: clock.wall_ms).backlog_floor(own_sources, patience_ms)

@@ -43,7 +43,7 @@ class Ingest:
         partition_counts: Mapping[str, int],
         decoders: Mapping[str, Decoder],
         end_offsets: Callable[[str, int], EndOffsets | None],
-        others_floor: Callable[[set[int]], int],
+        others_floor: Callable[[set[int], bool], int],
         rejoin: Callable[[], None],
         *,
         bounded: bool,
@@ -123,7 +123,7 @@ class Ingest:
         now = now_ms()
         for partition, source in self._sources.items():
             router.queues[source].see(self._end_offsets(*partition), now)
-        floor = self._others_floor(set(router.queues))
+        floor = self._others_floor(set(router.queues), backlog)
         bundles: dict[int, list[tuple[None, bytes]]] = {}
         more = False
         for _ in range(_SLICES_PER_WRITE):
@@ -132,12 +132,9 @@ class Ingest:
             markers = router.markers(now)
             if to_all := may_mark and bool(markers) and (more or self._markers_due(markers)):
                 self._told, self._told_at = markers, time.monotonic()
-            # Records that are held back may be waiting for other workers, who wait for markers.
-            held = any(queue.records for queue in router.queues.values())
-            told_now = markers if to_all or held else []
-            for destination, value in router.bundles(routed, told_now, now, to_all=to_all):
+            for destination, value in router.bundles(routed, markers, now, to_all=to_all):
                 bundles.setdefault(destination, []).append((None, value))
-            if not (more and held):
+            if not more or not any(queue.records for queue in router.queues.values()):
                 break
         topic = self._settings.topic("events")
         await writer.write([(topic, number, values) for number, values in bundles.items()])

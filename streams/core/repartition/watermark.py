@@ -103,6 +103,11 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
             default=None,
         )
 
+    def has_heard(self, but_for: set[int], since_ms: int) -> bool:
+        """Does it know the sources, and have all the others been marked since this time?"""
+        others = [state for source, state in self.sources.items() if source not in but_for]
+        return bool(self.sources) and all(state.wall_ms >= since_ms for state in others)
+
     def backlog_floor(self, but_for: set[int], heard_within_ms: int) -> int:
         """The least progress among the other sources that are working off a backlog."""
         return min(
