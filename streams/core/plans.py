@@ -6,7 +6,7 @@ from hashlib import blake2b
 from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct, msgpack
+from msgspec import Struct, msgpack, structs
 
 from disa.plans import NEUTRAL, Layout, Plan, deck
 from disa.recipes.features import ANY_SCENARIO
@@ -34,7 +34,9 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
 
     @cached_property
     def id_bytes(self) -> bytes:
-        return blake2b(msgpack.encode(self), digest_size=_ID_BYTES).digest()
+        """Action ids depend on it, so without a deck it is as in format 1."""
+        fields = structs.astuple(self)[: None if self.deck else -1]
+        return blake2b(msgpack.encode(fields), digest_size=_ID_BYTES).digest()
 
     @cached_property
     def layout(self) -> Layout:

@@ -9,6 +9,7 @@ from msgspec import msgpack
 from disa.steps import Trajectories
 from streams.client import ActionCache
 from streams.core.partition import Partition
+from streams.core.plans import PlanLayout
 from streams.core.repartition.bundles import decode_bundle
 from streams.core.state.store import KEY_STATE, META, PAGE, PLAN_LAYOUT, TIMER, WAITING, MemoryStore
 from streams.errors import DisaError
@@ -97,3 +98,8 @@ def test_a_row_that_cannot_be_decoded_names_the_cure(stored, sort):
     store.write({key: row[:-2] if key[:1] == sort else row for key, row in stored["rows"].items()})
     with pytest.raises(DisaError, match=r"a row that no worker wrote.*data folder"):
         finish(Partition(load(**stored["settings"]), store, "unused"), store, stored)
+
+
+def test_a_layout_of_format_1_keeps_the_id_that_its_actions_were_hashed_with(stored):
+    ((key, row),) = [each for each in stored["rows"].items() if each[0][:1] == PLAN_LAYOUT]
+    assert msgpack.decode(row, type=PlanLayout).id_bytes == key[1:]
