@@ -20,7 +20,8 @@ from streams.broker import LocalBroker
 
 KEYS, STEPS = 29_000, 9
 PYTHON_PEERS_KEYS = 200
-HEADLINE = ("ours", "kafka_streams", "plans", "release", "faust", "quix")
+HEADLINE = ("ours", "kafka_streams", "faust", "quix")
+ONCE_IN_HEADLINE = ("faust", "quix")
 Runs = defaultdict[str, list[Figures]]
 RATIOS = {
     "CPU / warm Kafka Streams' (at most 1.5)": ("ours.cpu_us", "kafka_streams.cpu_us"),
@@ -119,7 +120,7 @@ def main() -> None:
     parser.add_argument(
         "only", nargs="*", help="the measures to run (the headline if none is named)"
     )
-    parser.add_argument("--all", action="store_true", help="every measure: about an hour")
+    parser.add_argument("--all", action="store_true", help="every measure: over an hour")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
     parser.add_argument("--python", default=sys.executable, help="for the measure other_python")
@@ -141,6 +142,8 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine does not fall on one contender alone.
         for number in range(1, options.repeats + 1):
             for name in chosen:
+                if number > 1 and chosen is HEADLINE and name in ONCE_IN_HEADLINE:
+                    continue
                 runs[name].append(table[name]())
                 show(f"{name}, run {number}", runs[name][-1])
     flat = {}

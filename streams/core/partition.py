@@ -49,7 +49,8 @@ _SOURCE_TOPICS = "the topics of sources and refunds"
 """Fixed too, and stored only where there are some."""
 _SWITCHED = ("recipe", "states")
 BATCH_KEYS = 8_000
-"""On a backlog a larger batch writes a key less often, but holds up the other partitions."""
+"""On a backlog a larger batch writes a key less often, but holds up the other partitions.
+It saves changelog, and no CPU: its objects no longer fit the cache."""
 CHECKPOINT_MS = 30_000
 
 
