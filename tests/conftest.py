@@ -14,7 +14,6 @@ LONGEST_FIRST = (
     "test_three_topics.py",
     "test_faults.py",
     "test_worker.py",
-    "test_gains.py",
     "test_security.py",
     "test_live.py",
     "test_local_broker.py",

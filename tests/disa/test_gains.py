@@ -11,7 +11,7 @@ from disa.model import Model
 from disa.study.play import log_trajectories, score
 from disa.study.world import COSTLY, REFERENCE
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 EPISODES = 50_000
 STANDARD_ERROR = 0.8  # of a score on the reference world
@@ -73,7 +73,6 @@ def test_funnel_earns_nine_tenths_of_the_optimal_gain():
     assert share_of_optimal_gain(scores) >= 0.9
 
 
-@pytest.mark.long
 def test_a_small_log_that_is_half_holdout_beats_the_best_constant():
     config = LearnConfig(requests=True)
     scores = [learned_score(REFERENCE, config, 5000, seed, holdout=0.5) for seed in range(3)]
@@ -100,7 +99,6 @@ def test_the_paper_recipe_matches_the_best_constant():
 
 
 @pytest.mark.parametrize("name", OTHER_WORLDS)
-@pytest.mark.long
 def test_the_defaults_hold_on_other_worlds(name):
     world, deltas = OTHER_WORLDS[name]
     config = LearnConfig(requests=True, deltas=deltas)

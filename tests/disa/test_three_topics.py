@@ -19,7 +19,7 @@ from disa.study.worlds import FLAT, Fatigue
 from disa.training.heldout import split
 from tests.support.plans import CONFIG, MODEL, explored, planned
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 ALWAYS_BOOSTING = 54  # percent of the optimal gain
 
@@ -28,7 +28,6 @@ def played(world, model, **how):
     return play_plans(world, model, 50_000, 100, **how).score
 
 
-@pytest.mark.long
 def test_through_the_driver_with_late_feedback_and_a_default_plan():
     settings = {"default_plan": True, "late_s": 60}
     model = trained(logged(REFERENCE, 10_000, 0, **settings), 0, default_plan=True)
@@ -46,7 +45,6 @@ def test_plans_earn_more_at_a_better_roi_and_at_the_same_spend():
     assert score.roi > 1.35 * manual.roi
 
 
-@pytest.mark.long
 def test_a_q_network_with_requests_aims_at_its_target():
     log = log_trajectories(REFERENCE, 8_000, 0, exploration=0.5)
     model = trained(log, 0, requests=True, spend_target=1)
@@ -64,13 +62,11 @@ VARIED = replace(
 
 
 @pytest.mark.parametrize("world", [VARIED, Fatigue()], ids=["nine scenarios, any bid", "fatigue"])
-@pytest.mark.long
 def test_other_worlds_beat_their_best_constant(world):
     model = trained(traffic.explored(world, 10_000, 0), 0, gate=False)
     assert played(world, model).reward > 1.1 * traffic.best_constant(world, 50_000)
 
 
-@pytest.mark.long
 def test_open_trajectories_returning_users_and_actions_half_applied():
     log = traffic.explored(REFERENCE, 30_000, 0, applied=0.5)
     log = traffic.coming_back(traffic.still_open(log, hours=12))

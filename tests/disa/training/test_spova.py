@@ -54,6 +54,7 @@ def tiger_belief(lead):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_tiger_policy_and_value():
     rng, count = np.random.default_rng(0), 300_000
     lead, action = rng.integers(-4, 5, count), rng.integers(3, size=count)

@@ -39,6 +39,7 @@ def test_a_first_train_without_requests_plans(logged, tmp_path):
     assert (read_model(tmp_path / "m").recipe, read_model(tmp_path / "m").states) == ("censored", 6)
 
 
+@pytest.mark.long
 def test_evaluate_ranks_the_plans_first_and_draws_their_frontier(log, tmp_path):
     plot = tmp_path / "frontier.svg"
     found = json.loads(
