@@ -129,8 +129,8 @@ class Ingest:
         for _ in range(_SLICES_PER_WRITE):
             routed = router.next_slice(floor, now)
             more = sum(map(len, routed.values())) >= SLICE_EVENTS
-            markers = router.markers(now)
-            if to_all := may_mark and bool(markers) and (more or self._markers_due(markers)):
+            markers = router.markers(now) if may_mark else []
+            if to_all := bool(markers) and (more or self._markers_due(markers)):
                 self._told, self._told_at = markers, time.monotonic()
             for destination, value in router.bundles(routed, markers, now, to_all=to_all):
                 bundles.setdefault(destination, []).append((None, value))

@@ -19,7 +19,7 @@ from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from tests.disa.evaluation.worlds import CONFIG, learned, true_reward
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -33,6 +33,7 @@ def log(logged, tmp_path_factory):
     return write_lines(tmp_path_factory.mktemp("plans") / "log.jsonl", logged)
 
 
+@pytest.mark.long
 def test_a_first_train_without_requests_plans(logged, tmp_path):
     printed = disa("train", write_lines(tmp_path / "log", logged[:1000]), "--out", tmp_path / "m")
     assert "plans were computed" in printed

@@ -20,7 +20,7 @@ from disa.study.envs.catalogue import BUILT_IN
 from streams.cli.compare import register
 from streams.errors import DisaError
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 TINY = Budget(episodes=100, updates=2, test_episodes=100, simulator_epochs=1)
 TINY_OPTIONS = ("--episodes=100", "--updates=2", "--test-episodes=100", "--sweeps=none")
