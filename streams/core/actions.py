@@ -42,7 +42,6 @@ class Decider:
         self._place_of = serving.place_of
         self._window_ms = settings.window_ms
         self._salted = blake2b(settings.salt.encode())
-        self._layout_id = self.layout.id
         self._explore_below = round(exploration * _SPAN)
         self.stamp = encode([self.layout.id, self._version, settings.mode])
         self._plans: dict[bytes, Raw] = {}
@@ -91,7 +90,7 @@ class Decider:
         live = self._mode == "live" and greedy != b""
         action_id = short_hash(digest + self.stamp + greedy)
         if not last.issued or last.issued[-1].id != action_id:
-            issued = IssuedAction(action_id, last.ts, self._layout_id, greedy, explored, live)
+            issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
             if last.issued and layout.deck:
                 issued.after_ms = (key_state.changed_ms or 0) - last.ts
             last.issued.append(issued)

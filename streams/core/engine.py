@@ -116,10 +116,7 @@ class Engine:
             settled = self._categories.resolve(
                 following, shown_to, named, watermarks, result.changes
             )
-            changed = [(s, s.changed_ms) for s in named.values() if s.changed_ms is not None]
             self._joiner.join(sorted(settled, key=_IN_ORDER), named, self.watermark, result)
-            for key_state, changed_ms in changed:
-                key_state.changed_ms = max(changed_ms, key_state.changed_ms or 0)
 
     def _remembered(self, events: list[Event], result: Result) -> list[Event]:
         """Without what erased users did before they were erased. They come in order of time."""

@@ -90,7 +90,8 @@ class Joiner:
                 self._steps.add_request(key_state, event, ads, counts)
             elif not self._add_feedback(key_state, event, result):
                 continue
-            key_state.changed_ms = ts if ts > watermark else watermark
+            if key_state.changed_ms is None or ts > key_state.changed_ms:
+                key_state.changed_ms = ts if ts > watermark else watermark
         if full is not None:
             detail = f"user {event.user_id!r} holds 2,000 unsealed events in category {full!r}"
             raise Refusal("key_overflow", detail)

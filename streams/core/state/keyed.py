@@ -198,11 +198,8 @@ class KeyState(Struct, eq=False, gc=False):
         head, length = self.head, self._first_length()
         steps = head.steps[:length]
         del head.steps[:length]
-        if head.steps or head.pending:
-            for s in steps:
-                head.held -= (s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases
-        else:
-            head.held = 0
+        for s in steps:
+            head.held -= (s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases
         return steps
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:
@@ -273,8 +270,7 @@ class KeyState(Struct, eq=False, gc=False):
             spilled = head.spilled = Spilled(
                 spilled.pages, spilled.latest_ts, spilled.first_end_ts, paged=spilled
             )
-        several = spilled.first_end_ts is None and head.steps[-1].position < len(head.steps) - 1
-        if several and (length := self._first_length()) <= count:
+        if spilled.first_end_ts is None and (length := self._first_length()) <= count:
             spilled.first_end_ts = head.steps[length - 1].ts
         for step in head.steps[:count]:
             spilled.shelf.append(Raw(_encode(step)))
