@@ -93,7 +93,7 @@ class Settings(BaseSettings):
     replication_factor: Count | None = None
     retention_s: Positive = 7 * 86_400
 
-    batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 20
+    batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 60
     session_timeout_s: Annotated[Number, Field(ge=1, le=300)] = 10
     stall_s: Annotated[Number, Field(ge=5, le=900)] = 90
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import secrets
 import shutil
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -27,7 +28,8 @@ from streams.worker.rocksdb import DamagedError, RocksDBStore
 
 log = logging.getLogger(__name__)
 
-INBOX_BYTES = 1024 * 1024
+INBOX_BYTES = 2 * 1024 * 1024
+"""About a whole batch of impressions."""
 
 
 class StreamTask:
@@ -116,6 +118,7 @@ class StreamTask:
                 await self._woken.wait()
                 continue
             self.busy_since_ms = now_ms()
+            next_at = time.monotonic() + self._settings.batch_ms / 1000
             self._warn_of_loss(partition)
             self._taken = list(self._inbox)
             batch = partition.process(self._inbox)
@@ -127,7 +130,7 @@ class StreamTask:
             self._note_progress(partition)
             self.busy_since_ms = None
             gather = batch.changes and not self._inbox and not partition.unfinished
-            await asyncio.sleep(self._settings.batch_ms / 1000 if gather else 0)
+            await asyncio.sleep(next_at - time.monotonic() if gather else 0)
 
     async def _commit(self, batch: BatchResult, writer: Writer) -> int:
         async with writer.transaction():

@@ -24,6 +24,7 @@ from streams.core.repartition.queues import EndOffsets
 from streams.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.settings import to_ms
 from streams.worker.faust_bridge.losses import Losses
+from streams.worker.faust_bridge.pacing import pace_fetches
 from streams.worker.group import FetchedRecords
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
     losses: Losses | None = None
     _reported: dict[TP, tuple[int, int, float]]
 
+    async def on_start(self) -> None:
+        await super().on_start()
+        pace_fetches(self._ensure_consumer(), cast("BatchApp", self.app).settings.batch_ms / 1000)
+
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = cast("BatchApp", self.app).settings
         joining_ms = max(REQUEST_TIMEOUT_MS, to_ms(settings.session_timeout_s) + 2_000)
@@ -52,7 +57,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             auto_offset_reset="earliest",
             isolation_level="read_committed",
             fetch_max_wait_ms=600,
-            max_partition_fetch_bytes=256 * 1024,
+            max_partition_fetch_bytes=512 * 1024,
             session_timeout_ms=to_ms(settings.session_timeout_s),
             heartbeat_interval_ms=min(1_000, to_ms(settings.session_timeout_s) // 3),
             rebalance_timeout_ms=max(30_000, to_ms(settings.session_timeout_s)),
@@ -127,15 +132,12 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
 class RunConsumer(driver.Consumer):
     _thread: _Thread
-    _fetched_at = 0.0
 
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
         app = cast("BatchApp", self.app)
-        # A short pause between fetches lets a batch gather.
-        await asyncio.sleep(self._fetched_at + app.settings.batch_ms / 2000 - time.monotonic())
         epoch = app.epoch
         wanted = {tp for tp in active_partitions or () if app.wants(*tp)}
         if not wanted:
@@ -143,7 +145,6 @@ class RunConsumer(driver.Consumer):
             return {}
         timeout_s = 1.0 if wanted == active_partitions else 0.01
         runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
-        self._fetched_at = time.monotonic()
         by_topic: dict[str, list[FetchedRecords]] = {}
         for run in runs:
             by_topic.setdefault(run.topic, []).append(run)
