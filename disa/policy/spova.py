@@ -9,7 +9,7 @@ from disa.arrays import Floats, Ints
 from disa.policy.frontier import Frontier
 
 LEAST_PRODUCT = 1e-6
-CHUNK_COLUMNS = 1024  # a hidden layer's activations then stay in the processor's cache
+CHUNK_COLUMNS = 4096  # with fewer NumPy's calls cost more, and with more they outgrow the cache
 
 
 @dataclass(frozen=True, eq=False)
