@@ -23,7 +23,8 @@ class Liveness:
             return
         self.heard_ms = max(self.heard_ms, min(status.ts, now_ms))
         moved_ms = min(status.ts, status.progress_ms, now_ms)
-        sound = [p.partition for p in status.partitions if p.recovered and not p.reissuing]
+        recovered = [p for p in status.partitions if p.recovered]
+        sound = [p.partition for p in recovered if not (p.reissuing or p.untried)]
         for number in sound:
             self._sound_ms[number] = max(self._sound_ms.get(number, 0), moved_ms)
         self.preparing = status.state == "joining" or len(sound) < len(status.partitions)

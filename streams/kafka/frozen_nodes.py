@@ -7,25 +7,38 @@ Importing this mends that.
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
 
-_METADATA_PATIENCE_S = (1, 1, 2, 4)
+_PATIENCE_S = (1, 1, 1, 2, 2, 4)
 _LOOK_EVERY_S = 1
 _connecting_to: ContextVar[object] = ContextVar("connecting_to")
 _ask_for_metadata, _connect = AIOKafkaClient._metadata_update, AIOKafkaClient._get_conn
+_start_from_any = AIOKafkaClient.bootstrap
+
+
+async def _impatiently(ask_any_node: Callable[[], Awaitable[Any]]) -> Any:
+    """Each try draws another order of the nodes."""
+    for patience_s in _PATIENCE_S:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience_s):
+                return await ask_any_node()
+    return await ask_any_node()
 
 
 async def _metadata_update(self: Any, *arguments: Any) -> Any:
-    """Each try draws another order of the nodes."""
-    for patience_s in _METADATA_PATIENCE_S:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience_s):
-                return await _ask_for_metadata(self, *arguments)
-    return await _ask_for_metadata(self, *arguments)
+    return await _impatiently(lambda: _ask_for_metadata(self, *arguments))
+
+
+async def _bootstrap(self: Any) -> None:
+    """A process starts a dozen clients in a row, and so meets a frozen node several times."""
+    start = partial(_start_from_any, self)
+    await (_impatiently(start) if len(self.hosts) > 1 else start())
 
 
 async def _get_conn(
@@ -54,4 +67,5 @@ def _lock_of_connection(self: Any) -> asyncio.Lock:
 
 
 AIOKafkaClient._metadata_update, AIOKafkaClient._get_conn = _metadata_update, _get_conn
+AIOKafkaClient.bootstrap = _bootstrap
 AIOKafkaClient._get_conn_lock = property(_lock_of_connection)

@@ -39,6 +39,8 @@ class PartitionStatus(Struct):
     """Committed, and over the partition's whole life, whichever workers owned it."""
     reissuing: bool = False
     """Some of its keys still have the action from before a rollback or a change of mode or ramp."""
+    untried: bool = False
+    """Its worker has recovered it, but got no record through yet, as in a loop of crashes."""
 
 
 class ModelSummary(Struct):

@@ -8,6 +8,7 @@ from streams.core.partition import BatchResult, Checkpoint
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.kafka.reader import Offsets
 from streams.kafka.topics import all_roles, ensure_topics, source_partitions
+from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.serde.decoder import Decoder
 from streams.settings import to_ms
@@ -99,6 +100,17 @@ class Assignment:
     @property
     def recovered(self) -> bool:
         return self.ingest is not None and all(task.partition for task in self.tasks.values())
+
+    def partition_statuses(self) -> list[PartitionStatus]:
+        statuses = []
+        for number, task in self.tasks.items():
+            status = task.status(self._group.end_offsets(self._events, number))
+            if task.partition is not None and self.ingest is not None:
+                stored, order = task.partition.state, self._live.order
+                status.reissuing = stored.reissue_from is not None or stored.order != order
+                status.untried |= self.ingest.untried
+            statuses.append(status)
+        return statuses
 
     def lost(self) -> dict[str, int]:
         counts = {"{}[{}]".format(*each): self._group.lost(*each) for each in self._assigned}

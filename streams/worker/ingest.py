@@ -73,6 +73,11 @@ class Ingest:
         self.done: Offsets = {}
         self.progress_ms = now_ms()
 
+    @property
+    def untried(self) -> bool:
+        """Has it inputs, and written nothing of them yet?"""
+        return bool(self._sources) and not self.done
+
     def wants(self, topic: str, partition: int) -> bool:
         source = self._sources[topic, partition]
         held = source in self._decoders and self._decoders[source].held

@@ -216,16 +216,10 @@ class Worker:
             await asyncio.sleep(_BOUNDED_STATUS_EVERY_S if self._bounded else STATUS_EVERY_S)
 
     def _snapshot(self) -> WorkerStatus:
-        assignment, live, events = self._assignment, self._live, self._settings.topic("events")
+        assignment, live = self._assignment, self._live
         state: Any = "stopped" if self._leaving else "joining"
         if assignment is not None:
             state = "running" if assignment.recovered else "recovering"
-        tasks = assignment.tasks.values() if assignment else []
-        partitions = [t.status(self._group.end_offsets(events, t.number)) for t in tasks]
-        for task, status in zip(tasks, partitions, strict=True):
-            if task.partition is not None:
-                stored = task.partition.state
-                status.reissuing = stored.reissue_from is not None or stored.order != live.order
         return WorkerStatus(
             1,
             name=process_name(),
@@ -237,7 +231,7 @@ class Worker:
             mode=live.settings.mode,
             ramp=live.settings.ramp,
             inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
-            partitions=partitions,
+            partitions=assignment.partition_statuses() if assignment else [],
             latency_counts=list(self._latency_counts),
             latency_sum_s=self._latency_sum_s,
             lost=assignment.lost() if assignment else {},

@@ -61,7 +61,7 @@ class StreamTask:
         """The inbox before the batch in hand, should that have to be done again."""
         self._woken = asyncio.Event()
         self._closing = False
-        self._applied = 0
+        self._applied = self._recovered_at = 0
         self._store: RocksDBStore | None = None
         self._status = PartitionStatus(number)
 
@@ -100,6 +100,7 @@ class StreamTask:
             self.partition = Partition(self._settings, store, lineage, model, self._catalog)
             self.partition.engine.forgotten = self._live.forgotten
             self._admit(self.number, self.partition.state)
+            self._recovered_at = self.partition.state.offset
             self._note_progress(self.partition)
             log.info("recovered partition %d", self.number)
             await self._work(self.partition, store, writer)
@@ -168,6 +169,7 @@ class StreamTask:
         if self.partition is not None and self._store is not None:
             clock = self.partition.state.clock
             status.lag = None if end_offsets is None else max(0, end_offsets.end - self._applied)
+            status.untried = self._applied == self._recovered_at
             status.state_bytes = self._store.size_bytes()
             if (holder := clock.holder()) is not None:
                 status.held_by = source_of(self._settings, holder, 0)[:2]

@@ -24,7 +24,9 @@ parser.add_argument("--faults", type=int, default=200)
 parser.add_argument("--kinds", nargs="+", choices=FAULTS, default=MIX)
 parser.add_argument("--minutes", type=float, default=inf, help="inject no more after this long")
 parser.add_argument("--seed", type=int, default=1)
-parser.add_argument("--keep", type=Path, help="a new folder in which to keep the workers' logs")
+parser.add_argument(
+    "--keep", type=Path, help="a new folder in which to keep the logs and Kafka's data"
+)
 options = parser.parse_args()
 
 
@@ -36,8 +38,8 @@ faults = [options.kinds[number % len(options.kinds)] for number in range(options
 random.Random(options.seed).shuffle(faults)
 with tempfile.TemporaryDirectory(prefix="disa-faults-") as scratch:
     folder = options.keep or Path(scratch)
-    with Nodes(Path(scratch) / "kafka") as kafka:
-        folder.mkdir(exist_ok=True)
+    folder.mkdir(exist_ok=True)
+    with Nodes(folder / "kafka") as kafka:
         result = run(kafka, folder, faults, options.seed, tell=tell, minutes=options.minutes)
 print(json.dumps(result, indent=2))
 sys.exit(bool(result["wrong"]))

@@ -27,6 +27,7 @@ def sound_ms(*statuses):
         (report(NOW, state="joining"), BEFORE),
         (report(NOW, partition(1, recovered=False)), BEFORE),
         (report(NOW, partition(1, reissuing=True)), BEFORE),
+        (report(NOW, partition(1, untried=True)), BEFORE),
         (report(NOW, partition(1), progress_ms=BEFORE - 9_000), BEFORE),
     ],
 )

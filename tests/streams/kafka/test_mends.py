@@ -1,6 +1,8 @@
 """What stops a client only after days or months."""
 
 import asyncio
+import random
+import socket
 
 import pytest
 from aiokafka import TopicPartition
@@ -92,3 +94,17 @@ def test_the_empty_marker_that_compaction_leaves_is_skipped(forgetful, tmp_path,
     monkeypatch.setattr(PartitionRecords, "_contains_abort_marker", spying)
     with Deployment(forgetful.address, tmp_path) as site:
         assert set(asyncio.run(scenario(site))) == {b"1"}
+
+
+def test_clients_start_without_waiting_for_an_address_that_never_answers(broker, caplog):
+    async def scenario(settings):
+        for _ in range(6):
+            async with Reader(settings, []):
+                pass
+
+    random.seed(0)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        asyncio.run(scenario(load(broker=f"127.0.0.1:{frozen.getsockname()[1]},{broker.address}")))
+        frozen.settimeout(0)
+        frozen.accept()[0].close()  # it was tried
+    assert "Unable connect" not in caplog.text

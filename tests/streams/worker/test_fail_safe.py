@@ -12,9 +12,11 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from streams.client import Client
+from streams.client.liveness import Liveness
 from streams.errors import DisaError
 from streams.ops.health.findings import findings
 from streams.ops.health.status import read_report
+from streams.wall_clock import now_ms
 from streams.worker.faust_bridge.assignor import even_out
 from tests.support.deployment import FORKED, Deployment
 from tests.support.logs import T0, event, impression
@@ -221,3 +223,26 @@ def test_partitions_are_spread_evenly_and_move_little(workers):
     assert sum(len(set(shares[name]) - before[name]) for name in shares) == min(
         max(workers - 4, 0), 4
     )
+
+
+@pytest.mark.parametrize("rejecting", ["changelog", "events"])
+def test_a_worker_in_a_loop_of_crashes_never_vouches_for_its_actions(deploy, rejecting):
+    site = deploy()
+    site.send(*crowd(0, 100))
+    worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 100 and vouched_ms(site))
+    site.configure(rejecting, "max.message.bytes", 100)
+    site.send(*crowd(100, 200))
+    assert worker.popen.wait(60) == 1
+    crashed_ms = now_ms()
+    assert site.start(module="tests.streams.worker.slow_crash").popen.wait(60) == 1
+    reports = [status for status in site.read("status") if status["ts"] > crashed_ms]
+    assert any(p["recovered"] for status in reports for p in status["partitions"])
+    assert vouched_ms(site) <= crashed_ms
+
+
+def vouched_ms(site):
+    workers = Liveness()
+    for record in site.records("status"):
+        workers.take(record.value(), now_ms())
+    return workers.sound_ms
