@@ -6,39 +6,61 @@ Importing this mends that.
 """
 
 import asyncio
+import random
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from itertools import product
 from typing import Any
 
 from aiokafka.client import AIOKafkaClient, ConnectionGroup
+from aiokafka.errors import KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
 
-_PATIENCE_S = (1, 1, 1, 2, 2, 4)
+_PATIENCE_S = (1, 3)
 _LOOK_EVERY_S = 1
 _connecting_to: ContextVar[object] = ContextVar("connecting_to")
 _ask_for_metadata, _connect = AIOKafkaClient._metadata_update, AIOKafkaClient._get_conn
 _start_from_any = AIOKafkaClient.bootstrap
 
 
-async def _impatiently(ask_any_node: Callable[[], Awaitable[Any]]) -> Any:
-    """Each try draws another order of the nodes."""
-    for patience_s in _PATIENCE_S:
-        with suppress(TimeoutError):
+async def _one_answers(nodes: list[Any], ask: Callable[[Any], Awaitable[bool]]) -> bool:
+    """Asks each in turn. Drawn afresh for each try, a frozen one would come up again and again."""
+    shuffled = random.sample(nodes, len(nodes)) if len(nodes) > 1 else []
+    for patience_s, node in product(_PATIENCE_S, shuffled):
+        with suppress(TimeoutError, KafkaError):
             async with asyncio.timeout(patience_s):
-                return await ask_any_node()
-    return await ask_any_node()
+                if await ask(node):
+                    return True
+    return False
 
 
-async def _metadata_update(self: Any, *arguments: Any) -> Any:
-    return await _impatiently(lambda: _ask_for_metadata(self, *arguments))
+async def _metadata_update(self: Any, cluster: Any, topics: set[str]) -> Any:
+    async def ask(node: Any) -> bool:
+        metadata = await self.send(node.nodeId, MetadataRequest(list(topics) or None))
+        if metadata.brokers:
+            cluster.update_metadata(metadata)
+        return bool(metadata.brokers)
+
+    nodes = list(self.cluster.brokers())
+    return await _one_answers(nodes, ask) or await _ask_for_metadata(self, cluster, topics)
 
 
 async def _bootstrap(self: Any) -> None:
     """A process starts a dozen clients in a row, and so meets a frozen node several times."""
-    start = partial(_start_from_any, self)
-    await (_impatiently(start) if len(self.hosts) > 1 else start())
+    addresses = self._bootstrap_servers
+
+    async def start(address: str) -> bool:
+        self._bootstrap_servers = [address]
+        try:
+            await _start_from_any(self)
+        finally:
+            self._bootstrap_servers = addresses
+        return True
+
+    if not (isinstance(addresses, list) and await _one_answers(addresses, start)):
+        await _start_from_any(self)
 
 
 async def _get_conn(

@@ -34,6 +34,8 @@ class Reader:
     """Starts at the beginning of every partition that it is given.
 
     It fails once one of its topics has been deleted and made again: its place there means nothing.
+    It also fails rather than give a record twice. aiokafka starts again from the beginning when a
+    node does not have its place, as one that wakes from a freeze may not.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Reader:
         self._partitions = [TopicPartition(*partition) for partition in partitions]
         self._doing = "reading " + ", ".join(sorted({topic for topic, _ in partitions}))
         self._remade: str | None = None
+        self._last_given: Offsets = {}
         self._consumer = AIOKafkaConsumer(
             **client_options(settings),
             enable_auto_commit=False,
@@ -98,6 +101,7 @@ class Reader:
     def seek(self, offsets: Offsets) -> None:
         for partition, offset in offsets.items():
             self._consumer.seek(TopicPartition(*partition), offset)
+            self._last_given.pop(partition, None)
 
     async def poll(self, timeout_s: float, most: int | None = None) -> list[Message]:
         """The next records, in order within each partition; none if none come soon."""
@@ -106,6 +110,13 @@ class Reader:
             fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=most)
         if self._remade is not None:
             raise DisaError(f"{self._remade} was deleted and made again while it was being read")
+        for partition, messages in fetched.items():
+            if messages[0].offset <= self._last_given.get(partition, -1):
+                raise DisaError(
+                    f"{partition.topic} was deleted and made again while it was being read, "
+                    "or a Kafka node lacks its newest records"
+                )
+            self._last_given[partition] = messages[-1].offset
         return [message for messages in fetched.values() for message in messages]
 
     async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:

@@ -113,8 +113,10 @@ class Assignment:
         return statuses
 
     def lost(self) -> dict[str, int]:
-        counts = {"{}[{}]".format(*each): self._group.lost(*each) for each in self._assigned}
-        return {name: count for name, count in counts.items() if count}
+        counts = {each: self._group.lost(*each) for each in self._assigned}
+        for number, task in self.tasks.items():
+            counts[self._events, number] = max(counts[self._events, number], task.missed)
+        return {"{}[{}]".format(*each): count for each, count in counts.items() if count}
 
     def wants(self, topic: str, partition: int) -> bool:
         if self.ingest is None or (topic, partition) not in self._assigned:

@@ -20,12 +20,13 @@ from streams.core.state.store import META, Changes
 from streams.errors import DisaError
 from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import TOMBSTONE_MS
+from streams.kafka.writer import Writer
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
-_POSITION = b"\0position"
+_POSITION, _BARRIER = b"\0position", b"\0barrier"
 _MIB = 1024 * 1024
 
 
@@ -120,14 +121,14 @@ class RocksDBStore:
         names = ("rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables")
         return sum(self._db.property_int_value(name) or 0 for name in names)
 
-    async def recover(self, settings: Settings, partition: int) -> None:
-        """Catches up with the changelog. The partition's earlier owner must have been fenced.
+    async def recover(self, settings: Settings, ends: Offsets) -> None:
+        """Catches up with a changelog, to where `write_barrier` says that it ends.
 
         Every write notes how far it has come, so a rebuild that is cut short goes on from there.
         """
-        changelog = (settings.topic("changelog"), partition)
+        (changelog,) = ends
         async with Reader(settings, [changelog]) as reader:
-            start, ends = (await reader.beginnings())[changelog], await reader.ends()
+            start = (await reader.beginnings())[changelog]
             lineage = await _lineage(reader, start, ends)
             row = self.get_many([_POSITION])[0]
             kept = None if row is None else msgpack.decode(row, type=_Position)
@@ -141,7 +142,7 @@ class RocksDBStore:
             reader.seek({changelog: start})
             async for messages in reader.read_to(ends):
                 changes = {message.key or b"": message.value for message in messages}
-                self.write(changes, (lineage or "", messages[-1].offset))
+                self.write(changes, (lineage, messages[-1].offset))
 
     def _wipe(self) -> None:
         self.close()
@@ -149,14 +150,26 @@ class RocksDBStore:
         self._db = self._open()
 
 
-async def _lineage(reader: Reader, start: int, ends: Offsets) -> str | None:
-    """That of the changelog's last checkpoint, which only aborted records can follow."""
-    ((changelog, end),), reach = ends.items(), 2
+async def write_barrier(settings: Settings, partition: int, writer: Writer) -> Offsets:
+    """Where the changelog ends, now that `writer` has fenced the partition's earlier owner.
+
+    Asking would not do. A node that wakes from a freeze answers as the leader that it no longer
+    is, with an end that lacks the newest rows. But it cannot get a write confirmed.
+    """
+    topic = settings.topic("changelog")
+    async with writer.transaction():
+        offset = await writer.write([(topic, partition, [(_BARRIER, None)])])
+    return {(topic, partition): offset + 1}
+
+
+async def _lineage(reader: Reader, start: int, ends: Offsets) -> str:
+    """That of the changelog's last checkpoint, which only barriers and aborted records follow."""
+    ((changelog, end),), reach = ends.items(), 8
     while True:
         reader.seek({changelog: max(start, end - reach)})
         rows = [m.value async for some in reader.read_to(ends) for m in some if m.key == META]
         if rows and rows[-1]:
             return read_checkpoint(rows[-1]).lineage
         if end - reach <= start:
-            return None
+            return ""
         reach *= 16

@@ -24,12 +24,13 @@ from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.wall_clock import now_ms
 from streams.worker.group import FetchedRecords
-from streams.worker.rocksdb import DamagedError, RocksDBStore
+from streams.worker.rocksdb import DamagedError, RocksDBStore, write_barrier
 
 log = logging.getLogger(__name__)
 
 INBOX_BYTES = 2 * 1024 * 1024
 """About a whole batch of impressions."""
+MISSED = "missed_bundles"
 
 
 class StreamTask:
@@ -95,7 +96,8 @@ class StreamTask:
     async def _serve(self, writer: Writer) -> None:
         self._store = store = RocksDBStore(self._path)
         try:
-            await store.recover(self._settings, self.number)
+            ends = await write_barrier(self._settings, self.number, writer)
+            await store.recover(self._settings, ends)
             lineage, model = secrets.token_hex(8), self._live.model
             self.partition = Partition(self._settings, store, lineage, model, self._catalog)
             self.partition.engine.forgotten = self._live.forgotten
@@ -120,7 +122,7 @@ class StreamTask:
                 continue
             self.busy_since_ms = now_ms()
             next_at = time.monotonic() + self._settings.batch_ms / 1000
-            self._warn_of_loss(partition)
+            self._count_missed(partition.state)
             self._taken = list(self._inbox)
             batch = partition.process(self._inbox)
             if batch.changes:
@@ -149,11 +151,17 @@ class StreamTask:
         outputs.append((topic("actions"), self.number % counts["actions"], tombstones))
         return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
 
-    def _warn_of_loss(self, partition: Partition) -> None:
-        first = partition.state.offset
-        if self._inbox and (last := self._inbox[0][0] - 1) >= first:
-            text = "partition %d: offsets %d to %d of the events topic were deleted unread"
-            log.error(text, self.number, first, last)
+    def _count_missed(self, state: Checkpoint) -> None:
+        """Whether retention took the bundles, or the changelog lost the rows that they gave."""
+        if state.offset and self._inbox and (missed := self._inbox[0][0] - state.offset) > 0:
+            text = "partition %d: the table lacks %d offsets of the events topic, from %d on"
+            log.error(text, self.number, missed, state.offset)
+            state.totals = state.totals | {MISSED: state.totals.get(MISSED, 0) + missed}
+            state.offset += missed
+
+    @property
+    def missed(self) -> int:
+        return self._status.totals.get(MISSED, 0)
 
     def _note_progress(self, partition: Partition) -> None:
         """Called between batches, so that the status never shows what is not committed."""

@@ -45,5 +45,7 @@ class Nodes(LocalCluster):
     @contextmanager
     def frozen(self, node):
         os.kill(node.pid, signal.SIGSTOP)
-        yield
-        os.kill(node.pid, signal.SIGCONT)
+        try:
+            yield
+        finally:
+            os.kill(node.pid, signal.SIGCONT)

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import signal
+from contextlib import ExitStack
 
 import pytest
 
 from streams.errors import DisaError
 from streams.kafka.reader import Reader
 from streams.kafka.topics import ensure_topics, existing_topics
+from streams.kafka.writer import Writer
 from streams.settings import load
+from streams.worker.rocksdb import RocksDBStore, write_barrier
 from tests.faults.harness import FAULTS, run
 from tests.faults.nodes import Nodes
 from tests.support.deployment import Deployment
@@ -28,6 +31,38 @@ def test_every_kind_of_fault_leaves_the_sorted_logs_results(nodes, tmp_path):
     print(result := run(nodes, tmp_path, faults, seed=0))
     assert result["wrong"] == []
     assert result["trajectories"] > 500
+
+
+def test_a_table_is_not_rebuilt_from_a_woken_node_that_takes_itself_for_the_leader(nodes, tmp_path):
+    async def write(writer, value):
+        async with writer.transaction():
+            await writer.write([(topic, 0, [(b"row", value)])])
+
+    async def scenario(asleep):
+        async with Writer(site.settings, "owner") as writer:
+            await write(writer, b"old")
+            with nodes.frozen(leader):
+                await write(writer, b"new")
+                ends = await write_barrier(site.settings, 0, writer)
+                for node in set(nodes.nodes) - {leader}:  # so that it does not learn the truth
+                    asleep.enter_context(nodes.frozen(node))
+        misled = site.settings.model_copy(update={"broker": leader.address})
+        async with Reader(misled, [(topic, 0)]) as reader:
+            assert (await reader.ends())[topic, 0] < ends[topic, 0] - 1
+        recovery = asyncio.create_task(table.recover(misled, ends))
+        await asyncio.wait([recovery], timeout=1)
+        asleep.close()
+        await recovery
+
+    with Deployment(nodes.address, tmp_path, partitions=1) as site, ExitStack() as asleep:
+        site.until(lambda: nodes.whole(site.admin))
+        asyncio.run(ensure_topics(site.settings, ["changelog"]))
+        site.until(lambda: nodes.whole(site.admin))
+        topic, table = site.settings.topic("changelog"), RocksDBStore(tmp_path / "table")
+        leader = nodes.nodes[site.admin.list_topics().topics[topic].partitions[0].leader - 1]
+        asyncio.run(scenario(asleep))
+        assert table.get_many([b"row"]) == [b"new"]
+        site.until(lambda: nodes.whole(site.admin))
 
 
 def test_a_resting_reader_finds_its_way_round_a_frozen_node_and_no_topic_is_made_short(

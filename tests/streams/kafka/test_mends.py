@@ -9,6 +9,7 @@ from aiokafka import TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 
 from streams.broker import LocalBroker
+from streams.errors import DisaError
 from streams.kafka.reader import Reader
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
@@ -108,3 +109,19 @@ def test_clients_start_without_waiting_for_an_address_that_never_answers(broker,
         frozen.settimeout(0)
         frozen.accept()[0].close()  # it was tried
     assert "Unable connect" not in caplog.text
+
+
+def test_a_reader_fails_rather_than_give_a_record_twice(broker, tmp_path):
+    async def scenario(settings):
+        async with Reader.of(settings, await ensure_topics(settings, ["rewards"])) as reader:
+            site.write("rewards", "1")
+            site.send()
+            assert len(await reader.poll(3)) == 1
+            reader.seek(await reader.beginnings())
+            assert len(await reader.poll(3)) == 1
+            reader._consumer.seek(TopicPartition(settings.topic("rewards"), 0), 9)  # past the end
+            with pytest.raises(DisaError, match="a Kafka node lacks its newest records"):
+                await reader.poll(3)
+
+    with Deployment(broker.address, tmp_path, partitions=1) as site:
+        asyncio.run(scenario(site.settings))

@@ -13,6 +13,7 @@ from confluent_kafka.admin import NewPartitions
 
 from streams.client import Client
 from streams.client.liveness import Liveness
+from streams.core.state.store import META
 from streams.errors import DisaError
 from streams.ops.health.findings import findings
 from streams.ops.health.status import read_report
@@ -246,3 +247,21 @@ def vouched_ms(site):
     for record in site.records("status"):
         workers.take(record.value(), now_ms())
     return workers.sound_ms
+
+
+def test_a_table_that_is_behind_the_groups_offsets_is_a_problem(deploy):
+    site = deploy(partitions=1)
+    site.send(*crowd(0, 10))
+    worker = site.start()
+    site.until(lambda: site.totals(worker)["accepted"] == 10)
+    older = next(r.value() for r in reversed(site.records("changelog")) if r.key() == META)
+    site.send(*crowd(10, 20))
+    site.until(lambda: site.totals(worker)["accepted"] == 20)
+    assert worker.stop() == 0
+    site.write("changelog", older, key=META)  # as if Kafka had lost what came after it
+    site.send(*crowd(20, 30))
+    worker = site.start()
+    missed = site.until(lambda: site.totals(worker)["missed_bundles"])
+    events = f"{site.settings.topic('events')}[0]"
+    assert site.status(worker)["lost"] == {events: missed}
+    assert f"{missed} offsets of {events}" in site.disa("status", status=1)

@@ -91,7 +91,7 @@ def test_each_topic_is_right_or_a_problem_with_its_cure(site):
     assert "start a new deployment" in remade(site)[settings.topic("changelog")].text
     with pytest.raises(DisaError, match="start a new deployment"):
         asyncio.run(acknowledge_losses(settings, ""))
-    assert site.records("changelog") == []
+    assert not any(record.value() for record in site.records("changelog"))
 
 
 def test_a_reader_does_not_keep_its_place_in_a_topic_that_was_made_again(site):
