@@ -18,6 +18,8 @@ class InputStatus(Struct):
     silent_ms: int
     fault: str | None = None
     """Why its next record cannot be read: the schema registry does not answer."""
+    offset: int = 0
+    """The next to be routed. Unlike `progress`, it outlasts a rebalance."""
 
 
 class PartitionStatus(Struct):

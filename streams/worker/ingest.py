@@ -190,7 +190,8 @@ class Ingest:
             progress = marker.progress if marker and marker.progress != NO_WATERMARK else None
             flow = _FLOWS[marker.flow if marker else Flow.CURRENT]
             fault = self._decoders[source].fault if source in self._decoders else None
+            silent_ms, offset = now - queue.active_ms, marker.offset if marker else 0
             statuses.append(
-                InputStatus(topic, partition, lag, progress, flow, now - queue.active_ms, fault)
+                InputStatus(topic, partition, lag, progress, flow, silent_ms, fault, offset)
             )
         return statuses

@@ -54,7 +54,8 @@ def _timing(report: Report, topic: str, rows: list[InputRow]) -> Iterator[Findin
     silent_s = min(row.silent_s for row in rows)
     stalled_s = min(_STALLED_S, 3 * report.idle_s or _STALLED_S)
     others_flow = any(row.silent_s < stalled_s / 2 for row in report.inputs if row.topic != topic)
-    if progress and others_flow and silent_s >= stalled_s:
+    in_use = progress or any(row.offset for row in rows)
+    if in_use and others_flow and silent_s >= stalled_s:
         text = f"{topic} has been silent for {silent_s:,.0f} s while other inputs flow."
         limit = f"results stay exact for {report.max_stall_s:,.0f} s (max_stall_s)"
         yield Finding(

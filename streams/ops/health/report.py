@@ -58,6 +58,7 @@ class InputRow(Struct):
     progress: int | None
     silent_s: float
     fault: str | None = None
+    offset: int = 0
 
 
 class Report(Struct):
@@ -168,7 +169,7 @@ def _input(source: InputStatus) -> InputRow:
         state = "quiet"
     silent_s = source.silent_ms / 1000
     progress = source.lag, source.progress, silent_s
-    return InputRow(source.topic, source.partition, state, *progress, source.fault)
+    return InputRow(source.topic, source.partition, state, *progress, source.fault, source.offset)
 
 
 def _partitions(cluster: Cluster, settings: Settings, now_ms: int) -> list[PartitionRow]:

@@ -91,3 +91,9 @@ def test_no_few_users_blind_the_guard_or_trip_it(bots_in, ratio, trips):
     bots = [user for user in users if arms.of(user) == bots_in][:3]
     state.take("rewards", paid + [reward(settings, bot, 1) for bot in bots] * 1_500, NOW)
     assert state.view(NOW).spend.over_ceiling == trips
+
+
+def test_a_topic_that_stalled_before_a_rebalance_is_named_and_an_empty_one_is_not():
+    for offset in (0, 900):
+        silent = InputStatus("ads.impressions", 0, 0, None, "idle", 60_000, offset=offset)
+        assert ("silent for" in said(worker(inputs=[silent, clicks()]))) == bool(offset)
