@@ -26,7 +26,13 @@ from streams.process.children import Child
 from streams.settings import Settings
 from streams.wall_clock import now_ms
 
-_DEMO_DEFAULTS = {"holdout": 0.5, "learn_every_s": 5, "partitions": 2, "spend_alert_ratio": 2}
+_DEMO_DEFAULTS = {
+    "holdout": 0.5,
+    "learn_every_s": 5,
+    "partitions": 2,
+    "spend_alert_ratio": 2,
+    "batch_ms": 10,  # each round waits for its actions
+}
 _THREE_TOPICS_DEFAULTS = {
     "spend_target": 1.0,
     "first_fit_trajectories": 20_000,
