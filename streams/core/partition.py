@@ -48,9 +48,10 @@ FIXED_SETTINGS = (
 _SOURCE_TOPICS = "the topics of sources and refunds"
 """Fixed too, and stored only where there are some."""
 _SWITCHED = ("recipe", "states")
-BATCH_KEYS = 8_000
-"""On a backlog a larger batch writes a key less often, but holds up the other partitions.
-It saves changelog, and no CPU: its objects no longer fit the cache."""
+BATCH_KEYS = 16_000
+"""On a backlog a larger batch reads and writes a key less often, but holds up the others."""
+_BATCH_SLICES = 2
+"""Nothing is sealed within a batch, so one that spanned days would overflow its busy keys."""
 CHECKPOINT_MS = 30_000
 
 
@@ -139,7 +140,7 @@ class Partition:
         self.serve(settings, model)
         self._settings, self._store, self._hold_ms = settings, store, settings.stall_hold_ms
         self._topics = input_topics(settings)
-        self._slice_ms = slice_ms(settings)
+        self._span_ms = _BATCH_SLICES * slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
     def serve(
@@ -225,7 +226,7 @@ class Partition:
         self._saved_ms = state.clock.wall_ms
 
     def _watermark_jumped(self) -> bool:
-        return self.state.clock.watermark - self.engine.watermark >= self._slice_ms
+        return self.state.clock.watermark - self.engine.watermark >= self._span_ms
 
     def _unpack(self, bundle: Bundle, events: list[Event], batch: BatchResult) -> int:
         """Returns how many keys' worth of work the bundle adds."""

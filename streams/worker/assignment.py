@@ -13,6 +13,7 @@ from streams.models.live import LiveState
 from streams.serde.decoder import Decoder
 from streams.settings import to_ms
 from streams.wall_clock import now_ms
+from streams.worker.backlog import Backlog
 from streams.worker.group import ConsumerGroup
 from streams.worker.ingest import Ingest
 from streams.worker.task import StreamTask
@@ -70,8 +71,9 @@ class Assignment:
                 bounded=bounded,
             )
             self._start(self.ingest.run(), self.ingest)
+            shared = data_dir, counts, committed, catalog, admit, Backlog(self.ingest.catching_up)
             for number in sorted(p for topic, p in assigned if topic == self._events):
-                task = StreamTask(number, self._live, data_dir, counts, committed, catalog, admit)
+                task = StreamTask(number, self._live, *shared)
                 self.tasks[number] = task
                 self._start(task.run(), task)
 

@@ -32,6 +32,7 @@ MARK_EVERY_S = 0.25
 QUIET_MARK_EVERY_S = 1.0
 _HELD_POLL_S, _RETRY_S = 0.02, 0.1
 _SLICES_PER_WRITE = 32
+_BEHIND_RECORDS = 256
 _FLOWS: dict[Flow, Any] = {flow: flow.name.lower() for flow in Flow}
 
 
@@ -83,6 +84,16 @@ class Ingest:
         held = source in self._decoders and self._decoders[source].held
         held |= not self._router.topic_ids  # nothing may be fetched before its topic's id is known
         return not held and not self._router.is_full(source)
+
+    def catching_up(self) -> bool:
+        """Is there much to fetch, and room for it? Not while it waits for another worker: word of
+        that one comes through the tasks, which must then not wait for ingest."""
+        for partition, source in self._sources.items():
+            ends, position = self._end_offsets(*partition), self._router.queues[source].position
+            unread = 0 if ends is None or position is None else ends.readable_end - position
+            if unread >= _BEHIND_RECORDS and self.wants(*partition):
+                return True
+        return False
 
     def take(self, run: FetchedRecords) -> None:
         source = self._sources[run.topic, run.partition]

@@ -23,13 +23,15 @@ from streams.kafka.writer import RecordBatch, Writer
 from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.wall_clock import now_ms
+from streams.worker.backlog import Backlog
 from streams.worker.group import FetchedRecords
 from streams.worker.rocksdb import DamagedError, RocksDBStore, write_barrier
 
 log = logging.getLogger(__name__)
 
-INBOX_BYTES = 2 * 1024 * 1024
+INBOX_BYTES = 4 * 1024 * 1024
 """About a whole batch of impressions."""
+_LARGE_BYTES = INBOX_BYTES // 16
 MISSED = "missed_bundles"
 
 
@@ -43,6 +45,7 @@ class StreamTask:
         committed: Callable[[BatchResult], None],
         catalog: Mapping[str, str],
         admit: Callable[[int, Checkpoint], None],
+        backlog: Backlog,
     ) -> None:
         self.number = number
         self.partition: Partition | None = None
@@ -57,19 +60,21 @@ class StreamTask:
         self._committed = committed
         self._catalog = catalog
         self._admit = admit
+        self._backlog = backlog
         self._inbox: deque[tuple[int, bytes | None]] = deque()
         self._taken: list[tuple[int, bytes | None]] = []
         """The inbox before the batch in hand, should that have to be done again."""
         self._woken = asyncio.Event()
         self._closing = False
-        self._applied = self._recovered_at = 0
+        self._applied = self._recovered_at = self._revision = 0
         self._store: RocksDBStore | None = None
         self._status = PartitionStatus(number)
 
     def wants(self) -> bool:
-        if self.partition is None:
-            return False
-        return sum([len(value or b"") for _, value in self._inbox]) < INBOX_BYTES
+        return self.partition is not None and self._inbox_bytes() < INBOX_BYTES
+
+    def _inbox_bytes(self) -> int:
+        return sum([len(value or b"") for _, value in self._inbox])
 
     def take(self, run: FetchedRecords) -> None:
         self._inbox.extend([(message.offset, message.value) for message in run.messages])
@@ -111,29 +116,44 @@ class StreamTask:
             store.close()
 
     async def _work(self, partition: Partition, store: RocksDBStore, writer: Writer) -> None:
-        live, revision = self._live, -1
+        self._revision = -1
         while not self._closing:
-            if revision != live.revision:
-                revision, control = live.revision, live.control.get("spend_control")
-                partition.serve(live.settings, live.model, control, live.order)
+            self._follow_live(partition)
             if not self._inbox and not partition.unfinished:
                 self._woken.clear()
                 await self._woken.wait()
                 continue
-            self.busy_since_ms = now_ms()
-            next_at = time.monotonic() + self._settings.batch_ms / 1000
-            self._count_missed(partition.state)
-            self._taken = list(self._inbox)
-            batch = partition.process(self._inbox)
-            if batch.changes:
-                offset = await self._commit(batch, writer)
-                store.write(batch.changes, (partition.state.lineage, offset))
-                self.done = batch.offset
-                self._committed(batch)
-            self._note_progress(partition)
-            self.busy_since_ms = None
-            gather = batch.changes and not self._inbox and not partition.unfinished
-            await asyncio.sleep(next_at - time.monotonic() if gather else 0)
+            if not partition.unfinished:
+                await self._backlog.gather(lambda: self.wants() and not self._closing)
+            large = partition.unfinished or self._inbox_bytes() >= _LARGE_BYTES
+            async with self._backlog.turn(large=large):
+                if self._closing:
+                    return
+                next_at = time.monotonic() + self._settings.batch_ms / 1000
+                wrote = await self._do_batch(partition, store, writer)
+            rest = wrote and not self._inbox and not partition.unfinished
+            await asyncio.sleep(next_at - time.monotonic() if rest else 0)
+
+    def _follow_live(self, partition: Partition) -> None:
+        if self._revision != (live := self._live).revision:
+            self._revision, control = live.revision, live.control.get("spend_control")
+            partition.serve(live.settings, live.model, control, live.order)
+
+    async def _do_batch(self, partition: Partition, store: RocksDBStore, writer: Writer) -> bool:
+        """Says whether there was anything to write."""
+        self._follow_live(partition)
+        self.busy_since_ms = now_ms()
+        self._count_missed(partition.state)
+        self._taken = list(self._inbox)
+        batch = partition.process(self._inbox)
+        if batch.changes:
+            offset = await self._commit(batch, writer)
+            store.write(batch.changes, (partition.state.lineage, offset))
+            self.done = batch.offset
+            self._committed(batch)
+        self._note_progress(partition)
+        self.busy_since_ms = None
+        return bool(batch.changes)
 
     async def _commit(self, batch: BatchResult, writer: Writer) -> int:
         async with writer.transaction():
