@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 # The tests start many processes, which would each compile every dependency again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-fast test-long lint browser faults fuzz bench
+.PHONY: install demo test test-fast lint browser faults fuzz bench
 
 install: $(INSTALLED)
 
@@ -14,10 +14,7 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	@[ "$$(id -u)" != 0 ] || $(MAKE) --no-print-directory browser || true
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder -m 'not long' $(ARGS)
-
-test-long: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 -m long $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-fast: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not broker and not slow' $(ARGS)
