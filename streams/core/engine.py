@@ -31,6 +31,7 @@ from streams.settings import Settings
 
 MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
+CHUNK_KEYS = 500
 _IN_ORDER = attrgetter("ts", "kind")
 """A stable sort by time saves reordering steps. Of duplicates, the earliest comes first."""
 
@@ -82,13 +83,18 @@ class Engine:
         self._join(events, named, watermark, result)
         self.watermark = watermark
         self._wake(named, list(map(key_name, reissue)), result.changes)
-        key_states = list(named.values())
-        for key_state in key_states:
-            if key_state.head.pending:
-                self._reward(key_state, result)
-        self._decide([each for each in key_states if each.changed_ms is not None], result)
-        self._seal(key_states, result)
-        self._save(key_states, result)
+        remaining = list(named.values())
+        named.clear()
+        # A chunk goes through every stage, and is freed, while it is in the processor's cache.
+        while chunk := remaining[:CHUNK_KEYS]:
+            del remaining[:CHUNK_KEYS]
+            for key_state in chunk:
+                if key_state.head.pending:
+                    self._reward(key_state, result)
+            self._decide([each for each in chunk if each.changed_ms is not None], result)
+            self._seal(chunk, result)
+            self._save(chunk, result)
+        self._timers.save(result.changes)
 
     def erase(self, doomed: Callable[[str], bool], changes: Changes) -> list[bytes]:
         """Deletes every row and timer of these users, and returns their keys. It reads them all."""
@@ -221,7 +227,6 @@ class Engine:
         for key_state in key_states:
             keys += key_state.save(changes) - key_state.stored
         result.counts["keys"] += keys
-        self._timers.save(changes)
 
     def _shelve(self, key_states: list[KeyState], changes: Changes) -> None:
         """Leaves only the last step of each decoded."""
