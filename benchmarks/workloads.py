@@ -14,7 +14,7 @@ from disa.study.play import log_trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
 from streams.core.local import LocalEngine
-from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
+from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Result
 from streams.messages.outputs import encode
 from streams.models.files import read_model
@@ -74,9 +74,9 @@ class _AdServer:
         delta = action["plan"][SCENARIOS[number % 9]][gap]
         return {**ad, **money, "delta": delta, "action_id": action["id"]}
 
-    def send(self, rows: list[Row]) -> None:
+    def send(self, rows: list[Row], watermark: int) -> None:
         events = [parse(role[:-1], value, END_OF_TIME) for role, _, value in rows]
-        self._engine.run(events, NO_WATERMARK, Result())
+        self._engine.run(events, watermark, Result())
 
 
 @cache
@@ -92,7 +92,7 @@ def _rows(workload: Workload, model: Path) -> list[Row]:
             for each in _step(workload, server, user, step * workload.users + user, ts, luck)
         ]
         if step + 1 < workload.steps:
-            server.send([row for _, row in made])
+            server.send([row for _, row in made], int(times[step + 1].min()))
         timed += made
     due = np.array([ts for ts, _ in timed])
     luck, delay = rng.random(len(due)), rng.integers(1, MAX_DELAY_MS, size=len(due))
