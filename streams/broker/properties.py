@@ -36,6 +36,7 @@ _DEFAULTS = {
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "1000",
     "broker.heartbeat.interval.ms": "500",
     "broker.session.timeout.ms": "6000",
+    "request.timeout.ms": "8000",  # how long a commit waits for its marker to a frozen node
 }
 _LISTS_BY_LISTENER = ("listeners", "advertised.listeners", "listener.security.protocol.map")
 
