@@ -12,9 +12,8 @@ from pathlib import Path
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-from benchmarks import cost, latency, learning, mapped, state, upgrade
+from benchmarks import cost, latency, learning, mapped, state
 from benchmarks.cost import Bench, Figures
-from benchmarks.rig import CHECKOUT, Build
 from benchmarks.workloads import Workload
 from streams.broker import LocalBroker
 
@@ -28,22 +27,12 @@ RATIOS = {
     "CPU / cold Kafka Streams'": ("ours.cpu_us", "kafka_streams.cold_cpu_us"),
     "memory / Kafka Streams' (at most 0.6)": ("ours.peak_mb", "kafka_streams.peak_mb"),
     "the censored recipe's CPU / funnel's (at most 1.1)": ("plans.cpu_us", "ours.cpu_us"),
-    "CPU / the last release's": ("ours.cpu_us", "release.cpu_us"),
-    "changelog / the last release's (at most 0.7)": (
-        "ours.changelog_bytes",
-        "release.changelog_bytes",
-    ),
     "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
     "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
     "CPU on the other interpreter / on this": ("other_python.cpu_us", "ours.cpu_us"),
     "CPU / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
     "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "ours.cpu_us"),
     "two workers' CPU / one's": ("two_workers.cpu_us", "ours.cpu_us"),
-    "requests / the last release's (at most 0.7)": ("requests.cpu_us", "release_requests.cpu_us"),
-    "CPU at a quarter of the top rate / the last release's (at most 0.7)": (
-        "latency.ours_cpu_us",
-        "latency.release_cpu_us",
-    ),
     "p99 / the relay's (at most 1.5)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
     "the same after idling": ("idle.ours_p99_ms", "idle.relay_p99_ms"),
     "10 times the keys (at most 1.3)": ("many_keys.cpu_us", "few_keys.cpu_us"),
@@ -61,8 +50,8 @@ def measures(
     def keys(count: int) -> int:
         return max(50, round(count * options.scale))
 
-    def alone(workload: Workload, build: Build = CHECKOUT) -> Figures:
-        return cost.ours(bench, workload, build=build, compared=False)
+    def alone(workload: Workload) -> Figures:
+        return cost.ours(bench, workload, compared=False)
 
     def python_peer(module: str) -> Figures:
         if not runs["faust"] and not runs["quix"]:
@@ -70,10 +59,10 @@ def measures(
         return cost.peer(bench, small, module)
 
     def quarter_rate() -> float:
-        """Of the last release's top rate, so that both are measured under the same load."""
-        if not (options.rate or runs["release"]):
-            runs["release"].append(cost.ours(bench, full, build=bench.release))
-        return float(options.rate or medians(runs["release"])["events_per_s"] / 4)
+        """Of our top rate."""
+        if not (options.rate or runs["ours"]):
+            runs["ours"].append(cost.ours(bench, full))
+        return float(options.rate or medians(runs["ours"])["events_per_s"] / 4)
 
     full, small = Workload(keys(KEYS), STEPS), Workload(PYTHON_PEERS_KEYS, STEPS)
     requests, nested = Workload(keys(4_000), 3, True), mapped.NestedWorkload(full.users, STEPS)
@@ -81,15 +70,13 @@ def measures(
         "ours": lambda: cost.ours(bench, full),
         "kafka_streams": lambda: cost.kafka_streams(bench, full),
         "plans": lambda: cost.ours(bench, full, plans=True),
-        "release": lambda: cost.ours(bench, full, build=bench.release),
         "faust": lambda: python_peer("faust_tutorial"),
         "quix": lambda: python_peer("quix"),
-        "other_python": lambda: cost.ours(bench, full, build=Build(options.python)),
+        "other_python": lambda: cost.ours(bench, full, python=options.python),
         "floor": lambda: cost.floor(bench, full),
         "mapped": lambda: cost.ours(bench, nested, source=mapped.SOURCES),
         "two_workers": lambda: cost.ours(bench, full, workers=2),
         "requests": lambda: cost.ours(bench, requests),
-        "release_requests": lambda: cost.ours(bench, requests, build=bench.release),
         "latency": lambda: latency.under_load(bench, quarter_rate()),
         "idle": lambda: latency.after_idling(bench, quarter_rate()),
         "few_keys": lambda: alone(Workload(keys(30_000), 2)),
@@ -99,7 +86,6 @@ def measures(
         "short_unbatched": lambda: state.one_event_a_batch(bench, 5),
         "long_unbatched": lambda: state.one_event_a_batch(bench, 400),
         "rebuild": lambda: state.rebuild(bench, Workload(keys(50_000), 2)),
-        "upgrade": lambda: upgrade.there_and_back(bench, Workload(keys(2_000), STEPS)),
         "em": learning.em_iteration,
         "calm_learner": lambda: learning.learner_memory(bench, learning.SAMPLE),
         "busy_learner": lambda: learning.learner_memory(bench, 10 * learning.SAMPLE),

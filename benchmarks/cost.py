@@ -1,6 +1,6 @@
 """CPU per event on a backlog: our worker, and the peers that do the same job."""
 
-import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from functools import cached_property
@@ -10,12 +10,11 @@ import orjson
 
 from benchmarks.outputs import Outputs
 from benchmarks.peers.kafka_streams import KafkaStreams
-from benchmarks.rig import CHECKOUT, Build, Contender, Rig, peak_mb
+from benchmarks.rig import Contender, Rig, peak_mb
 from benchmarks.workloads import CANDIDATES, Workload, model_file
 from streams.broker import LocalBroker
 
 Figures = dict[str, float]
-RELEASE = "03646d3"
 _STORED = ("events", "changelog", "actions", "trajectories")
 
 
@@ -34,14 +33,6 @@ class Bench(ExitStack):
 
     def model(self, *, requests: bool = False, plans: bool = False) -> Path:
         return model_file(self.scratch, requests=requests, plans=plans)
-
-    @cached_property
-    def release(self) -> Build:
-        """The last release's source, with today's libraries."""
-        (folder := self.scratch / "release").mkdir()
-        tar = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT.source)
-        subprocess.run(["tar", "-x", "-C", folder], input=tar, check=True)
-        return Build(source=folder)
 
     @cached_property
     def kafka_streams(self) -> KafkaStreams:
@@ -85,14 +76,14 @@ def ours(
     workers: int = 1,
     *,
     plans: bool = False,
-    build: Build = CHECKOUT,
+    python: str = sys.executable,
     compared: bool = True,
     **settings: object,
 ) -> Figures:
     model = bench.model(requests=workload.requests, plans=plans)
     with bench.rig(requests=workload.requests, **settings) as rig:
         events = rig.load(workload.rows(model))
-        started = [rig.worker(str(n), model, "--bounded", build=build) for n in range(workers)]
+        started = [rig.worker(str(n), model, "--bounded", python=python) for n in range(workers)]
         figures = drain(rig, started)
         units = workload.users * workload.steps * CANDIDATES if workload.requests else events
         totals = [p["totals"] for worker in started for p in rig.status(worker)["partitions"]]
@@ -107,7 +98,7 @@ def ours(
             "actions_per_unit": sum(total["actions"] for total in totals) / units,
             "action_bytes": len(next(rig.read("actions"))),
             **{f"{role}_bytes": rig.stored_bytes(role) / units for role in _STORED},
-            **(bench.check(rig, workload, str(build.source)) if compared and not plans else {}),
+            **(bench.check(rig, workload, python) if compared and not plans else {}),
         }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import orjson
 
 from benchmarks.cost import Bench, Figures
-from benchmarks.rig import CHECKOUT, Contender, Rig
+from benchmarks.rig import Contender, Rig
 
 _KEYS = 100_000
 _WARM_S, _STEADY_S, _AFTER_IDLE_S, _IDLE_S = 4, 12, 3, 60
@@ -56,8 +56,7 @@ def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Contender, 
             process = rig.start("benchmarks.peers.relay", "transactional")
             rig.until(lambda: process.said("ready-events") and process.said("ready-actions"))
         else:
-            build = bench.release if name == "release" else CHECKOUT
-            process = rig.worker("worker", model, build=build)
+            process = rig.worker("worker", model)
             rig.until(lambda: rig.status(process).get("state") == "running")
         (probe := _Probe(rig, rate)).run(_WARM_S)
         yield process, probe
@@ -65,7 +64,7 @@ def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Contender, 
 
 def under_load(bench: Bench, rate: float) -> Figures:
     figures = {"rate": rate}
-    for name in ("ours", "relay", "release"):
+    for name in ("ours", "relay"):
         with _running(bench, name, rate) as (process, probe):
             before_s = process.cpu_s()
             figures |= _percentiles(name, probe.run(_STEADY_S))

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import orjson
 import psutil
@@ -25,16 +25,6 @@ T = TypeVar("T")
 PATIENCE_S = 1_800
 
 
-class Build(NamedTuple):
-    """An interpreter, and a folder whose packages come before the installed ones."""
-
-    python: str = sys.executable
-    source: Path = Path(__file__).parents[1]
-
-
-CHECKOUT = Build()
-
-
 def peak_mb(pid: int) -> float:
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     kib = next(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
@@ -42,12 +32,12 @@ def peak_mb(pid: int) -> float:
 
 
 class Contender:
-    def __init__(self, arguments: list[Any], rig: "Rig", build: Build) -> None:
+    def __init__(self, arguments: list[Any], rig: "Rig", python: str) -> None:
         self.log = rig.folder / f"{secrets.token_hex(4)}.log"
         with self.log.open("wb") as output:
             self.process = psutil.Popen(
-                [build.python, "-m", *map(str, arguments)],
-                cwd=build.source,
+                [python, "-m", *map(str, arguments)],
+                cwd=Path(__file__).parents[1],
                 env=environment(rig.settings) | {"OPENBLAS_NUM_THREADS": "1"},
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -74,12 +64,13 @@ class Contender:
 
 
 class Rig(ExitStack):
-    """Topics under a prefix of their own, with the default settings."""
+    """Topics under a prefix of their own, live for all, and else with the default settings."""
 
     def __init__(self, broker: LocalBroker, scratch: Path, **settings: Any) -> None:
         super().__init__()
         prefix = f"b{secrets.token_hex(4)}."
-        self.settings = load(broker=broker.address, topic_prefix=prefix, **settings)
+        live = {"mode": "live", "ramp": 100, "spend_target": "none"}
+        self.settings = load(broker=broker.address, topic_prefix=prefix, **live | settings)
         self.folder = scratch / prefix
         self._broker = broker
         self._client = {"bootstrap.servers": broker.address, "log_level": 0}
@@ -95,15 +86,15 @@ class Rig(ExitStack):
         self._status = self.consumer("status")
         return self
 
-    def start(self, *arguments: Any, build: Build = CHECKOUT) -> Contender:
-        contender = Contender(list(arguments), self, build)
+    def start(self, *arguments: Any, python: str = sys.executable) -> Contender:
+        contender = Contender(list(arguments), self, python)
         self._contenders.append(contender)
         self.callback(contender.kill)
         return contender
 
-    def worker(self, name: str, model: Path, *more: str, build: Build = CHECKOUT) -> Contender:
+    def worker(self, name: str, model: Path, *more: str, python: str = sys.executable) -> Contender:
         options = "--data-dir", self.folder / name, "--model", model
-        return self.start("streams", "worker", *options, *more, build=build)
+        return self.start("streams", "worker", *options, *more, python=python)
 
     def producer(self, **options: Any) -> Producer:
         roomy = {"queue.buffering.max.messages": 0, "enable.idempotence": True}

@@ -18,13 +18,13 @@ import numpy as np
 import orjson
 from confluent_kafka import Consumer
 
+from benchmarks.redis_server import RedisServer
 from benchmarks.rig import Contender, Rig
 from benchmarks.workloads import SCENARIOS, Workload, model_file
+from disa_client.redis_format import Keys
+from disa_client.wall_clock import now_ms
 from streams.broker import LocalBroker
 from streams.client import ActionCache, RedisClient
-from streams.client.redis_format import Keys
-from streams.wall_clock import now_ms
-from tests.support.redis_server import RedisServer
 
 BACKLOG = Workload(users=40_000, steps=3)
 STEADY_S, WARM_S = 15, 3

@@ -11,10 +11,12 @@ import orjson
 from benchmarks.cost import Bench, Figures
 from benchmarks.workloads import T0, Workload
 from streams.core.engine import Engine
+from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
 from streams.models.files import read_model
 from streams.serde.events import parse
+from streams.serving import resolve
 from streams.settings import load
 from streams.worker.rocksdb import RocksDBStore
 
@@ -62,8 +64,8 @@ def one_event_a_batch(bench: Bench, steps: int) -> Figures:
     settings, keys, rounds = load(recipe="funnel"), 500, 400
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
         table = RocksDBStore(Path(folder))
-        engine = Engine(settings, table)
-        engine.serve(settings, read_model(bench.model()))
+        serving = resolve(settings, read_model(bench.model()), offline=True)
+        engine = Engine(serving, Inputs(settings), table)
         spent_s = written = 0.0
         for number in range(rounds + 1):
             events = []

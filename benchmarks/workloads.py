@@ -59,9 +59,8 @@ class _AdServer:
         self._actions: dict[bytes | None, bytes] = {}
         settings = load(requests=workload.requests)
         self._engine = LocalEngine(
-            settings, lambda done: self._actions.update(done.records["actions"])
+            settings, read_model(model), lambda done: self._actions.update(done.records["actions"])
         )
-        self._engine.serve(settings, read_model(model))
 
     def ad(self, user: str, category: int, number: int, ts: int) -> dict[str, object]:
         price, category_id = 10.0 ** (1 + category % 3), str(category % CATEGORIES)

@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t disa-streams:0.1.0 .
+# From the top of the repository: docker build -f deploy/Dockerfile -t disa-streams:0.2.0 .
 FROM python:3.11-bookworm AS build
 # PyPI's torch brings gigabytes of CUDA libraries that nothing here uses.
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
@@ -9,6 +9,7 @@ RUN python -m venv /opt/disa \
     && /opt/disa/bin/pip install --no-deps --index-url "$TORCH_INDEX_URL" -c constraints.txt torch
 COPY pyproject.toml README.md ./
 COPY disa disa
+COPY disa-client disa-client
 COPY streams streams
 RUN /opt/disa/bin/pip install -c constraints.txt .
 

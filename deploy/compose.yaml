@@ -2,7 +2,7 @@
 name: disa
 
 x-disa: &disa
-  image: disa-streams:0.1.0
+  image: disa-streams:0.2.0
   pull_policy: never
   environment:
     DISA_BROKER: kafka:19092

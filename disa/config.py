@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
-from disa.model_file import MAX_DELTAS, MAX_GAP_EDGES, MAX_STATES
-from disa.plans import MAX_PLAN_DELTAS
-from disa.policy.frontier import Objective
-from disa.recipes.features import RECIPES
-
-SHAPING = ("recipe", "states", "requests", "gap_edges_ms")
-"""The settings that a model is made under, and must go on matching."""
+from disa.frontier import Objective
+from disa.method_table import METHODS, method_of
+from disa.model import Model
+from disa.model_file import MAX_GAP_EDGES, MAX_STATES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,26 +47,42 @@ class LearnConfig:
     @classmethod
     def for_recipe(cls, recipe: str, **others: Any) -> Self:
         """With the recipe's own number of states and gap edges."""
-        others.setdefault("states", RECIPES[recipe].states)
-        others.setdefault("gap_edges_ms", RECIPES[recipe].gap_edges_ms)
+        others.setdefault("states", method_of(recipe).defaults.states)
+        others.setdefault("gap_edges_ms", method_of(recipe).defaults.gap_edges_ms)
         return cls(recipe=recipe, **others)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "deltas", tuple(map(float, self.deltas)))
         object.__setattr__(self, "gap_edges_ms", tuple(map(int, self.gap_edges_ms)))
+        if self.recipe not in METHODS:
+            raise ValueError(f"recipe must be {' or '.join(METHODS)}, not {self.recipe!r}")
         for name, (holds, rule) in self._rules().items():
             if not holds:
                 raise ValueError(f"{name} must be {rule}, not {getattr(self, name)!r}")
 
-    def as_funnel(self) -> Self:
-        return replace(self, recipe="funnel", spend_target=None, min_roas=None, default_plan=False)
+    def under(self, recipe: str, **shape: Any) -> Self:
+        """For another recipe, without the options that this one does not allow."""
+        method = method_of(recipe)
+        if shape.get("requests", self.requests) not in method.defaults.holds_target_if_requests:
+            shape |= {"spend_target": None, "min_roas": None}
+        default_plan = self.default_plan and method.recipe.reads_plans
+        return replace(self, recipe=recipe, default_plan=default_plan, **shape)
+
+    def continuing(self, live: Model) -> Self:
+        """A round keeps the live model's shape. The config's own is only for a fresh fit."""
+        if live.requests != self.requests:
+            raise ValueError(
+                f"the live model has requests = {live.requests!r} but the settings say "
+                f"{self.requests!r}: change the settings back, or fit a new model from nothing"
+            )
+        return self.under(live.recipe, states=live.states, gap_edges_ms=live.gap_edges_ms)
 
     @property
     def gamma(self) -> float:
         """The discount in force."""
         if self.discount is not None:
             return self.discount
-        return RECIPES[self.recipe].discount
+        return method_of(self.recipe).defaults.discount
 
     @property
     def objective(self) -> Objective | None:
@@ -79,19 +92,15 @@ class LearnConfig:
 
     def _rules(self) -> dict[str, tuple[bool, str]]:
         deltas, edges = self.deltas, self.gap_edges_ms
-        censored = self.recipe == "censored"
-        aims = censored or (self.recipe == "funnel" and self.requests)
-        aimed = "above 0, and used with the censored recipe or with funnel and requests"
-        most_deltas = MAX_PLAN_DELTAS if censored else MAX_DELTAS
+        method, under = method_of(self.recipe), f"under the {self.recipe} recipe"
+        aims = self.requests in method.defaults.holds_target_if_requests
+        aimed = "above 0" if aims else f"unset {under} with requests = {self.requests}"
+        most_deltas = method.defaults.most_deltas
         return {
-            "recipe": (self.recipe in RECIPES, " or ".join(RECIPES)),
-            "requests": (not (censored and self.requests), "false under the censored recipe"),
+            "requests": (method.defaults.reads_requests or not self.requests, f"false {under}"),
             "spend_target": (self.spend_target is None or (aims and self.spend_target > 0), aimed),
             "min_roas": (self.min_roas is None or (aims and self.min_roas > 0), aimed),
-            "default_plan": (
-                censored or not self.default_plan,
-                "false but for the censored recipe",
-            ),
+            "default_plan": (method.recipe.reads_plans or not self.default_plan, f"false {under}"),
             "states": (1 <= self.states <= MAX_STATES, f"from 1 to {MAX_STATES}"),
             "blend": (0 <= self.blend <= 1, "from 0 to 1"),
             "deltas": (

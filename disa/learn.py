@@ -9,16 +9,16 @@ from disa.arrays import Floats
 from disa.config import LearnConfig
 from disa.estimator.parameters import Estimator
 from disa.evaluation.gate import judge
-from disa.improvement import train_policy
+from disa.lineage import Lineage
+from disa.method import Scorer, Trained
+from disa.method_table import method_of
 from disa.model import Model, ModelError
 from disa.steps import Trajectories
 from disa.training.cleaning import cleaned
 from disa.training.drift import drift, measure_traffic, usual_traffic
-from disa.training.episodes import build_episodes, by_key
-from disa.training.estimator import Fit, check_fits, fit_afresh, fit_estimator, ready_for
-from disa.training.heldout import Scorer, is_loss, split
-from disa.training.plan_set import sees_no_losses
-from disa.training.policy import Trained
+from disa.training.estimator import Fit, fit_afresh, fit_estimator
+from disa.training.heldout import is_clearly_better, is_loss, per_step
+from disa.training.policy import train_policy
 
 __all__ = ["Fit", "LearnConfig", "Round", "Trained", "fit_estimator", "learn_round", "train_policy"]
 
@@ -52,7 +52,8 @@ def learn_round(
     A `refit` starts from nothing, but its policy must still get past the live one. On a
     `challenge`, and every `CHALLENGE_EVERY` rounds, a fresh fit competes with the blended one.
     """
-    check_fits(live, config)
+    if live and not refit:
+        config = config.continuing(live)
     report: dict[str, Any] = {
         "trajectories": len(data),
         "steps": len(data.ts_ms),
@@ -70,7 +71,7 @@ def learn_round(
             "If the change is real, fit from nothing with `disa models refit`."
         )
         return Round(None, None, report | _outcome("held", reason))
-    training, held_out = split(by_key(data) if config.recipe == "censored" else data)
+    training, held_out = method_of(config.recipe).split(data)
     learning = _Learning(live, training, held_out, config, seed, measure_traffic(data, usual))
     if live is None or refit:
         return learning.afresh(report | counts)
@@ -100,23 +101,23 @@ class _Learning:
             return _dropped(fit, report, "The fit is not finite.")
         report = report | {"held_out": len(self.held_out)}
         if scorer := self._scorer(fit.model):
-            report["log_likelihood"] = scorer.per_step(scorer.scores(fit.fitted), None)
+            report["log_likelihood"] = per_step(scorer, scorer.scores(fit.fitted), None)
         report |= _outcome("fitted", "The first fit is adopted whole.")
         return self._with_policy(fit, self.live or fit.model, report, (0, report["steps"]))
 
     def blended(self, live: Model, report: dict[str, Any], challenge: bool) -> Round:
-        live = ready_for(live, self.training, self.config)
+        method = method_of(live.recipe)
+        live = method.ready_for(live, self.training, self.config)
         fit = fit_estimator(live, self.training, self.config, self.seed)
         if not _is_finite(fit):
             return _dropped(fit, report, "The fit is not finite.")
         report = report | {"held_out": len(self.held_out)}
         rounds_ago, steps = last_challenge(live)
         challenged = rounds_ago + 1, steps
-        if sees_no_losses(live):
-            challenge |= build_episodes(live.features, self.training).followed
+        challenge |= method.is_outgrown(live, self.training)
         if scorer := self._scorer(live):
             scores, before = scorer.scores(fit.model.estimator), scorer.scores(live.estimator)
-            report["log_likelihood"] = scorer.per_step(scores, before)
+            report["log_likelihood"] = per_step(scorer, scores, before)
             if challenge or challenged[0] >= CHALLENGE_EVERY:
                 challenged = 0, report["steps"]
                 if won := self._challenge(fit.model, scorer, scores, before, report):
@@ -130,7 +131,7 @@ class _Learning:
     def _scorer(self, base: Model) -> Scorer | None:
         if not len(self.held_out):
             return None
-        return Scorer(base, self.training, self.held_out, self.config.max_em_steps)
+        return method_of(base.recipe).scorer(base, self.training, self.held_out, self.config)
 
     def _challenge(
         self, blended: Model, scorer: Scorer, scores: Floats, before: Floats, report: dict[str, Any]
@@ -141,11 +142,11 @@ class _Learning:
         report["challenge"] = "A fresh fit was not clearly better on held-out trajectories."
         if not _is_finite(fit):
             return None
-        if not scorer.is_clearly_better(fresh := scorer.scores(fit.fitted), scores):
+        if not is_clearly_better(scorer, fresh := scorer.scores(fit.fitted), scores):
             return None
         reason = "A fresh fit is clearly better on held-out trajectories, and is adopted whole."
         won = report | _outcome("fitted", reason) | {"challenge": reason}
-        won["log_likelihood"] = scorer.per_step(fresh, before)
+        won["log_likelihood"] = per_step(scorer, fresh, before)
         result = self._with_policy(fit, blended, won, (0, report["steps"]))
         if result.model and (result.model.policy or not blended.policy):
             return result
@@ -176,7 +177,7 @@ class _Learning:
             "traffic": self.traffic,
             "challenged": dict(zip(("rounds_ago", "steps"), challenged, strict=True)),
         }
-        model = replace(fit.model, policy=trained.policy or kept, info=info)
+        model = replace(fit.model, policy=trained.policy or kept, lineage=Lineage(), info=info)
         try:
             Model.loads(model.dumps())
         except ModelError as error:
@@ -189,10 +190,10 @@ def _under_objective(model: Model, config: LearnConfig) -> Model:
     policy = model.policy
     if policy is None or policy.frontier is None:
         return model
-    if config.objective is None and model.recipe != "censored":
+    if config.objective is None and not model.features.rules.reads_plans:
         return model
     frontier = replace(policy.frontier, objective=config.objective)
-    return replace(model, policy=replace(policy, frontier=frontier))
+    return replace(model, policy=policy.with_frontier(frontier))
 
 
 def _gated(trained: Trained, gate: dict[str, Any]) -> Trained:

@@ -12,13 +12,12 @@ from disa import model_file
 from disa.arrays import Floats
 from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import Estimator
-from disa.model_file import ModelError
-from disa.policy.frontier import Frontier
-from disa.policy.plan_set import PlanSet
-from disa.policy.planner import Planner
-from disa.policy.spova import Policy
+from disa.frontier import Frontier
+from disa.lineage import Lineage
+from disa.policy import Policy
 from disa.recipes.features import Features
 from disa.steps import Steps
+from disa.stored import ModelError
 from disa.tracker import Tracker
 
 __all__ = ["Decision", "Model", "ModelError"]
@@ -45,7 +44,8 @@ class Model:
     features: Features
     requests: bool
     estimator: Estimator
-    policy: Policy | PlanSet | None = None
+    policy: Policy | None = None
+    lineage: Lineage = field(default_factory=Lineage)
     info: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -65,8 +65,17 @@ class Model:
         return self.features.gap_edges_ms
 
     @property
+    def origin(self) -> int:
+        """The version that first had these parameters."""
+        return self.lineage.restores or self.version
+
+    @property
     def frontier(self) -> Frontier | None:
         return self.policy.frontier if self.policy else None
+
+    @property
+    def infers_lost_auctions(self) -> bool:
+        return self.features.rules.reads_plans
 
     @property
     def responses(self) -> Floats | None:
@@ -104,18 +113,12 @@ class Model:
         `multipliers` [n] need a policy with a frontier. Without them, it aims at its own objective.
         """
         belief, policy = carry[:, : self.states].copy(), self.policy
+        if policy is None:
+            return Decision(belief, None, None)
         if multipliers is None:
             multipliers = self.multipliers(np.full(len(carry), 0.5))
-        if isinstance(policy, PlanSet):
-            weights = policy.weights(self.tracker.money(carry), multipliers)
-            best, single = policy.choose(self.tracker.ahead(carry).T, weights)
-            return Decision(belief, policy.plans[best], single)
-        if self._planner is None:
-            return Decision(belief, None, None)
-        if multipliers is not None:
-            carry = carry.copy()
-            self.tracker.money(carry)[:, 0] *= multipliers
-        return Decision(belief, *self._planner.plan(carry))
+        choices = policy.decide(self.tracker, carry, multipliers, requests=self.requests)
+        return Decision(belief, *choices)
 
     def multipliers(self, draws: Floats, exploration: float = 0.0) -> Floats | None:
         """For users who drew these numbers from 0 to 1; None if the objective is the reward."""
@@ -145,8 +148,3 @@ class Model:
     def tracker(self) -> Tracker:
         """The reader and writer of this model's carries."""
         return Tracker(self.features, self.estimator)
-
-    @cached_property
-    def _planner(self) -> Planner | None:
-        policy = self.policy
-        return Planner(self.tracker, policy, self.requests) if isinstance(policy, Policy) else None

@@ -13,10 +13,11 @@ from disa.arrays import Bools, Floats, Ints, first_rows, previous
 from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import MISSING
 from disa.model import Model
-from disa.policy.planner import context_width
+from disa.recipes.features import Features
 from disa.steps import Trajectories, same_delta
 
 UNKNOWN_ACTION = -1
+MONEY_COLUMNS = 2
 _BLOCK_STEPS = 50_000
 _MAX_REWARD = 1e100  # its square is still finite
 
@@ -47,6 +48,13 @@ class Transitions:
 
     def take(self, rows: Ints | Bools) -> "Transitions":
         return Transitions(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
+
+
+def context_width(features: Features, requests: bool) -> int:
+    """What Q sees beside the belief: for `funnel`, the money, and a one-hot of the scenario."""
+    if not features.rules.per_price:
+        return 0
+    return MONEY_COLUMNS + (len(features.scenarios) if requests else 0)
 
 
 def build_transitions(model: Model, data: Trajectories, deltas: tuple[float, ...]) -> Transitions:

@@ -5,8 +5,8 @@ import logging
 from pathlib import Path
 from typing import Any, Self
 
+from disa_client.kafka.reader import Message, Reader
 from streams.errors import DisaError
-from streams.kafka.reader import Message, Reader
 from streams.kafka.topics import source_partitions
 from streams.messages.inputs import MAX_TEXT_BYTES, Refusal
 from streams.serde.decoder import json_record

@@ -8,18 +8,18 @@ from typing import Any
 
 import orjson
 
+from disa_client.control import control_record
+from disa_client.wall_clock import now_ms
 from streams.catalog import read_catalog
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Result
-from streams.messages.control import control_record
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Event, Refusal
 from streams.messages.outputs import OUTPUTS, TopicSource
-from streams.models.files import read_model, settings_for
+from streams.models.files import read_model, settings_to_try
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.events import parse, parse_screened
 from streams.settings import load
-from streams.wall_clock import now_ms
 
 
 class Driver:
@@ -32,9 +32,8 @@ class Driver:
     ) -> None:
         served = None if model is None else read_model(model)
         settings = load(config)
-        self._settings = settings if served is None else settings_for(served, settings)
-        self._engine = LocalEngine(self._settings, self._keep, read_catalog(settings))
-        self._engine.serve(self._settings, served)
+        self._settings = settings if served is None else settings_to_try(served, settings)
+        self._engine = LocalEngine(self._settings, served, self._keep, read_catalog(settings))
         self._unread: dict[str, list[bytes]] = {output: [] for output in OUTPUTS}
         self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
         self._offsets: Counter[str] = Counter()

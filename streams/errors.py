@@ -1,13 +1,13 @@
 """The errors that a user can act on."""
 
+from disa_client.errors import DisaError
+
+__all__ = ["NEW_DEPLOYMENT", "BrokerError", "DisaError"]
+
 NEW_DEPLOYMENT = (
     "start a new deployment beside this one with its own group and disa.* topics "
     "(docs/guarantees.md, Changing settings)"
 )
-
-
-class DisaError(Exception):
-    """A problem with the settings, the input or the surroundings. Its text names the cause."""
 
 
 class BrokerError(DisaError):

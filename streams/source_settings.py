@@ -1,4 +1,4 @@
-"""The `[[source]]` tables of the settings, and the fields that they can give (docs/sources.md).
+"""The `[[source]]` tables of the settings (docs/sources.md).
 
 Everything that can be known without a record is checked here, so that it fails at start-up.
 """
@@ -23,50 +23,8 @@ from pydantic import (
     model_validator,
 )
 
-FieldType = Literal["id", "time", "money", "number", "candidates"]
+from streams.fields import FIELDS, KIND_FIELDS, FieldType
 
-FIELD_TYPES: dict[str, FieldType] = {
-    "id": "id",
-    "ts": "time",
-    "user_id": "id",
-    "category_id": "id",
-    "scenario": "id",
-    "request_id": "id",
-    "impression_id": "id",
-    "item_id": "id",
-    "action_id": "id",
-    "line_id": "id",
-    "bid": "money",
-    "price": "money",
-    "cost": "money",
-    "impression_cost": "money",
-    "unit_price": "money",
-    "quantity": "number",
-    "pctr": "number",
-    "pcvr": "number",
-    "delta": "number",
-    "candidates": "candidates",
-}
-AD_FIELDS = ("category_id", "item_id", "bid", "price", "pctr", "pcvr", "delta", "action_id")
-_EVERY_KIND = ("id", "ts", "user_id")
-_FEEDBACK = (*_EVERY_KIND, "category_id", "impression_id", "item_id")
-KIND_FIELDS: dict[str, tuple[str, ...]] = {
-    "request": (*_EVERY_KIND, "scenario", "candidates"),
-    "impression": (*_EVERY_KIND, "scenario", "request_id", *AD_FIELDS, "impression_cost"),
-    "click": (*_FEEDBACK, "cost"),
-    "purchase": (*_FEEDBACK, "price", "line_id", "unit_price", "quantity"),
-    "refund": (
-        *_EVERY_KIND,
-        "category_id",
-        "item_id",
-        "price",
-        "line_id",
-        "unit_price",
-        "quantity",
-    ),
-}
-REQUIRED_FIELDS = ("ts", "user_id", "candidates")
-"""Of a kind that has them."""
 _OPTIONS: dict[str, FieldType] = {
     "unit": "time",
     "format": "time",
@@ -205,7 +163,7 @@ class Source(BaseModel):
                 hint = _suggestion(name, list(known)) or f"; it has {', '.join(known)}"
                 raise ValueError(f"fields.{name}: the kind {self.kind} has no such field{hint}")
             for option, needed in _OPTIONS.items():
-                if getattr(rule, option) is not None and FIELD_TYPES[name] != needed:
+                if getattr(rule, option) is not None and FIELDS[name].type != needed:
                     raise ValueError(f"fields.{name}: {option} applies only to {needed}")
         return self
 

@@ -22,8 +22,10 @@ LONGEST_FIRST = (
 
 
 def pytest_configure(config):
+    from streams.kafka.mends import mend_aiokafka
     from tests.support.shared import FOLDER_VARIABLE
 
+    mend_aiokafka()  # as `disa` does, for the tests that run its parts in this process
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the variable
         folder = tempfile.TemporaryDirectory(prefix="disa-tests-")
         config.add_cleanup(folder.cleanup)
@@ -94,7 +96,7 @@ def own_broker(tmp_path_factory):
 @pytest.fixture
 def redis(tmp_path):
     """A real Valkey of the test's own. It starts in a moment."""
-    from tests.support.redis_server import RedisServer
+    from benchmarks.redis_server import RedisServer
 
     with RedisServer(tmp_path / "redis") as server:
         yield server

@@ -35,7 +35,7 @@ def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajector
 
 def trained(log: Trajectories, seed: int, **settings: Any) -> Model:
     """As by `disa train`, gate included."""
-    result = run_round(None, log, load(**settings), seed)
+    result = run_round(None, log, load(**{"spend_target": "none"} | settings), seed)
     if result.model is None:
         raise RuntimeError(result.report["reason"])
     return result.model
@@ -43,7 +43,7 @@ def trained(log: Trajectories, seed: int, **settings: Any) -> Model:
 
 def scored(world: World, model: Model, episodes: int, seed: int, **settings: Any) -> Score:
     """With exploration off and no holdout. Money is as expected of each auction's true chances."""
-    settings |= {"exploration": 0, "holdout": 0}
+    settings |= {"exploration": 0, "holdout": 0, "spend_target": "none"}
     money = np.concatenate([each for each, _ in _play(world, model, episodes, seed, settings)])
     reward, revenue, cost = money.mean(axis=0).tolist()
     return Score(reward, revenue, cost, float(money[:, 0].std() / np.sqrt(len(money))))

@@ -12,7 +12,9 @@ from typing import Any
 import orjson
 
 from benchmarks.peers import say
+from disa_client.wall_clock import now_ms
 from streams.core.engine import Engine
+from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.store import PLAN_LAYOUT, TIMER, Changes
@@ -20,8 +22,8 @@ from streams.core.state.users import KeyName
 from streams.messages.outputs import Record
 from streams.models.files import read_model
 from streams.serde.events import parse
+from streams.serving import resolve
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 ROLES = ("impressions", "clicks", "purchases")
 OUTPUTS = ("actions", "rewards", "trajectories")
@@ -29,8 +31,8 @@ OUTPUTS = ("actions", "rewards", "trajectories")
 
 class Job(Engine):
     def __init__(self, settings: Settings, model: str, events: int, keys: int) -> None:
-        super().__init__(settings, self)
-        self.serve(settings, read_model(Path(model)))
+        serving = resolve(settings, read_model(Path(model)), offline=True)
+        super().__init__(serving, Inputs(settings), self)
         self._milestones = {events: "joined", events + keys: "sealed"}
         self._handled = 0
         self._core_s = 0.0

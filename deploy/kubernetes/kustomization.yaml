@@ -5,7 +5,7 @@ resources: [worker.yaml, learner.yaml, monitor.yaml] # and sink.yaml, if ad serv
 images:
   - name: disa-streams
     newName: disa-streams # where you pushed it
-    newTag: 0.1.0
+    newTag: 0.2.0
 configMapGenerator:
   - name: disa-settings
     envs: [settings.env]

@@ -1,1 +1,5 @@
-../../streams/errors.py
+"""The error that a user can act on."""
+
+
+class DisaError(Exception):
+    """A problem with the settings, the input or the surroundings. Its text names the cause."""

@@ -7,7 +7,7 @@ import numpy as np
 from disa.arrays import Floats, Ints
 from disa.estimator.parameters import MISSING
 from disa.model import Model
-from disa.policy.spova import Policy
+from disa.policy import StepwisePolicy
 from disa.steps import Trajectories
 from disa.transitions import build_transitions
 
@@ -26,7 +26,7 @@ def deltas_by_multiplier(
     model: Model, data: Trajectories, step: Ints, multipliers: Iterable[Floats | float | None]
 ) -> Iterator[Floats]:
     """A Q network's choices under each multiplier, which may be one for each decision."""
-    if not isinstance(policy := model.policy, Policy):
+    if not isinstance(policy := model.policy, StepwisePolicy):
         raise ValueError("the model has no Q network")
     rows = build_transitions(model, data, ())
     at = rows.step.searchsorted(step + model.requests)

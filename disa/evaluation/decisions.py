@@ -24,6 +24,10 @@ _PRICE_UNITS = 100
 _MOST_MONEY = 1e100  # its square is still finite
 
 
+def as_money(reward: Floats, revenue: Floats, cost: Floats) -> Floats:
+    return np.stack([reward, revenue, cost], axis=-1)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Decisions:
     """The N decisions of n trajectories, laid end to end.
@@ -89,7 +93,7 @@ def read_decisions(data: Trajectories, config: LearnConfig, *, per_price: bool) 
     step, paid = decision_rows(data, closing)
     delta, propensity = decided(data, step, paid)
     closes, lengths = paid < 0, data.lengths - 1 + (~data.capped & closing)
-    money = np.column_stack([settled_reward(data, config), data.revenue, data.cost])
+    money = as_money(settled_reward(data, config), data.revenue, data.cost)
     if per_price and data.price.any():
         with np.errstate(over="ignore"):
             money = money / price[:, None] * _PRICE_UNITS

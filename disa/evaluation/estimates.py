@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from disa.evaluation.intervals import Interval, totals
 from disa.evaluation.situations import situations
 from disa.evaluation.support import too_little, unsupported
 from disa.model import Model
-from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
 
 
@@ -65,19 +65,26 @@ class Appraisal:
     doubly_robust: Estimate | Abstention
     importance_sampling: Estimate | Abstention
     effective_sample: float | None = None
-    model_based: Estimate | Abstention | None = None
+
+
+class Evaluator(Protocol):
+    """Judges policies on one log. A policy is a model, or a δ to apply at every decision."""
 
     @property
-    def ranked(self) -> Estimate | Abstention:
-        return self.model_based or self.fitted_q
+    def name(self) -> str:
+        """What reports call its estimates."""
+
+    def estimate(self, policy: Model | float) -> Estimate | Abstention: ...
 
 
-class Evaluator:
-    """Judges policies on one log. A policy is a model, or a δ to apply at every decision.
+class OffPolicy:
+    """An evaluator that goes by the log's own decisions.
 
     Of `config`, this reads whether the log holds requests, the gap edges, the number of states and
     the reward's weights. Without an `hmm`, one is fitted to this log.
     """
+
+    name = "fitted_q"
 
     def __init__(
         self,
@@ -99,8 +106,8 @@ class Evaluator:
         with np.errstate(divide="ignore", invalid="ignore"):
             return Estimate(decisions.per_trajectory(totals(decisions.row_group, decisions.money)))
 
-    def fitted_q(self, policy: Model | float) -> Estimate | Abstention:
-        """The estimate that ranks policies."""
+    def estimate(self, policy: Model | float) -> Estimate | Abstention:
+        """By fitted Q evaluation."""
         fitted = self._fit(policy)
         return fitted if isinstance(fitted, Abstention) else self._value(fitted)
 
@@ -141,7 +148,7 @@ class Evaluator:
         return Estimate(self.decisions.per_trajectory(fitted.onward()))
 
     def _fit(self, policy: Model | float) -> FittedQ | Abstention:
-        if isinstance(policy, Model) and isinstance(policy.policy, PlanSet):
+        if isinstance(policy, Model) and policy.policy and policy.features.rules.reads_plans:
             return Abstention("a plan changes δ between impressions, where no step records it")
         if reason := self._too_little or self._lacks_requests(policy):
             return Abstention(reason)

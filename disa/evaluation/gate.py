@@ -3,20 +3,14 @@
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from disa.config import LearnConfig
 from disa.evaluation.decisions import COST, REVENUE, REWARD
-from disa.evaluation.estimates import Abstention, Estimate, Evaluator
-from disa.evaluation.hmm import QUICK, EvaluationHMM
+from disa.evaluation.estimates import Abstention, Estimate
 from disa.evaluation.intervals import Interval
-from disa.evaluation.model_based import ModelBased
+from disa.method_table import method_of
 from disa.model import Model
-from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
-from disa.training.heldout import sample
 
-_HALVES = 4
 TOLERATED_LOSS = 0.1
 """The gain less its standard error may be this share of the live policy's turnover below zero."""
 
@@ -29,9 +23,8 @@ def judge(
     Rewards are per trajectory and per 100 of price, so that a few dear items do not decide. Under
     a spend target or a floor, a unit of cost is charged at the multiplier in force.
     """
-    planned = isinstance(new.policy, PlanSet)
     served = live.policy is not None and live.policy.deltas == config.deltas
-    served &= not planned or isinstance(live.policy, PlanSet)
+    served &= type(live.policy) is type(new.policy)
     rival = "the live policy" if served else "δ = 1"
     facts: dict[str, Any] = {
         "against": "live" if served else "δ = 1",
@@ -43,12 +36,8 @@ def judge(
         multiplier = new.frontier.aim(config.objective, config.exploration).multiplier
         config = replace(config, revenue_weight=1 / multiplier, boost_markup=1.0)
         facts["multiplier"] = multiplier
-    if planned:
-        estimate = ModelBased(new, held_out, config, _HALVES, per_price=True).estimate
-    else:
-        held_out = sample(held_out, config.max_em_steps, np.random.default_rng(0))
-        hmm = EvaluationHMM.fit(training, config, QUICK)
-        estimate = Evaluator(held_out, config, per_price=True, hmm=hmm).fitted_q
+    method = method_of(new.recipe)
+    estimate = method.evaluator(new, held_out, config, per_price=True, training=training).estimate
     ours = estimate(new)
     if isinstance(ours, Abstention):
         return _cannot_judge("the new policy", ours.reason) | facts

@@ -47,7 +47,7 @@ class EvaluationHMM:
     def fit(cls, data: Trajectories, config: LearnConfig, effort: Effort = THOROUGH) -> Self:
         rng, states = np.random.default_rng(0), max(config.states, _LEAST_STATES)
         data = sample(data, effort.steps, rng)
-        features = choose_features(None, data, config.as_funnel())
+        features = choose_features(None, data, config.under("funnel"))
         shapes, inputs = features.emission_shapes(states), features.inputs
         if not config.requests:
             inputs = _DIRECTIONS

@@ -1,21 +1,19 @@
 """A model beside its rivals on one log, as JSON."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from disa.config import LearnConfig
-from disa.evaluation.estimates import Abstention, Appraisal, Estimate, Evaluator
+from disa.evaluation.estimates import Abstention, Appraisal, Estimate, OffPolicy
 from disa.evaluation.intervals import Interval
-from disa.evaluation.model_based import ModelBased
+from disa.method_table import method_of
 from disa.model import Model
-from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
 from disa.training.cleaning import settled_reward
 
 MODEL, LIVE, MANUAL = "model", "live", "δ = 1"
-HALVES = 6
 METHODS = ("fitted_q", "doubly_robust", "importance_sampling")
 FIGURES = ("reward", "revenue", "cost", "roi")
 
@@ -28,17 +26,17 @@ def evaluate(
     *,
     per_price: bool = False,
 ) -> dict[str, Any]:
-    """Estimates for the model, the live model and each constant δ, ranked by fitted Q.
-
-    A model that issues plans is judged, with its rivals, by playing them against a refitted θ.
-    """
-    evaluator = Evaluator(data, config, per_price=per_price)
+    """Estimates for the model, the live model and each constant δ, ranked by the model's method."""
+    evaluator = OffPolicy(data, config, per_price=per_price)
     policies: dict[str, Model | float] = {MODEL: model, **({LIVE: live} if live else {})}
     policies |= {f"δ = {delta:g}": delta for delta in sorted({1.0, *config.deltas})}
     found = {name: evaluator.appraise(policy) for name, policy in policies.items()}
-    if planned := isinstance(model.policy, PlanSet):
-        judges = ModelBased(model, data, config, HALVES, per_price=per_price)
-        found = {n: replace(found[n], model_based=judges.estimate(policies[n])) for n in found}
+    appraisals = {name: _appraisal(each) for name, each in found.items()}
+    ranked = {name: each.fitted_q for name, each in found.items()}
+    own = method_of(model.recipe).evaluator(model, data, config, per_price=per_price)
+    if own.name != evaluator.name:
+        ranked = {name: own.estimate(policy) for name, policy in policies.items()}
+        appraisals = {n: appraisals[n] | {own.name: _figures(ranked[n])} for n in ranked}
     rivals = [name for name in (MANUAL, LIVE) if name in found]
     return {
         "v": 1,
@@ -48,20 +46,18 @@ def evaluate(
         "decisions": len(evaluator.decisions),
         "requests": config.requests,
         "unit": "100 of price" if per_price and data.price.any() else "money",
-        "method": "model_based" if planned else "fitted_q",
-        "supported": isinstance(found[MODEL].ranked, Estimate),
+        "method": own.name,
+        "supported": isinstance(ranked[MODEL], Estimate),
         "logged": _figures(evaluator.logged()),
-        "policies": {name: _appraisal(each) for name, each in found.items()},
-        "ranking": _ranking(found),
-        "gain": {name: _gain(found[MODEL], found[name]) for name in rivals},
+        "policies": appraisals,
+        "ranking": _ranking(ranked),
+        "gain": {name: _gain(ranked[MODEL], ranked[name]) for name in rivals},
         "notes": _notes(evaluator, live, data, config),
     }
 
 
 def _appraisal(appraisal: Appraisal) -> dict[str, Any]:
     methods = {method: _figures(getattr(appraisal, method)) for method in METHODS}
-    if appraisal.model_based:
-        methods["model_based"] = _figures(appraisal.model_based)
     return methods | {"effective_sample": appraisal.effective_sample}
 
 
@@ -75,24 +71,24 @@ def _plain(interval: Interval | None) -> dict[str, float] | None:
     return asdict(interval) if interval else None
 
 
-def _ranking(found: dict[str, Appraisal]) -> list[str]:
+def _ranking(found: dict[str, Estimate | Abstention]) -> list[str]:
     rewards = {
-        name: ranked.reward.value
+        name: each.reward.value
         for name, each in found.items()
-        if isinstance(ranked := each.ranked, Estimate) and ranked.reward
+        if isinstance(each, Estimate) and each.reward
     }
     return sorted(rewards, key=lambda name: -rewards[name])
 
 
-def _gain(ours: Appraisal, theirs: Appraisal) -> dict[str, float] | None:
+def _gain(ours: Estimate | Abstention, theirs: Estimate | Abstention) -> dict[str, float] | None:
     """The difference in reward."""
-    if isinstance(ours.ranked, Abstention) or isinstance(theirs.ranked, Abstention):
+    if isinstance(ours, Abstention) or isinstance(theirs, Abstention):
         return None
-    return _plain((ours.ranked - theirs.ranked).reward)
+    return _plain((ours - theirs).reward)
 
 
 def _notes(
-    evaluator: Evaluator, live: Model | None, data: Trajectories, config: LearnConfig
+    evaluator: OffPolicy, live: Model | None, data: Trajectories, config: LearnConfig
 ) -> list[str]:
     notes = []
     if live and live.policy is None:

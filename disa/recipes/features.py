@@ -1,4 +1,4 @@
-"""The table of recipes, and the encoding of steps that they all share."""
+"""The encoding of steps that all recipes share."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,13 +7,10 @@ import numpy as np
 
 from disa.arrays import Floats, Ints, first_rows, previous
 from disa.estimator.parameters import MISSING, Chains
-from disa.recipes.censored import Censored
-from disa.recipes.funnel import Funnel
-from disa.recipes.paper import Paper
+from disa.method_table import method_of
 from disa.recipes.recipe import Past, Recipe, Vocabulary
 from disa.steps import AD_COLUMNS, Steps
 
-RECIPES: dict[str, Recipe] = {"funnel": Funnel(), "paper": Paper(), "censored": Censored()}
 MAX_SCENARIOS = 32
 ANY_SCENARIO = "*"
 
@@ -25,9 +22,9 @@ _PCVR_GRAIN = 2.0**-20  # sums of such multiples are exact, however a trajectory
 class Features(Vocabulary):
     """A recipe with its vocabulary."""
 
-    @property
+    @cached_property
     def rules(self) -> Recipe:
-        return RECIPES[self.recipe]
+        return method_of(self.recipe).recipe
 
     @property
     def inputs(self) -> int:

@@ -17,9 +17,7 @@ def responses(steps: Steps) -> Ints:
 
 
 class Funnel:
-    discount = 0.99
-    states = 3
-    gap_edges_ms: tuple[int, ...] = (60_000, 900_000)
+    reads_plans = False
     per_price = True
 
     def begin(self, wanted: Vocabulary) -> Vocabulary:

@@ -15,9 +15,7 @@ from disa.steps import AD_COLUMNS, Steps
 
 
 class Paper:
-    discount = 0.9
-    states = 3
-    gap_edges_ms: tuple[int, ...] = (60_000, 900_000)
+    reads_plans = False
     per_price = False
 
     def begin(self, wanted: Vocabulary) -> Vocabulary:

@@ -61,11 +61,8 @@ class Filter:
 
 
 class Recipe(Protocol):
-    discount: float
-    """γ, unless the settings give one."""
-    states: int
-    gap_edges_ms: tuple[int, ...]
-    """Both hold unless the settings give their own."""
+    reads_plans: bool
+    """Whether its filter needs each step's plan. Workers then log plans, and explore the deck."""
     per_price: bool
     """Whether rewards are in units of the price. Q then reads bid/price and the scenario too."""
 

@@ -81,7 +81,7 @@ def check_states(model: Model, data: Trajectories) -> Check:
     data = Trajectories.concat([training, held_out])
     counted = np.arange(len(data.ts_ms)) < len(training.ts_ms)
     by_step = _table_scores(model, data, counted)
-    if model.recipe == "funnel":
+    if model.responses is not None and not model.infers_lost_auctions:
         by_step["model"] = _own_scores(model, data)
     by_step["both"] = _pooled(by_step["both"], by_step["model"], counted)
     firsts = first_rows(held_out.lengths)

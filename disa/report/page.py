@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from disa.methods.planning.training import sees_no_losses
 from disa.report import figures, wording
 from disa.report.check import FEWEST_HELD_OUT
 from disa.report.colours import delta_colours, stage_colours, state_colours
 from disa.report.findings import Findings
 from disa.report.profile import was_learned
-from disa.training.plan_set import sees_no_losses
 
 
 class LeftOut(NamedTuple):

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from disa.methods.planning.plan_set import PlanSet
 from disa.model import Model
 from disa.plans import Choices
-from disa.policy.plan_set import PlanSet
 from disa.steps import Trajectories
 
 

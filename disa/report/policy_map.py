@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from disa.arrays import Floats, Ints
+from disa.methods.spova.q_network import QNetwork
 from disa.model import Model
-from disa.policy.planner import MONEY_COLUMNS
-from disa.policy.spova import Policy
 from disa.report.names import State
 from disa.steps import Trajectories
-from disa.transitions import Transitions, build_transitions
+from disa.transitions import MONEY_COLUMNS, Transitions, build_transitions
 
 _MOST_SCENARIOS = 3
 _MOST_RATIOS = 3
@@ -39,7 +38,7 @@ class PolicyMap:
     `choices` [state, action] counts the greedy actions on the log, by most likely state.
     """
 
-    policy: Policy
+    policy: QNetwork
     corners: list[State]
     panels: list[Panel]
     choices: Ints
@@ -55,7 +54,7 @@ def map_policy(
     model: Model, data: Trajectories, states: list[State], share: Floats
 ) -> PolicyMap | None:
     """None without a Q network, or where the log holds no decision."""
-    if not isinstance(model.policy, Policy):
+    if not isinstance(model.policy, QNetwork):
         return None
     if not len(rows := build_transitions(model, data, model.policy.deltas)):
         return None

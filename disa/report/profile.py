@@ -7,10 +7,10 @@ import numpy as np
 from disa.arrays import Floats, Ints, first_rows, previous
 from disa.estimator.filter import Filtered
 from disa.estimator.parameters import MISSING, Chains, normalised
+from disa.methods.planning.training import sees_no_losses
 from disa.model import Model
 from disa.report.check import behaviour
 from disa.steps import AD_COLUMNS, Trajectories
-from disa.training.plan_set import sees_no_losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +48,13 @@ def profile_states(model: Model, data: Trajectories) -> Profile:
     sizes = {"scenario": len(model.scenarios), "gap": len(model.gap_edges_ms) + 1, "response": 3}
     counts = {name: _counts(filtered.posterior, seen[name], size) for name, size in sizes.items()}
     levels: dict[str, Floats] = {}
-    if model.recipe == "funnel":
+    if model.infers_lost_auctions:
+        chances = _without_last_places(model)
+        moves, sees_unshown = model.estimator.transition[:2].copy(), not sees_no_losses(model)
+    elif model.responses is not None:
         chances = dict(model.estimator.emission)
         moves = model.estimator.transition.copy()
         sees_unshown = model.requests and was_learned(moves[0])
-    elif model.recipe == "censored":
-        chances = _without_last_places(model)
-        moves, sees_unshown = model.estimator.transition[:2].copy(), not sees_no_losses(model)
     else:
         chances = {name: _smoothed(each) for name, each in counts.items()}
         levels = _levels(model, data, chains, filtered.posterior)

@@ -71,13 +71,9 @@ def action(delta: float) -> str:
 
 def input_labels(model: Model) -> list[str]:
     """What each transition table is conditioned on."""
-    if model.recipe == "funnel":
-        return ["No ad was shown", "The ad was shown"]
-    if model.recipe == "censored":
-        return [
-            "No ad was shown",
-            "The ad was ignored",
-            "The ad was clicked",
-            "The item was bought",
-        ]
-    return [f"δ = {delta:g}" for delta in model.features.input_deltas]
+    if model.responses is None:
+        return [f"δ = {delta:g}" for delta in model.features.input_deltas]
+    if model.infers_lost_auctions:
+        shown = ["The ad was ignored", "The ad was clicked", "The item was bought"]
+        return ["No ad was shown", *shown]
+    return ["No ad was shown", "The ad was shown"]

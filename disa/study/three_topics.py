@@ -7,10 +7,10 @@ import numpy as np
 
 from disa.arrays import Floats, Ints, first_rows
 from disa.config import LearnConfig
+from disa.methods.planning.method import CENSORED
+from disa.methods.planning.plan_set import PlanSet
 from disa.model import Model
 from disa.plans import DECK, NEUTRAL, Layout, Plan, deck
-from disa.policy.plan_set import PlanSet
-from disa.recipes.censored import Censored
 from disa.steps import Steps, Trajectories
 from disa.study.envs.interface import Environment, money
 from disa.study.play import START_MS, Score, collate, facts
@@ -113,7 +113,9 @@ class PlanServer:
         rng: np.random.Generator,
     ) -> None:
         self._model, self._exploration, self._rng = model, exploration, rng
-        layout = model.features.layout if model else Layout((), Censored.gap_edges_ms, deltas)
+        layout = (
+            model.features.layout if model else Layout((), CENSORED.defaults.gap_edges_ms, deltas)
+        )
         self._policy = model.policy if model and isinstance(model.policy, PlanSet) else None
         layout = layout._replace(deltas=self._policy.deltas) if self._policy else layout
         cells = [*deck(layout), *(self._policy.plans if self._policy else ())]

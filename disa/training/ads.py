@@ -6,10 +6,13 @@ from typing import Self
 import numpy as np
 
 from disa.arrays import Bools, Floats, Ints, ceiling, first_rows
-from disa.policy.plan_set import BIDLESS, click_prices, sorts
 from disa.steps import Trajectories
 from disa.tracker import bid_ratio
 
+PRICED, UNPRICED, BIDLESS = range(3)
+"""The sorts of ad, by what their impressions tell of their money."""
+
+_DEAREST_CLICK = 1e6
 _GROUP_FACTOR = 1.1
 _BANDS = 8
 _FEWEST_EVENTS = 10
@@ -100,3 +103,12 @@ def _calibrated(
                 factor = (money[rows] / stated[rows]).mean() if rows.any() else 1
                 expected[own] = factor * capped[own]
     return np.minimum(np.nan_to_num(expected), _MOST_MONEY)
+
+
+def sorts(ratio: Floats, unpriced: Bools) -> Ints:
+    return np.where(ratio == 0, BIDLESS, unpriced).astype(np.int64)
+
+
+def click_prices(scales: tuple[float, ...], ratio: Floats, unpriced: Bools) -> Floats:
+    prices: Floats = np.take(scales, sorts(ratio, unpriced)) * (ratio + (ratio == 0))
+    return np.minimum(prices, _DEAREST_CLICK)

@@ -7,13 +7,8 @@ import numpy as np
 
 from disa.arrays import Floats, first_rows, previous
 from disa.config import LearnConfig
-from disa.estimator.fitting import frequencies
-from disa.estimator.parameters import Chains, Estimator, normalised
-from disa.model import Model
-from disa.policy.plan_set import PlanSet
-from disa.policy.planner import MONEY_COLUMNS, context_width
-from disa.policy.spova import Policy
-from disa.recipes.features import ANY_SCENARIO, MAX_SCENARIOS, RECIPES, Features
+from disa.method_table import method_of
+from disa.recipes.features import ANY_SCENARIO, MAX_SCENARIOS, Features
 from disa.recipes.recipe import Vocabulary
 from disa.steps import AD_COLUMNS, Steps
 
@@ -29,7 +24,7 @@ def choose_features(live: Features | None, steps: Steps, config: LearnConfig) ->
     wanted = replace(wanted, window_ms=config.window_ms)
     if live and live.window_ms:
         live = replace(live, input_deltas=deltas, window_ms=config.window_ms)
-    features = live or Features(**vars(RECIPES[config.recipe].begin(wanted)))
+    features = live or Features(**vars(method_of(config.recipe).recipe.begin(wanted)))
     features = replace(features, scenarios=_scenarios(features.scenarios, steps))
     if len(features.bin_edges) == len(features.binned_names):
         return features
@@ -54,45 +49,15 @@ def _common(steps: Steps) -> list[str]:
     ]
 
 
-def with_room(live: Model, steps: Steps) -> Model:
+def with_room(live: Features, steps: Steps) -> Features:
     """Without the scenarios that must make way for new ones with over twice their traffic."""
     counts, known = _counts(steps), live.scenarios
     waiting = [name for name in _common(steps) if name not in known][MAX_SCENARIOS - len(known) :]
     pairs = zip(sorted(known, key=lambda name: counts[name])[:-1], waiting, strict=False)
     if not (leaving := {old for old, new in pairs if counts[new] > 2 * counts[old] + _LEAD_STEPS}):
         return live
-    kept = [place for place, name in enumerate(known) if name not in leaving]
-    features = replace(live.features, scenarios=tuple(known[place] for place in kept))
-    features = replace(
-        features, bin_edges={n: features.bin_edges[n] for n in features.binned_names}
-    )
-    policy = live.policy
-    if features.window_ms:
-        estimator, policy = regrouped(live, features, steps), carried_over(live, features)
-    else:
-        emission = {n: live.estimator.emission[n] for n in features.emission_shapes(live.states)}
-        emission["scenario"] = normalised(emission["scenario"][..., kept] + 1e-12)
-        estimator = replace(live.estimator, emission=emission)
-        if isinstance(policy, Policy) and context_width(features, live.requests) > MONEY_COLUMNS:
-            others = live.states + MONEY_COLUMNS
-            first = policy.weights[0][:, [*range(others), *(others + place for place in kept)]]
-            policy = replace(policy, weights=(first, *policy.weights[1:]))
-    return replace(live, features=features, estimator=estimator, policy=policy)
-
-
-def regrouped(live: Model, features: Features, steps: Steps) -> Estimator:
-    """A `censored` θ over other scenarios or δ. A new scenario splits off from "all others"."""
-    old, emission = live.features.layout, live.estimator.emission
-    rows = np.array([*old.rows_of(features.scenarios), len(old.scenarios)])
-    scenario = emission["scenario"][:, rows]
-    if features.scenarios != old.scenarios:
-        shares = np.bincount(features.scenario_codes(steps) % len(rows), minlength=len(rows)) + 0.1
-        shares, others = shares / shares.sum(), rows == len(old.scenarios)
-        scenario = normalised(scenario[:, ~others] + 1e-12) * shares[~others].sum()
-        scenario = np.hstack([scenario, np.tile(shares[others], (live.states, 1))])
-    win = emission["win"][rows][:, old.nearest(features.input_deltas)]
-    tables = {"scenario": scenario, "response": emission["response"][rows], "win": win}
-    return replace(live.estimator, emission={**emission, **tables})
+    features = replace(live, scenarios=tuple(name for name in known if name not in leaving))
+    return replace(features, bin_edges={n: features.bin_edges[n] for n in features.binned_names})
 
 
 def _bin_edges(features: Features, steps: Steps) -> dict[str, Floats]:
@@ -109,38 +74,3 @@ def _bin_edges(features: Features, steps: Steps) -> dict[str, Floats]:
 def _quantiles(values: Floats) -> Floats:
     present = values[~np.isnan(values)]
     return np.unique(np.quantile(present, _QUANTILES, method="lower")) if len(present) else present
-
-
-def widened(live: Estimator, features: Features, chains: Chains) -> Estimator:
-    """The live θ as a start for EM over a wider vocabulary: new symbols favour no state."""
-    emission = {}
-    for name, shape in features.emission_shapes(live.states).items():
-        table = np.broadcast_to(frequencies(chains, name, shape[-1]), shape).copy()
-        if name in live.emission:
-            known = table[..., : live.emission[name].shape[-1]]
-            known[:] = live.emission[name] * known.sum(axis=-1, keepdims=True)
-        emission[name] = table
-    return Estimator(live.initial, live.transition, emission)
-
-
-def narrowed(estimator: Estimator, live: Estimator) -> Estimator:
-    """θ given that a symbol is one that `live` knows, so that likelihoods can be compared."""
-    emission = {
-        name: normalised(estimator.emission[name][..., : table.shape[-1]])
-        for name, table in live.emission.items()
-    }
-    return Estimator(estimator.initial, estimator.transition, emission)
-
-
-def carried_over(live: Model, features: Features) -> Policy | PlanSet | None:
-    """The live policy for a wider vocabulary: it treats a new scenario as an average one."""
-    if isinstance(live.policy, PlanSet):
-        rows = [*live.features.layout.rows_of(features.scenarios), -1]
-        default = live.policy.default and tuple(live.policy.default[row] for row in rows)
-        return replace(live.policy, plans=live.policy.plans[:, rows], default=default)
-    added = context_width(features, live.requests) - context_width(live.features, live.requests)
-    if live.policy is None or not added:
-        return live.policy
-    first, *others = live.policy.weights
-    average = first[:, live.states + MONEY_COLUMNS :].mean(axis=1, keepdims=True)
-    return replace(live.policy, weights=(np.hstack([first, *[average] * added]), *others))

@@ -20,10 +20,6 @@ _LEARNED = "learned"
 _STUDIED_SETTINGS = ("states", "blend", "deltas", "gap_edges_ms", "revenue_weight", "boost_markup")
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(compare)
-
-
 def _size(least: int, text: str) -> Any:
     return typer.Option(min=least, metavar="N", help=text, rich_help_panel="Budget")
 
@@ -72,13 +68,14 @@ def compare(
     from disa.study.compare.plan import FULL, QUICK, Study
     from disa.study.compare.store import ResultStore, StudyError, claim
     from disa.study.envs.catalogue import BUILT_IN
-    from streams.export.sources import read_trajectories
-    from streams.models.files import reward_config
+    from streams.serving import learn_config
+    from streams.trajectories.sources import read_trajectories
 
     sizes = {"episodes": episodes, "updates": updates, "test_episodes": test_episodes}
     budget = replace(FULL if full else QUICK, **{k: v for k, v in sizes.items() if v is not None})
     log = None if data is None else read_trajectories(data, settings)
-    learning, known, judged = reward_config(settings), dict(BUILT_IN), None
+    plain = {"recipe": "funnel", "spend_target": "none", "min_roas": None}
+    learning, known, judged = learn_config(settings.model_copy(update=plain)), dict(BUILT_IN), None
     try:
         studied = {name: getattr(learning, name) for name in _STUDIED_SETTINGS}
         claim(out, "study.json", asdict(budget) | studied)

@@ -28,4 +28,4 @@ def demo(
     from streams.demo.run import run_demo
 
     settings = load(config, requests=requests or None)
-    run_demo(settings, shoppers, seconds or (270 if settings.requests else 210), seed, stay=stay)
+    run_demo(settings, shoppers, seconds, seed, stay=stay)

@@ -30,10 +30,6 @@ _TITLES = {
 _COLUMNS = {"reward": "Reward", "revenue": "Revenue", "cost": "Cost", "roi": "ROI"}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(evaluate)
-
-
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model file to judge.")],
     data: Data,
@@ -59,11 +55,12 @@ def evaluate(
 ) -> None:
     """Estimate from logged trajectories what a model's policy would earn."""
     from disa.evaluation import report
+    from disa.method import UnteachableError
     from disa.spend_levels import spend_levels
     from disa.training.heldout import split
-    from disa.training.plan_set import UnteachableError
-    from streams.export.sources import read_trajectories
-    from streams.models.files import read_model, reward_config, settings_for
+    from streams.models.files import read_model, settings_of_log
+    from streams.serving import learn_config
+    from streams.trajectories.sources import read_trajectories
 
     settings, candidate = load(config, broker=broker), read_model(model)
     if candidate.policy is None:
@@ -73,24 +70,24 @@ def evaluate(
         )
     incumbent = read_model(live) if live else None
     if broker and not live:
-        deployed = settings if config else settings_for(candidate, settings, adopt_requests=True)
+        deployed = settings if config else settings_of_log(candidate, settings)
         incumbent = _live_model(deployed)
     log = read_trajectories(data, settings)
     if held_out and not len(log := split(log)[1]):
         raise DisaError(f"none of the trajectories in {data} is held out")
-    shape = replace(
-        reward_config(settings),
+    shape = learn_config(settings, candidate).under(
+        "funnel",
         requests=not log.shown.all() or settings.requests,
         deltas=candidate.policy.deltas,
-        gap_edges_ms=candidate.gap_edges_ms,
-        states=candidate.states,
+        spend_target=None,
+        min_roas=None,
     )
     found = report.evaluate(candidate, incumbent, log, shape, per_price=per_price)
     if broker and incumbent is None:
         found["notes"].append("No model has been published, so the live policy is δ = 1.")
     if frontier:
         try:
-            found["frontier"] = spend_levels(candidate, log, shape, settings.spend_target)
+            found["frontier"] = spend_levels(candidate, log, shape, settings.target)
         except UnteachableError as error:
             raise DisaError(f"cannot estimate the frontier: {error}") from None
         plot_frontier(found["frontier"], plot)

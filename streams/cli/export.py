@@ -10,9 +10,9 @@ import typer
 
 from streams.cli.options import Broker, Config
 from streams.errors import DisaError
-from streams.export.manifest import Filters, Format, Manifest
 from streams.messages.inputs import SECONDS_BELOW
 from streams.settings import load
+from streams.trajectories.manifest import Filters, Format, Manifest
 
 _EVERY_S = 30.0
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -4,6 +4,9 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -29,18 +32,43 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_COMMANDS = (
-    *(demo.demo, broker.broker, services.worker, services.learner, replay.replay, replay.send),
-    *(train.train, export.export, ops.tail, ops.status, ops.resend, ops.lift, ops.monitor),
-    *(ops.dashboard, ops.acknowledge, rollout.mode, rollout.topics, rollout.acls, sources.forget),
-    *(ops.power, services.sink),
-)
-for command in _COMMANDS:
-    app.command()(command)
-for module in (evaluate, compare, report):
-    module.register(app)
-app.add_typer(rollout.models, name="models")
-app.add_typer(sources.sources, name="sources")
+_GROUPS: dict[str, list[Callable[..., object] | typer.Typer]] = {
+    "Try it, on your own machine": [demo.demo, broker.broker, replay.replay, replay.send],
+    "Set up a deployment": [rollout.topics, rollout.acls, sources.sources],
+    "Run a deployment": [
+        *(services.worker, services.learner, services.sink, ops.dashboard, ops.monitor),
+    ],
+    "Operate it": [
+        *(ops.status, rollout.mode, rollout.models, ops.tail, ops.resend, ops.acknowledge),
+        sources.forget,
+    ],
+    "Measure it, as an analyst": [ops.lift, ops.power, report.report, compare.compare],
+    "Train models": [train.train, export.export, evaluate.evaluate],
+}
+for group, commands in _GROUPS.items():
+    for command in commands:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, rich_help_panel=group)
+        else:
+            app.command(rich_help_panel=group)(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"disa {version('disa-streams')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the release."),
+    ] = False,
+) -> None:
+    from streams.kafka.mends import mend_aiokafka
+
+    mend_aiokafka()
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ from typing import Annotated, Literal, NoReturn, get_args
 import typer
 from msgspec import json, structs, to_builtins
 
+from disa_client.wall_clock import now_ms
 from streams.cli.options import AsJson, Broker, Config, HttpPortOption, LogFormatOption
 from streams.errors import DisaError
 from streams.ops.records.since import since_ms
 from streams.process.service import run_service, start_logging
 from streams.settings import Settings, load
 from streams.terminal import printable
-from streams.wall_clock import now_ms
 
 MONITOR_PORT = 9464
 DASHBOARD_PORT = 8050
@@ -150,7 +150,7 @@ def monitor(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Keep the spend guard, and serve its metrics (on port 9464 unless told)."""
+    """Serve the metrics of spend, lift and health (on port 9464 unless told)."""
     settings = load(config, broker=broker, http_port=http_port, log_format=log_format)
     _run_monitor(settings, page=False)
 
@@ -163,7 +163,7 @@ def dashboard(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Serve the live page. It is also a monitor, spend guard included."""
+    """Serve the live page. It is also a monitor."""
     _run_monitor(load(config, broker=broker, http_port=port, log_format=log_format), page=True)
 
 

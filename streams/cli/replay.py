@@ -10,12 +10,12 @@ from typing import Annotated, Any
 
 import typer
 
+from disa_client.wall_clock import now_ms
 from streams.cli.options import Broker, Config, FixedModel
 from streams.cli.train import describe_round
 from streams.errors import DisaError
 from streams.settings import Settings, load
 from streams.terminal import printable, progress_bars
-from streams.wall_clock import now_ms
 
 Files = Annotated[list[Path], typer.Argument(help="JSON Lines, CSV, TSV or Parquet; gzip too.")]
 _REFUSALS_SHOWN = 20
@@ -63,14 +63,14 @@ def replay(
     """Sort logs by time and run them to the end."""
     from streams.catalog import read_catalog
     from streams.logs import LogFormat, SortedLog
-    from streams.models.files import read_model, settings_for
+    from streams.models.files import read_model, settings_to_try
     from streams.replay.in_process import replay_in_process
     from streams.replay.results import Results, refuse_overwriting
     from streams.replay.through_kafka import replay_through_kafka
 
     settings = load(config, broker=broker)
     fixed = None if model is None else read_model(model)
-    settings = settings.resolved() if fixed is None else settings_for(fixed, settings)
+    settings = settings if fixed is None else settings_to_try(fixed, settings)
     refuse_overwriting(out, files)
     log_format, catalog = LogFormat.from_options(**log_options), read_catalog(settings)
     _say_unmapped(files, settings)

@@ -18,10 +18,6 @@ _VERDICTS = {
 }
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(report)
-
-
 def report(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")],
     data: Data,
@@ -34,8 +30,8 @@ def report(
     broker: Broker = None,
 ) -> None:
     """Write one HTML page that explains a model's states, its policy and the credit for sales."""
-    from streams.export.sources import trajectory_records
     from streams.models.files import read_model
+    from streams.trajectories.sources import trajectory_records
 
     settings = load(config, broker=broker)
     _check_out(out, model, Path(data), Path(data) / "trajectories.jsonl")

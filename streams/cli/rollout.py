@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from disa_client.settings import Mode
 from streams.cli.options import Broker, Config
 from streams.errors import DisaError
-from streams.settings import Mode, load
+from streams.settings import load
 from streams.terminal import printable
 
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Why; it is kept with the change.")]
@@ -18,7 +19,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, one object a lin
 LiveUnless = Annotated[int | None, typer.Argument(help="The live model, if not given.")]
 
 models = typer.Typer(
-    help="See the published models, and choose the live one.", no_args_is_help=True
+    name="models", help="See the published models, and choose the live one.", no_args_is_help=True
 )
 
 
@@ -44,7 +45,8 @@ def _checked(reason: str) -> str:
 def mode(
     mode: Annotated[Mode | None, typer.Argument(help="Leave it out to see the mode.")] = None,
     ramp: Annotated[
-        float | None, typer.Option(metavar="PERCENT", help="The share of users to treat, 0 to 100.")
+        float | None,
+        typer.Option(metavar="PERCENT", help="The share of users to treat; 5 at first."),
     ] = None,
     reason: ReasonOption = "",
     broker: Broker = None,
@@ -153,7 +155,7 @@ def topics(
     config: Config = None,
 ) -> None:
     """Check that the topics exist with the configuration that they need, or make them."""
-    from streams.rollout.provisioning import check_topics, topic_commands
+    from streams.provisioning.topics import check_topics, topic_commands
 
     settings = load(config, broker=broker)
     if create and commands:
@@ -173,6 +175,6 @@ def acls(
     config: Config = None,
 ) -> None:
     """List the Kafka ACLs that each role needs. It connects to nothing."""
-    from streams.rollout.acls import acl_lines
+    from streams.provisioning.acls import acl_lines
 
     _print(acl_lines(load(config, broker=broker), role, principal))

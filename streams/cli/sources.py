@@ -10,7 +10,9 @@ from streams.cli.options import Broker, Config
 from streams.errors import DisaError
 from streams.settings import load
 
-sources = typer.Typer(help="Try the [[source]] mappings.", no_args_is_help=True)
+sources = typer.Typer(
+    name="sources", help="Try the mappings of your own topics and files.", no_args_is_help=True
+)
 
 
 @sources.command()
@@ -29,7 +31,7 @@ def check(
     """Show what each source makes of a sample. Writes nothing, and exits with 1 on a refusal."""
     from streams.catalog import read_catalog
     from streams.logs import LogFormat
-    from streams.rollout.sources import Checker, check_lines, files_to_check
+    from streams.ops.records.source_check import Checker, check_lines, files_to_check
 
     settings = load(config, broker=broker)
     log_format = LogFormat.from_options(timezone=timezone, decimal=decimal, encoding=encoding)

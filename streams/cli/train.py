@@ -23,16 +23,16 @@ def train(
     broker: Broker = None,
 ) -> None:
     """Fit a first model to trajectories, or run one blended round."""
-    from streams.export.sources import read_trajectories
     from streams.learner.buffer import run_round
-    from streams.models.files import read_model, settings_for, write_model
+    from streams.models.files import read_model, settings_of_log, write_model
+    from streams.trajectories.sources import read_trajectories
 
     settings = load(config, broker=broker)
     live = None if parent is None else read_model(parent)
     data = read_trajectories(trajectories, settings)
     if live is not None:
-        settings = settings_for(live, settings, adopt_requests=True)
-    elif "requests" not in settings.model_fields_set and not data.shown.all():
+        settings = settings_of_log(live, settings)
+    elif not settings.requests and not data.shown.all():
         typer.echo("Some steps were not shown, so this trains with requests = true.")
         settings = settings.model_copy(update={"requests": True})
     result = run_round(live, data, settings, seed)

@@ -6,14 +6,14 @@ from struct import Struct
 import numpy as np
 from msgspec import Raw
 
+from disa_client.arms import RAMP_BUCKETS, Arm
 from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.plans import PlanLayout
 from streams.core.result import Counts
-from streams.core.serving import Serving
 from streams.core.state.keyed import ACTION, KeyState
 from streams.core.state.rows import IssuedAction
-from streams.messages.arms import RAMP_BUCKETS, Arm
 from streams.messages.outputs import Action, Record, encode, short_hash
+from streams.serving import Serving
 
 _SPAN = 2**64
 _first_two = Struct(">QQ").unpack_from
@@ -26,24 +26,23 @@ class Decider:
     """Built anew when the model or the control topic changes."""
 
     def __init__(self, serving: Serving, updater: BeliefUpdater | None) -> None:
-        settings, model, exploration = serving.settings, serving.model, serving.exploration
+        treatment, model, exploration = serving.treatment, serving.model, serving.exploration
         self._updater = updater
         self._version = model.version if model else None
         self._has_policy = serving.has_policy
         scenarios = model.scenarios if model and self._has_policy else ()
-        edges = model.gap_edges_ms if model else settings.gap_edges_ms
-        censored = settings.recipe == "censored"
-        self.layout = PlanLayout(scenarios, edges, settings.deltas, exploration, deck=censored)
+        shape = scenarios, serving.gap_edges_ms, serving.deltas
+        self.layout = PlanLayout(*shape, exploration, deck=serving.issues_plans)
         self._explorers, self._keep = self.layout.explorers, self.layout.neutral
         self._multipliers = None
         if serving.frontier and serving.aim:
             self._multipliers = serving.frontier.split(serving.aim.multiplier, _BUCKET_DRAWS)
-        self._mode = settings.mode
+        self._mode = treatment.mode
         self._place_of = serving.place_of
-        self._window_ms = settings.window_ms
-        self._salted = blake2b(settings.salt.encode())
+        self._window_ms = serving.window_ms
+        self._salted = blake2b(treatment.salt.encode())
         self._explore_below = round(exploration * _SPAN)
-        self.stamp = encode([self.layout.id, self._version, settings.mode])
+        self.stamp = encode([self.layout.id, self._version, treatment.mode])
         self._plans: dict[bytes, Raw] = {}
 
     def decide(self, changed: list[KeyState], counts: Counts) -> list[Record]:

@@ -20,7 +20,7 @@ from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, SeenEvent
 from streams.messages.inputs import CLICK, IMPRESSION, NO_CATEGORY, PURCHASE, REFUND
 from streams.messages.money_warnings import PRICE_TAKEN
-from streams.settings import Settings
+from streams.serving import Serving
 
 _Found = tuple[int, str, Placed | None]
 """An event's time and id, and where feedback that follows it goes."""
@@ -66,9 +66,9 @@ def why_unplaced(key_state: KeyState, feedback: Feedback) -> str:
 
 
 class Attribution:
-    def __init__(self, settings: Settings) -> None:
-        self._window_ms = settings.window_ms
-        self._grace_ms = settings.grace_ms
+    def __init__(self, serving: Serving) -> None:
+        self._window_ms = serving.window_ms
+        self._grace_ms = serving.grace_ms
 
     def deadline(self, feedback: Feedback) -> int:
         """Its impression may be dated one grace later, and that one's request another."""

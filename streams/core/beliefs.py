@@ -70,7 +70,7 @@ class BeliefUpdater:
 
     def __init__(self, model: Model, layouts: PlanLayouts) -> None:
         self.model = model
-        self._layouts = layouts if model.recipe == "censored" else None
+        self._layouts = layouts if model.infers_lost_auctions else None
         self.tag = model.checksum
         self._start = model.start().tobytes()
 

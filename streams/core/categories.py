@@ -32,7 +32,7 @@ from streams.messages.inputs import (
 )
 from streams.messages.outputs import Source
 from streams.serde.events import by_category, parse_screened
-from streams.settings import Settings
+from streams.serving import Serving
 
 _decode_row = msgpack.Decoder(Waiting).decode
 
@@ -60,18 +60,21 @@ def fill_category(event: Event, catalog: Mapping[str, str]) -> None:
 
 
 class Categories:
-    def __init__(
-        self, settings: Settings, store: KeyValueStore, catalog: Mapping[str, str]
-    ) -> None:
+    def __init__(self, serving: Serving, store: KeyValueStore, catalog: Mapping[str, str]) -> None:
         self._store = store
         self._catalog = catalog
-        self._window_ms = settings.window_ms
-        self._grace_ms = settings.grace_ms
+        self._window_ms = serving.window_ms
+        self._grace_ms = serving.grace_ms
         self.waiting: dict[str, dict[bytes, Event]] = {}
         """By user and row key. It mirrors the rows, which hold two graces of such feedback."""
         self._by_time: SortedList[_Due] = SortedList()
         for row_key, row in store.scan(WAITING):
             self._remember(row_key, _event(_decode_row(row)))
+
+    def reload(self, rows: Changes) -> None:
+        for row_key, row in rows.items():
+            event = _event(_decode_row(row or b""))
+            self.waiting[event.user_id][row_key] = event
 
     def fill(self, event: Event) -> None:
         fill_category(event, self._catalog)

@@ -7,7 +7,6 @@ its changes, both or neither, before the next call.
 from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
-from disa.model import Model
 from streams.core.actions import Decider
 from streams.core.attribution import Attribution, undo_credit, why_unplaced
 from streams.core.beliefs import BeliefUpdater
@@ -15,19 +14,18 @@ from streams.core.categories import Categories
 from streams.core.join import Joiner
 from streams.core.outcomes import OutputBuilder, Sealed
 from streams.core.plans import PlanLayouts
+from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
-from streams.core.serving import Serving
 from streams.core.state.keyed import MAX_STEPS, KeyState, KeyStates
-from streams.core.state.rows import STATE_FORMAT, Step
+from streams.core.state.rows import Step
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
 from streams.core.state.timers import Timers
 from streams.core.state.users import KeyName, key_name, user_prefix
 from streams.core.steps import StepMaker
-from streams.messages.control import SpendControl
 from streams.messages.forgotten import Forgotten
 from streams.messages.inputs import IMPRESSION, KIND_NAMES, NO_CATEGORY, Event, Refusal
-from streams.settings import Settings
+from streams.serving import Serving
 
 MAX_DUE = 1_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
@@ -39,7 +37,8 @@ _IN_ORDER = attrgetter("ts", "kind")
 class Engine:
     def __init__(
         self,
-        settings: Settings,
+        serving: Serving,
+        inputs: Inputs,
         store: KeyValueStore,
         watermark: int = NO_WATERMARK,
         catalog: Mapping[str, str] | None = None,
@@ -47,25 +46,28 @@ class Engine:
         """`catalog` gives each item's category, and may change between batches."""
         self.watermark = watermark
         self.forgotten = Forgotten()
-        self._categories = Categories(settings, store, {} if catalog is None else catalog)
+        self._categories = Categories(serving, store, {} if catalog is None else catalog)
         self._store = store
-        self._window_ms = settings.window_ms
-        self._grace_ms = settings.grace_ms
+        self._window_ms = serving.window_ms
+        self._grace_ms = serving.grace_ms
         self._layouts = PlanLayouts(store)
         self._timers = Timers(store)
-        self._attribution = Attribution(settings)
-        self.serve(settings, None)
+        self._attribution = Attribution(serving)
+        self._inputs = inputs
+        self.serve(serving)
 
-    def serve(
-        self, settings: Settings, model: Model | None, control: SpendControl | None = None
-    ) -> None:
-        """Takes up a model, and the mode and ramp of `settings`, for the batches to come."""
-        self.serving = Serving(settings.resolved(model.recipe if model else None), model, control)
+    def serve(self, serving: Serving) -> None:
+        """Holds for the batches to come."""
+        self.serving, model = serving, serving.model
         self._updater = BeliefUpdater(model, self._layouts) if model else None
         self._decider = Decider(self.serving, self._updater)
         steps = StepMaker(self.serving, self._decider.layout, self._layouts)
-        self._joiner = Joiner(settings, steps, self._attribution)
+        self._joiner = Joiner(serving, self._inputs, steps, self._attribution)
         self._outputs = OutputBuilder(self.serving, self._decider.layout, self._layouts)
+
+    def reload_waiting(self, rows: Changes) -> None:
+        """Takes up these rows of waiting feedback in place of the stored ones."""
+        self._categories.reload(rows)
 
     @property
     def unfinished(self) -> bool:
@@ -116,7 +118,6 @@ class Engine:
         events, following = self._categorise(events, result)
         self._joiner.join(events, named, self.watermark, result)
         if following or self._categories.waiting:
-            result.format = STATE_FORMAT
             shown_to = {event.user_id for event in events if event.kind <= IMPRESSION}
             watermarks = self.watermark, watermark
             settled = self._categories.resolve(

@@ -3,12 +3,13 @@
 from zlib import crc32
 
 from streams.core.attribution import Attribution, may_follow_waiting_click
-from streams.core.repartition.bundles import source_of
+from streams.core.repartition.inputs import Inputs
 from streams.core.result import Result
-from streams.core.state.keyed import KeyState, KeyStates, fingerprint
-from streams.core.state.rows import STATE_FORMAT, Feedback, Head
+from streams.core.state.keyed import KeyState, KeyStates, Placed, fingerprint
+from streams.core.state.rows import Feedback, Head
 from streams.core.steps import StepMaker
 from streams.messages.inputs import (
+    CLICK,
     IMPRESSION,
     KIND_NAMES,
     NO_CATEGORY,
@@ -19,15 +20,17 @@ from streams.messages.inputs import (
 )
 from streams.messages.money_warnings import DIFFERING, QUANTITY_UNUSED
 from streams.messages.outputs import Source
-from streams.settings import Settings
+from streams.serving import Serving
 
 MAX_KEY_EVENTS = 2_000
 
 
 class Joiner:
-    def __init__(self, settings: Settings, steps: StepMaker, attribution: Attribution) -> None:
-        self._settings = settings
-        self._window_ms = settings.window_ms
+    def __init__(
+        self, serving: Serving, inputs: Inputs, steps: StepMaker, attribution: Attribution
+    ) -> None:
+        self._inputs = inputs
+        self._window_ms = serving.window_ms
         self._steps = steps
         self._attribution = attribution
 
@@ -56,9 +59,9 @@ class Joiner:
 
     def refuse(self, refusal: Refusal, event: Event, result: Result) -> None:
         origin = event.origin
-        source = origin if isinstance(origin, Source) else source_of(self._settings, *origin)
+        source = origin if isinstance(origin, Source) else self._inputs.place(*origin)
         kind = KIND_NAMES[event.kind]
-        within = {"event": f"{kind}:{event.id}"} if self._settings.source else None
+        within = {"event": f"{kind}:{event.id}"} if self._inputs.has_mappings else None
         result.refuse(refusal, kind, source, event.raw, within)
 
     def _add(self, event: Event, key_states: KeyStates, watermark: int, result: Result) -> bool:
@@ -84,8 +87,8 @@ class Joiner:
             head.fingerprints += mark
             if kind == IMPRESSION:
                 self._steps.add_impression(key_state, event, ads, counts)
-                if event.amount is not None:
-                    result.format = STATE_FORMAT
+                if event.amount:
+                    result.payments.append((event.user_id, 0.0, event.amount))
             elif kind == REQUEST:
                 self._steps.add_request(key_state, event, ads, counts)
             elif not self._add_feedback(key_state, event, result):
@@ -104,13 +107,23 @@ class Joiner:
         key_state.head.pending.append(feedback)
         if event.unused_quantity:
             result.counts[QUANTITY_UNUSED] += 1
-        if event.kind == REFUND or key_state.category_id == NO_CATEGORY:
-            result.format = STATE_FORMAT
+        if event.kind == REFUND:
             return False
-        if may_follow_waiting_click(key_state, feedback):
+        placeable = key_state.category_id != NO_CATEGORY
+        placed = self._attribution.place(key_state, feedback) if placeable else None
+        result.payments.append(_payment(event, placed))
+        if placeable and may_follow_waiting_click(key_state, feedback):
             return True
-        placed = self._attribution.place(key_state, feedback)
         return placed is not None and key_state.is_open(placed[0])
+
+
+def _payment(event: Event, placed: Placed | None) -> tuple[str, float, float]:
+    """Where the event states no money, that of the impression that fits best so far stands in."""
+    if event.kind == CLICK:
+        bid = placed[1].bid if placed else 0.0
+        return event.user_id, 0.0, bid if event.amount is None else event.amount
+    price = placed[1].price if placed else 0.0
+    return event.user_id, price if event.amount is None else event.amount, 0.0
 
 
 def _content(event: Event) -> int:

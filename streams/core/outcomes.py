@@ -9,7 +9,6 @@ from typing import Literal
 from disa.reward import shaped_reward
 from streams.core.beliefs import columns
 from streams.core.plans import PlanLayout, PlanLayouts
-from streams.core.serving import Serving
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Step
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE, REFUND
@@ -22,6 +21,7 @@ from streams.messages.outputs import (
     TrajectoryStep,
     encode,
 )
+from streams.serving import Serving
 
 _KINDS: dict[int, RewardKind] = {
     IMPRESSION: "impression",
@@ -36,11 +36,11 @@ Sealed = tuple[KeyState, list[Step], Literal["window", "cap"]]
 
 class OutputBuilder:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
-        settings, model = serving.settings, serving.model
+        model = serving.model
         self._layout = layout
         self._place_of = serving.place_of
-        self._revenue_weight = settings.revenue_weight
-        self._boost_markup = settings.boost_markup
+        self._revenue_weight = serving.revenue_weight
+        self._boost_markup = serving.boost_markup
         self._model = model
         self._version = model.version if model else None
         self._layouts = layouts
@@ -73,7 +73,7 @@ class OutputBuilder:
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
         if self._model is not None:
-            layouts = self._layouts if self._model.recipe == "censored" else None
+            layouts = self._layouts if self._model.infers_lost_auctions else None
             beliefs = iter(
                 self._model.beliefs(columns([steps for _, steps, _ in sealed], layouts)).tolist()
             )

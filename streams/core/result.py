@@ -17,8 +17,8 @@ class Result:
     changes: Changes = field(default_factory=dict)
     counts: Counts = field(default_factory=lambda: defaultdict(int))
     """Increments of the totals that docs/messages.md lists under "Counts"."""
-    format: int = 1
-    """The oldest format of the table that can hold the changes."""
+    payments: list[tuple[str, float, float]] = field(default_factory=list)
+    """For the spend guard, which cannot wait for rewards: each new sum's user, revenue and cost."""
 
     def refuse(
         self,

@@ -4,24 +4,23 @@ from math import fsum
 
 from disa.recipes.features import ANY_SCENARIO
 from disa.steps import same_delta, summarise_ads
+from disa_client.default_plan import DEFAULT_ID, Default, DefaultPlan
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.result import Counts
-from streams.core.serving import Serving
 from streams.core.state.keyed import AWAITED, KeyState
 from streams.core.state.rows import Feedback, Impression, Step
-from streams.messages.default_plan import DEFAULT_ID, Default, DefaultPlan
 from streams.messages.inputs import AdMessage, Event
+from streams.serving import Serving
 
 
 class StepMaker:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
-        settings = serving.settings
         self._layout = layout
         self._default_plan = serving.default_plan
-        self._window_ms = settings.window_ms
-        self._grace_ms = settings.grace_ms
-        self._requests = settings.requests
-        self._ad_features = settings.ad_features
+        self._window_ms = serving.window_ms
+        self._grace_ms = serving.grace_ms
+        self._requests = serving.requests
+        self._ad_features = serving.ad_features
         self._layouts = layouts
 
     def add_request(

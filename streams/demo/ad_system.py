@@ -9,10 +9,10 @@ import orjson
 
 from disa.model import Model
 from disa.study.world import Requests, World
+from disa_client.kafka.reader import Message, Reader
 from streams.client import ActionCache
 from streams.demo.shoppers import Shoppers
 from streams.errors import DisaError
-from streams.kafka.reader import Message, Reader
 from streams.kafka.writer import Writer
 from streams.settings import Settings
 

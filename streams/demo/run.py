@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -13,28 +14,31 @@ import orjson
 from rich.console import Console
 
 from disa.study.world import REFERENCE
+from disa_client.control import control_record
+from disa_client.kafka.reader import Reader
+from disa_client.wall_clock import now_ms
 from streams.broker import LocalBroker, free_port
 from streams.demo.ad_system import AdSystem
 from streams.demo.shoppers import Shoppers
 from streams.demo.summary import progress_line, require_policy, summarise
-from streams.kafka.reader import Reader
 from streams.kafka.topics import all_roles, ensure_topics
 from streams.kafka.writer import Writer
-from streams.messages.control import control_record
 from streams.ops.monitor.lift import read_comparison
 from streams.process.children import Child
+from streams.serving import resolve
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 _DEMO_DEFAULTS = {
+    "mode": "live",
+    "ramp": 100,
     "holdout": 0.5,
     "learn_every_s": 5,
     "partitions": 2,
     "spend_alert_ratio": 2,
+    "spend_ceiling_ratio": 3,
     "batch_ms": 10,  # each round waits for its actions
 }
 _THREE_TOPICS_DEFAULTS = {
-    "spend_target": 1.0,
     "first_fit_trajectories": 20_000,
     "learn_every_s": 10,
     "spend_window_s": 300,
@@ -57,13 +61,18 @@ _SHOW_EVERY_S = 5
 
 
 def run_demo(
-    settings: Settings, shoppers: int, seconds: float, seed: int, *, stay: bool = False
+    settings: Settings, shoppers: int, seconds: float | None, seed: int, *, stay: bool = False
 ) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    if settings.resolved().recipe != "censored":
+    if not resolve(settings).issues_plans:
         settings = settings.model_copy(update={"requests": True})
-    defaults = _DEMO_DEFAULTS | ({} if settings.requests else _THREE_TOPICS_DEFAULTS)
-    unset = {name: defaults[name] for name in defaults.keys() - settings.model_fields_set}
+    defaults = _DEMO_DEFAULTS | (
+        {"spend_target": "none"} if settings.requests else _THREE_TOPICS_DEFAULTS
+    )
+    unset = {
+        name: defaults[name]
+        for name in defaults.keys() - settings.model_dump(exclude_defaults=True).keys()
+    }
     settings = settings.model_copy(update=unset | _DEMO_NEEDS)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="disa-demo-")))
@@ -84,10 +93,10 @@ def run_demo(
         dashboard = f"http://127.0.0.1:{port}/"
         console.print(f"Kafka: {kafka.address}   Dashboard: {dashboard}")
         console.print(f"While this runs, try: {_lift_command(settings, folder)}", markup=False)
-        play = _Play(settings, children, console, shoppers, time.monotonic() + seconds)
+        play = _Play(settings, children, console, shoppers, time.monotonic() + (seconds or inf))
         require_policy(ads := asyncio.run(play.run(counts, seed, dashboard)))
         arms, _ = asyncio.run(read_comparison(settings, since_ms=0))
-        summarise(ads, arms, console, aimed=settings.spend_target is not None)
+        summarise(ads, arms, console, aimed=settings.target is not None)
         if stay:
             console.print("Kafka and the dashboard stay up until Ctrl-C.")
             with suppress(KeyboardInterrupt):
@@ -97,7 +106,9 @@ def run_demo(
 def _lift_command(settings: Settings, folder: Path) -> str:
     """Its file holds what `disa lift` must know of the demo's settings."""
     names = "broker", "holdout", "salt", "mode", "ramp", "group", "topic_prefix"
-    named = {name for name in settings.model_fields_set if name.startswith("topic_")}
+    named = {
+        name for name in settings.model_dump(exclude_defaults=True) if name.startswith("topic_")
+    }
     values = {name: orjson.dumps(getattr(settings, name)).decode() for name in {*names, *named}}
     config = folder / "disa.toml"
     config.write_text("".join(f"{name} = {values[name]}\n" for name in sorted(values)), "utf-8")

@@ -8,7 +8,7 @@ import msgspec
 
 from disa.records import TrajectoryRecord
 from disa.steps import Trajectories
-from streams.export.manifest import Filters
+from streams.trajectories.manifest import Filters
 
 BATCH_STEPS = 50_000
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from disa.arrays import Floats
+from disa.config import LearnConfig
 from disa.estimator.parameters import Estimator
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.training.vocabulary import choose_features
 from disa.transitions import Transitions, build_transitions
-from streams.models.files import reward_config
-from streams.settings import Settings
+from streams.trajectories.manifest import Shaping
 
 
 def transitions(
@@ -32,9 +32,10 @@ def views(model: Model, data: Trajectories, rows: Transitions) -> tuple[Floats, 
     return rows.belief, rows.context
 
 
-def beliefless_model(data: Trajectories, settings: Settings) -> Model:
+def beliefless_model(data: Trajectories, settings: Shaping) -> Model:
     """A model of one state. It gives the actions, rewards and endings that any model would."""
-    features = choose_features(None, data, reward_config(settings))
+    config = LearnConfig(recipe=settings.recipe, deltas=settings.deltas)
+    features = choose_features(None, data, config)
     shapes = features.emission_shapes(1)
     emission = {name: np.full(shape, 1 / shape[-1]) for name, shape in shapes.items()}
     estimator = Estimator(np.ones(1), np.ones((features.inputs, 1, 1)), emission)

@@ -14,11 +14,10 @@ from streams.export import batch as batching
 from streams.export.batch import ExportBatch
 from streams.export.decisions import beliefless_model, observation_names, transitions
 from streams.export.episodes import WriteEpisodes, d3rlpy_file, episodes_of, minari_folder
-from streams.export.folder import Folder
-from streams.export.manifest import MODEL, TABLE_FORMATS, Manifest
 from streams.export.rows import step_table
-from streams.export.tables import stage_part
-from streams.settings import Settings
+from streams.trajectories.folder import Folder
+from streams.trajectories.manifest import MODEL, TABLE_FORMATS, Manifest
+from streams.trajectories.parts import stage_part
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +25,11 @@ log = logging.getLogger(__name__)
 class Exporter:
     """Holds at most one batch. A d3rlpy or Minari export can be committed only once."""
 
-    def __init__(
-        self, folder: Folder, manifest: Manifest, settings: Settings, model: Model | None
-    ) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, model: Model | None) -> None:
         self.manifest = manifest
         self.model = model
         self._folder = folder
-        self._settings = settings
+        self._settings = manifest.settings
         self._records: list[TrajectoryRecord] = []
         self._places: list[str] = []
         self._steps = 0

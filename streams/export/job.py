@@ -14,8 +14,12 @@ from streams.errors import DisaError
 from streams.export.batch import in_batches
 from streams.export.episodes import require_extra
 from streams.export.exporter import Exporter
-from streams.export.folder import claim
-from streams.export.manifest import (
+from streams.export.topic import export_topic, newest_model
+from streams.models.files import read_model, settings_of_log
+from streams.serving import learn_config
+from streams.settings import Settings
+from streams.trajectories.folder import claim
+from streams.trajectories.manifest import (
     MODEL,
     TABLE_FORMATS,
     Counts,
@@ -26,10 +30,7 @@ from streams.export.manifest import (
     is_export,
     read_manifest,
 )
-from streams.export.sources import is_topic, trajectory_records
-from streams.export.topic import export_topic, newest_model
-from streams.models.files import read_model, settings_for
-from streams.settings import Settings
+from streams.trajectories.sources import is_topic, trajectory_records
 
 _SHAPING = ("requests", "recipe", "deltas", "gap_edges_s")
 _Start = tuple[Manifest, Settings, Model | None]
@@ -54,7 +55,7 @@ def run(job: Job, settings: Settings, committed: Callable[[Manifest], None]) -> 
         found = folder.manifest()
         start = _resumed(job, settings, found) if found else _begun(job, settings)
         manifest, settings, model = start
-        with Exporter(folder, manifest, settings, model) as exporter:
+        with Exporter(folder, manifest, model) as exporter:
             if is_topic(job.source, settings):
                 asyncio.run(export_topic(exporter, settings, job.every_s, committed))
             else:
@@ -89,16 +90,16 @@ def _begun(job: Job, settings: Settings) -> _Start:
     from_topic = is_topic(job.source, settings)
     model = job.model or _own_model(job.source, settings)
     if model is not None:
-        settings = settings_for(model, settings, adopt_requests=True)
-    if not from_topic and is_export(Path(job.source)):
+        settings = settings_of_log(model, settings)
+    if from_export := not from_topic and is_export(Path(job.source)):
         settings = _filled_in(settings, read_manifest(Path(job.source)))
-    requests, reported = _survey(job.source, settings)
+    requests, reported = _survey(job.source, settings, decided=from_export or model is not None)
     settings = settings.model_copy(update={"requests": requests})
     manifest = Manifest(
         format=job.format,
         source=settings.topic("trajectories") if from_topic else Path(job.source).resolve().name,
         filters=job.filters,
-        settings=Shaping(**{name: getattr(settings, name) for name in Shaping.__struct_fields__}),
+        settings=_shaping(settings, model),
         actions_reported=reported,
         counts=Counts(actions=[0] * len(settings.deltas)),
         offsets={} if from_topic else None,
@@ -133,9 +134,27 @@ def _resumed(job: Job, settings: Settings, manifest: Manifest) -> _Start:
 
 
 def _filled_in(settings: Settings, manifest: Manifest) -> Settings:
-    """An export's settings stand in for those that neither the user nor a model has chosen."""
-    noted, chosen = msgspec.structs.asdict(manifest.settings), settings.model_fields_set
+    """An export's settings stand in for those that are at their defaults."""
+    noted, chosen = (
+        msgspec.structs.asdict(manifest.settings),
+        settings.model_dump(exclude_defaults=True),
+    )
     return settings.model_copy(update={n: v for n, v in noted.items() if n not in chosen})
+
+
+def _shaping(settings: Settings, model: Model | None) -> Shaping:
+    """Without a model or a recipe, the rows are `funnel`'s."""
+    named = settings.model_copy(update={"recipe": settings.recipe or "funnel"})
+    config = learn_config(named, model)
+    return Shaping(
+        settings.requests,
+        config.recipe,
+        settings.deltas,
+        tuple(edge / 1000 for edge in config.gap_edges_ms),
+        settings.window_s,
+        settings.revenue_weight,
+        settings.boost_markup,
+    )
 
 
 def _own_model(source: str, settings: Settings) -> Model | None:
@@ -145,13 +164,13 @@ def _own_model(source: str, settings: Settings) -> Model | None:
     return read_model(path) if path.is_file() else None
 
 
-def _survey(source: str, settings: Settings) -> tuple[bool, bool]:
+def _survey(source: str, settings: Settings, *, decided: bool) -> tuple[bool, bool]:
     """Whether steps are requests, and whether the ad system applies our actions.
 
     The learner asks both of all its data. This reads only as far as the rows depend on them.
+    The first is `decided` where a model or an earlier export has said it.
     """
     requests, reported = settings.requests, False
-    decided = "requests" in settings.model_fields_set
     for records in () if requests else in_batches(trajectory_records(source, settings)):
         try:
             data = Trajectories.from_records(records)

@@ -1,8 +1,6 @@
 """The table of an export: one row a step, with the transition that starts at that step."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,94 +10,25 @@ from numpy.typing import NDArray
 
 from disa.arrays import Floats, Ints, first_rows
 from disa.model import Model
-from disa.records import TrajectoryRecord
 from disa.steps import Trajectories
 from disa.transitions import UNKNOWN_ACTION, Transitions, decided
 from streams.export.batch import ExportBatch
 from streams.export.decisions import views
-
-_TEXT, _WHOLE, _REAL, _FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-_VECTOR = pa.list_(_REAL)
-
-_OF_TRAJECTORY = {
-    "trajectory_id": ("id", _TEXT),
-    **{name: (name, _TEXT) for name in ("user_id", "category_id", "arm", "end")},
-}
-"""Column: its field in the record, and its type."""
-_OF_STEP = {
-    "step_id": ("id", _TEXT),
-    "ts": ("ts", _WHOLE),
-    "scenario": ("scenario", _TEXT),
-    "shown": ("shown", _FLAG),
-    **{name: (name, _WHOLE) for name in ("clicks", "purchases")},
-    **{name: (name, _REAL) for name in ("bid", "price", "delta", "cost", "revenue")},
-    "logged_reward": ("reward", _REAL),
-    "logged_belief": ("belief", _VECTOR),
-    "logged_model": ("model", _WHOLE),
-    "action_id": ("action_id", _TEXT),
-    **{n: (n, _REAL) for n in ("propensity", "next_delta", "next_propensity", "shadow_delta")},
-    "ads": ("ads", _VECTOR),
-}
-_OF_TRANSITION = {
-    "belief_model": _WHOLE,
-    **dict.fromkeys(("belief", "context", "next_belief", "next_context"), _VECTOR),
-    "action": _WHOLE,
-    **{f"action_{name}": _REAL for name in ("delta", "propensity", "cost", "revenue")},
-    "reward": _REAL,
-    "terminal": _FLAG,
-    "truncated": _FLAG,
-}
-_FACTS = {"trajectory": _WHOLE, "step": _WHOLE} | {
-    column: kind for column, (_, kind) in (_OF_TRAJECTORY | _OF_STEP).items()
-}
-FACT_COLUMNS = list(_FACTS)
-SCHEMA = pa.schema(_FACTS | _OF_TRANSITION)
-_OF_PLANS = {
-    "plan_layout": _TEXT,
-    "default_plan": _TEXT,
-    "default_drawn": _FLAG,
-    "next_plan": _TEXT,
-}
-PLAN_COLUMNS = list(_OF_PLANS)
-"""These follow the others in a part whose trajectories have plans."""
+from streams.trajectories.columns import SCHEMA
 
 
 def step_table(
     batch: ExportBatch, rows: Transitions, model: Model | None, *, requests: bool, first_number: int
 ) -> pa.Table:
     """Trajectories are numbered from `first_number`. Without a model, no belief is computed."""
-    columns = _facts(batch, first_number) | _outcomes(batch.data, rows)
+    columns = _facts(batch, first_number) | _outcomes(batch.data, rows) | _plans(batch)
     if model is not None:
         columns |= _beliefs(model, batch.data, rows)
     elif requests:
         columns |= _logged_beliefs(columns, batch.data)
     blank = pa.nulls(len(batch.data.ts_ms))
-    schema = SCHEMA
-    if batch.data.plans:
-        schema, columns = pa.schema(_FACTS | _OF_TRANSITION | _OF_PLANS), columns | _plans(batch)
-    arrays = [_array(columns.get(field.name, blank), field.type) for field in schema]
-    return pa.Table.from_arrays(arrays, schema=schema)
-
-
-def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
-    """The trajectory records that these rows were made from."""
-    for _, group in groupby(rows, itemgetter("trajectory")):
-        steps = list(group)
-        record = {field: steps[0][column] for column, (field, _) in _OF_TRAJECTORY.items()}
-        if layout := steps[0].get("plan_layout"):
-            record["plan_layout"] = orjson.loads(layout)
-            record |= {n: steps[0][n] for n in ("default_plan", "default_drawn") if steps[0][n]}
-        yield {"v": 1, **record, "steps": [_step_record(row) for row in steps]}
-
-
-def _step_record(row: dict[str, Any]) -> TrajectoryRecord:
-    step = {field: row[column] for column, (field, _) in _OF_STEP.items()}
-    for optional in ("shadow_delta", "ads"):
-        if step[optional] is None:
-            del step[optional]
-    if row.get("next_plan"):
-        step["next_plan"] = row["next_plan"]
-    return step
+    arrays = [_array(columns.get(field.name, blank), field.type) for field in SCHEMA]
+    return pa.Table.from_arrays(arrays, schema=SCHEMA)
 
 
 def _array(values: Any, kind: pa.DataType) -> pa.Array:
@@ -110,7 +39,7 @@ def _array(values: Any, kind: pa.DataType) -> pa.Array:
 
 
 def _texts(ids: Iterable[str | int | None]) -> pa.Array:
-    return pa.array([None if each is None else str(each) for each in ids], _TEXT)
+    return pa.array([None if each is None else str(each) for each in ids], pa.string())
 
 
 def _facts(batch: ExportBatch, first_number: int) -> dict[str, Any]:
@@ -192,7 +121,7 @@ def _beliefs(model: Model, data: Trajectories, rows: Transitions) -> dict[str, A
 
 def _logged_beliefs(facts: dict[str, Any], data: Trajectories) -> dict[str, Any]:
     """With requests, a logged belief is the learner's under the model that was live then."""
-    belief = pa.array(facts["logged_belief"], _VECTOR)
+    belief = pa.array(facts["logged_belief"], SCHEMA.field("belief").type)
     following = np.arange(1, len(belief) + 1)
     following[data.lengths.cumsum() - 1] = -1
     return {

@@ -6,19 +6,20 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
+from disa.method_table import method_of
 from disa.model import Model
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.errors import DisaError
 from streams.export.exporter import Exporter
-from streams.export.manifest import Manifest
-from streams.export.sources import message_place, parse_record
 from streams.kafka.control import follow_forgotten
-from streams.kafka.reader import Message, Offsets, Reader
-from streams.kafka.topics import partition_counts
 from streams.messages.forgotten import Forgotten
 from streams.models.files import misfit
 from streams.models.history import read_history
 from streams.process.lifecycle import stop_signal
 from streams.settings import Settings
+from streams.trajectories.manifest import Manifest, Shaping
+from streams.trajectories.sources import message_place, parse_record
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,8 @@ class _Run:
 
     async def _look_for_first_model(self) -> None:
         if self._exporter.model is None and (model := await newest_model(self._settings)):
-            if problem := misfit(model, self._settings):
+            shaping = self._exporter.manifest.settings
+            if problem := misfit(model, self._settings) or _other_rewards(model, shaping):
                 log.warning("%s, so the export goes on without a model", problem)
             else:
                 self._exporter.adopt(model)
@@ -131,3 +133,10 @@ class _Run:
                 f"the export's offset {offset} in {partition[0]} partition {partition[1]} {cause}. "
                 "What was exported is kept; go on with a new --out"
             )
+
+
+def _other_rewards(model: Model, shaping: Shaping) -> str | None:
+    """The rows so far and those to come must have their rewards in the same unit."""
+    if model.features.rules.per_price == method_of(shaping.recipe).recipe.per_price:
+        return None
+    return f"model {model.version} has recipe = {model.recipe!r}, not {shaping.recipe!r}"

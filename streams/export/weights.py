@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from disa.arrays import Floats
 from disa.config import LearnConfig
+from disa.lineage import Lineage
+from disa.methods.spova.q_network import QNetwork
 from disa.model import Model, ModelError
-from disa.policy.spova import Policy
 from disa.tracker import MAX_BID_RATIO
 from streams.errors import DisaError
 from streams.export.decisions import observation_names
-from streams.export.manifest import MODEL, read_manifest
 from streams.models.files import read_model, write_model
+from streams.trajectories.manifest import MODEL, read_manifest
 
 
 def write_q_network_model(
@@ -40,7 +41,7 @@ def write_q_network_model(
     # SPOVA's Q is b·η. With the action's Q in every entry of η that is Q, as a belief sums to 1.
     weights[-1] = np.repeat(weights[-1], base.states, axis=0)
     biases[-1] = np.repeat(biases[-1], base.states)
-    policy = Policy(
+    policy = QNetwork(
         deltas=deltas,
         allowed=tuple(count >= LearnConfig.min_action_rows for count in manifest.counts.actions),
         weights=tuple(weights),
@@ -52,7 +53,7 @@ def write_q_network_model(
     if not any(policy.allowed):
         raise DisaError(f"{export} holds no δ with {LearnConfig.min_action_rows} transitions")
     info = {"settings": base.info.get("settings", {}), "outside_policy_on": base.version}
-    built = replace(base, version=base.version + 1, policy=policy, info=info)
+    built = replace(base, version=base.version + 1, policy=policy, lineage=Lineage(), info=info)
     try:
         model = Model.loads(built.dumps())
     except ModelError as error:

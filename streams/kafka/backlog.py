@@ -10,10 +10,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from msgspec import Struct
 
-from streams.kafka.connection import client_options, connect, explained
-from streams.kafka.topics import configurations, open_admin
+from disa_client.kafka.admin import open_admin
+from disa_client.kafka.connection import client_options, connect, explained
+from disa_client.wall_clock import now_ms
+from streams.kafka.topics import configurations
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 _DOING = "reading the workers' offsets"
 _PATIENCE_S = 10

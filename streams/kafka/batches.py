@@ -7,7 +7,7 @@ from aiokafka import codec
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatch
 
-from streams.wall_clock import now_ms
+from disa_client.wall_clock import now_ms
 
 Records = Sequence[tuple[bytes | None, bytes | None]]
 

@@ -3,22 +3,28 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
+from disa_client.control import ControlState, control_record
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
-from streams.messages.control import ControlState, control_record
 from streams.messages.forgotten import Forgotten
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 
 async def send_control(settings: Settings, values: Mapping[str, object], reason: str) -> None:
-    """Readers take them in this order. No transaction, so that nothing can hold them up."""
-    records = [control_record(name, value, now_ms(), reason) for name, value in values.items()]
     await partition_counts(settings, ["control"])
     async with Writer(settings) as writer:
-        await writer.write([(settings.topic("control"), 0, records)])
+        await write_control(writer, settings, values, reason)
+
+
+async def write_control(
+    writer: Writer, settings: Settings, values: Mapping[str, object], reason: str
+) -> None:
+    """Readers take them in this order. No transaction, so that nothing can hold them up."""
+    records = [control_record(name, value, now_ms(), reason) for name, value in values.items()]
+    await writer.write([(settings.topic("control"), 0, records)])
 
 
 @asynccontextmanager

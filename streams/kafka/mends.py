@@ -1,43 +1,28 @@
-"""The faults of aiokafka 0.14 that stop a long-lived client. Importing this mends them."""
+"""The faults of aiokafka 0.14 that stop a long-lived client."""
 
-import asyncio
 from collections.abc import Iterator
 from struct import Struct
 from typing import Any
 
+from aiokafka.client import AIOKafkaClient
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import Fetcher, PartitionRecords
 from aiokafka.producer.transaction_manager import TransactionManager
-from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
+
+from disa_client.kafka.consumer import close_fetcher, contains_abort_marker
+from disa_client.kafka.frozen_nodes import PATIENT_METHODS
 
 NO_TIMESTAMP = -1
 _BATCH_START = Struct(">qi")
 """A batch's first offset, and the length of what follows."""
-_unpack_strictly, _close_fetcher = PartitionRecords._unpack_records, Fetcher.close
-
-
-def _contains_abort_marker(_: Any, batch: Any) -> bool:
-    """Compaction leaves a producer's last marker as an empty batch."""
-    record = next(batch, None)
-    return record is not None and bool(ControlRecord.parse(record.key) == ABORT_MARKER)
+_unpack_strictly = PartitionRecords._unpack_records
 
 
 def _increment_sequence_number(self: Any, partition: Any, increment: int) -> None:
     """After 2³¹ - 1 comes 0, and not a negative number."""
     self._sequence_numbers[partition] = (self._sequence_numbers[partition] + increment) % 2**31
-
-
-async def _close(self: Any) -> None:
-    """A fetch that is waiting to try again would pass its cancellation on to the caller."""
-    self._fetch_task.cancel()
-    await asyncio.wait([self._fetch_task])
-    fetches, self._pending_tasks = self._pending_tasks, set()
-    for fetch in fetches:
-        fetch.cancel()
-    await asyncio.gather(*fetches, return_exceptions=True)
-    await _close_fetcher(self)
 
 
 class _LenientBytes(bytearray):
@@ -87,8 +72,12 @@ def _unpack_records(self: Any) -> Iterator[Any]:
         yield from _unpack_strictly(self)
 
 
-fetcher.MemoryRecords = _Fetched
-Fetcher.close = _close
-PartitionRecords._unpack_records = _unpack_records
-PartitionRecords._contains_abort_marker = _contains_abort_marker
-TransactionManager.increment_sequence_number = _increment_sequence_number
+def mend_aiokafka() -> None:
+    """It holds for every client in the process, so only our own `main` may call it."""
+    fetcher.MemoryRecords = _Fetched
+    Fetcher.close = close_fetcher
+    PartitionRecords._unpack_records = _unpack_records
+    PartitionRecords._contains_abort_marker = staticmethod(contains_abort_marker)
+    TransactionManager.increment_sequence_number = _increment_sequence_number
+    for name, method in PATIENT_METHODS.items():
+        setattr(AIOKafkaClient, name, method)

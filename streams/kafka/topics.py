@@ -1,16 +1,15 @@
 """The topics, with the configuration that each needs, and their creation where missing."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
 
+from disa_client.kafka.admin import open_admin, partitions_by_topic, replicas_by_topic
 from streams.errors import DisaError
-from streams.kafka.connection import client_options, connect, explained
 from streams.messages.inputs import TOPIC_ROLES
 from streams.messages.outputs import OUTPUTS
 from streams.settings import Settings, to_ms
@@ -68,31 +67,6 @@ def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
     return Topic(settings.topic(role), partitions, configuration, replicas)
 
 
-@asynccontextmanager
-async def open_admin(settings: Settings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
-    with explained(doing):
-        admin = AIOKafkaAdminClient(**client_options(settings))
-        await connect(settings, admin.start(), admin.close)
-        try:
-            yield admin
-        finally:
-            await admin.close()
-
-
-async def _replicas(admin: AIOKafkaAdminClient) -> dict[str, list[list[int]]]:
-    """By topic and partition, the nodes that hold it, whether they are up or not."""
-    # Asking for all topics, since asking by name makes some brokers create them.
-    return {
-        topic["topic"]: [partition["replicas"] for partition in topic["partitions"]]
-        for topic in await admin.describe_topics()
-        if topic["partitions"]
-    }
-
-
-async def _partition_counts(admin: AIOKafkaAdminClient) -> dict[str, int]:
-    return {name: len(partitions) for name, partitions in (await _replicas(admin)).items()}
-
-
 async def _nodes(admin: AIOKafkaAdminClient) -> int:
     return len((await admin.describe_cluster())["brokers"])
 
@@ -111,12 +85,12 @@ async def ensure_topics(settings: Settings, roles: Iterable[str]) -> dict[str, i
         open_admin(settings, "setting up the topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
-        counts = await _partition_counts(admin)
+        counts = await partitions_by_topic(admin)
         if missing := [role for role, name in names.items() if name not in counts]:
             await _create(admin, settings, missing)
         while not counts.keys() >= set(names.values()):
             await asyncio.sleep(0.05)
-            counts = await _partition_counts(admin)
+            counts = await partitions_by_topic(admin)
     if "models" in names and counts[names["models"]] != 1:
         raise DisaError(f"the topic {names['models']} must have one partition")
     return {role: counts[name] for role, name in names.items()}
@@ -133,7 +107,7 @@ async def source_partitions(settings: Settings, topics: Iterable[str]) -> dict[s
         open_admin(settings, "describing the sources' topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
-        counts = await _partition_counts(admin)
+        counts = await partitions_by_topic(admin)
     if missing := [topic for topic in topics if topic not in counts]:
         raise DisaError(
             f"Kafka at {settings.broker} has no topic {', '.join(missing)} that this user may see, "
@@ -180,7 +154,7 @@ async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str,
         open_admin(settings, "describing the topics") as admin,
         asyncio.timeout(settings.stall_s),
     ):
-        held = await _replicas(admin)
+        held = await replicas_by_topic(admin)
         names = {r: settings.topic(r) for r in roles if settings.topic(r) in held}
         found = await configurations(admin, names.values())
     return {
@@ -192,22 +166,3 @@ async def existing_topics(settings: Settings, roles: Iterable[str]) -> dict[str,
 async def delete_topics(settings: Settings, roles: Iterable[str]) -> None:
     async with open_admin(settings, "deleting topics") as admin:
         await admin.delete_topics([settings.topic(role) for role in roles])
-
-
-async def partition_counts(
-    settings: Settings, roles: Iterable[str], optional: Iterable[str] = ()
-) -> dict[str, int]:
-    """By role, creating none. An optional topic that is missing is left out."""
-    roles = list(roles)
-    async with open_admin(settings, "looking for the topics") as admin:
-        counts = await asyncio.wait_for(_partition_counts(admin), settings.stall_s)
-    topics = {
-        r: counts[settings.topic(r)] for r in (*roles, *optional) if settings.topic(r) in counts
-    }
-    for role in roles:
-        if role not in topics:
-            raise DisaError(
-                f"Kafka at {settings.broker} has no topic {settings.topic(role)} that this user "
-                "may see, so no deployment is there: has a worker run, with the same topic_prefix?"
-            )
-    return topics

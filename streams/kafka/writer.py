@@ -13,10 +13,10 @@ from aiokafka.errors import (
     ProducerFenced,
 )
 
+from disa_client.kafka.connection import client_options, connect, explained
+from disa_client.kafka.topic_ids import TopicState, topic_states
 from streams.errors import DisaError
 from streams.kafka.batches import BATCH_BYTES, SNAPPY, ZSTD, Records, record_batches
-from streams.kafka.connection import client_options, connect, explained
-from streams.kafka.topic_ids import TopicState, topic_states
 from streams.kafka.topics import MAX_RECORD_BYTES
 from streams.messages.outputs import encode
 from streams.messages.status import Status

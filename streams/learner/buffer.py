@@ -13,7 +13,7 @@ from disa.records import sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.messages.forgotten import Forgotten
-from streams.models.files import learn_config
+from streams.serving import learn_config
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def run_round(
     live: Model | None, data: Trajectories, settings: Settings, seed: int, **how: bool
 ) -> Round:
     try:
-        config = learn_config(settings.resolved(live.recipe if live else None))
+        config = learn_config(settings, None if how.get("refit") else live)
         return learn_round(live, data, config, seed, **how)
     except ValueError as error:
         raise DisaError(f"cannot learn: {error}") from error
@@ -92,8 +92,7 @@ class ReplayBuffer:
     def round(self, live: Model | None, refit: bool = False, *, last: bool = False) -> Round:
         """The live model is challenged whenever the sample has doubled, and in a `last` round."""
         self.fresh, data = 0, self.sample()
-        if live is None:  # the workers' recipe shows in whether they log plans
-            settings = self._settings.resolved("censored" if data.plans else "funnel")
-            return run_round(None, data, settings, 0)
+        if live is None:
+            return run_round(None, data, self._settings, 0)
         challenge = last or len(data.ts_ms) >= 2 * last_challenge(live)[1]
         return run_round(live, data, self._settings, live.version, refit=refit, challenge=challenge)

@@ -14,21 +14,20 @@ from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
-from disa.model import Model
-from streams.core.serving import Serving
+from disa.lineage import Lineage
+from disa_client.kafka.reader import Offsets, Reader
+from disa_client.liveness import STATUS_EVERY_S
+from disa_client.wall_clock import now_ms
 from streams.kafka.control import send_control
-from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
 from streams.learner.buffer import ReplayBuffer
-from streams.messages.status import STATUS_EVERY_S, LearnerStatus
+from streams.messages.status import LearnerStatus
 from streams.models.files import write_model
-from streams.models.lineage import carried, offsets_of
 from streams.models.live import LiveState, open_live
 from streams.models.publisher import OvertakenError, publish
 from streams.process.lifecycle import in_thread, own_folder, process_name, stop_signal, until_first
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +73,7 @@ class Learner:
             await live.catch_up()
             await self._publish_default_plan(live)
             request = live.refit_request
-            offsets = await self._read_newest(reader, live.model)
+            offsets = await self._read_newest(reader, live.lineage)
             self._buffer.forget(live.forgotten)
             if obstacle := self._obstacle(live):
                 self._skip(obstacle)
@@ -88,10 +87,9 @@ class Learner:
 
     async def _publish_default_plan(self, live: LiveState) -> None:
         """Keeps the control topic's default plan that of the live model, whoever published that."""
-        settings = live.settings.resolved(live.model.recipe if live.model else None)
-        plan = Serving(settings, live.model).default_plan
+        plan = live.serving.default_plan
         if plan != live.control.get("default_plan"):
-            await send_control(settings, {"default_plan": plan}, "the live model's")
+            await send_control(live.settings, {"default_plan": plan}, "the live model's")
             await live.catch_up()
 
     def _has_enough(self) -> bool:
@@ -105,7 +103,7 @@ class Learner:
         if live.pinned:
             return "The live model is pinned."
         # A round trains its policy afresh, so a handful of trajectories would undo a rollback.
-        chosen = live.model is not None and live.model.info.get("source") in ("rollback", "file")
+        chosen = live.lineage.source in ("rollback", "file")
         if chosen and self._floor and not self._has_enough():
             return "Since the rollback there are too few trajectories (first_fit_trajectories)."
         return None
@@ -123,16 +121,16 @@ class Learner:
             "policy_trained": False,
         }
 
-    async def _read_newest(self, reader: Reader, live: Model | None) -> dict[str, int]:
+    async def _read_newest(self, reader: Reader, lineage: Lineage) -> dict[str, int]:
         """Skips what would not fit in the sample, so that more traffic costs no more."""
-        if (floor := offsets_of(live, "floor")) != self._floor:
-            await self._forget(reader, floor)
+        if lineage.floor != self._floor:
+            await self._forget(reader, lineage.floor)
         ends, positions = await reader.ends(), await reader.positions()
         wanted = max(self._settings.sample_trajectories, self._settings.first_fit_trajectories)
         # Twice as far back, as a transaction's marker takes an offset too.
         reach = 2 * wanted // len(ends) + 2
         reader.seek({at: end - reach for at, end in ends.items() if positions[at] < end - reach})
-        learned = _within(offsets_of(live, "offsets"), ends)
+        learned = _within(lineage.offsets, ends)
         async for messages in reader.read_to(ends):
             is_new = [m.offset >= learned.get(str(m.partition), 0) for m in messages]
             self._buffer.add([m.value for m in compress(messages, map(not_, is_new))], fresh=False)
@@ -148,17 +146,18 @@ class Learner:
 
     async def _round(self, live: LiveState, writer: Writer, offsets: dict[str, int]) -> None:
         parent, fresh, refit = live.model, self._buffer.fresh, self._refit_due(live)
-        notes = carried(parent) | {"offsets": offsets, "source": "learner"}
         if refit:
-            self._tried_refit, notes["source"] = live.refit_request, "refit"
-        if self._tried_refit is not None and self._tried_refit == live.refit_request:
-            notes["refit"] = self._tried_refit  # even if it was dropped, so that none comes back
+            self._tried_refit = live.refit_request
+        # A refit counts as answered even if it was dropped, so that none comes back.
+        answered = self._tried_refit if self._tried_refit == live.refit_request else None
+        lineage = Lineage("refit" if refit else "learner", offsets=offsets, refit=answered)
+        lineage = lineage.after(live.lineage)
         result = await in_thread(self._buffer.round, parent, refit)
         report = result.report
         if result.model is None and refit:
             self._buffer.fresh = fresh  # an ordinary round is still owed
         if result.model is not None:
-            model = replace(result.model, info=result.model.info | notes)
+            model = replace(result.model, lineage=lineage)
             try:
                 model = await publish(writer, live, model, parent, unless_pinned=True)
                 write_model(model, self._data_dir / "model.json")

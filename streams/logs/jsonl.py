@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from streams.fields import ID_FIELDS, KIND_FIELDS
 from streams.logs.errors import BadRow, LogError
-from streams.logs.options import ID_FIELDS, LogFormat, fold_kind
+from streams.logs.options import LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, RowSource, positional_id
 from streams.logs.tabular.cells import read_id
 from streams.logs.tabular.lines import Line
 from streams.logs.tabular.times import TimeReader
 from streams.serde.flawed_json import without_flaws
-from streams.serde.values import as_event_ts
-from streams.source_settings import KIND_FIELDS
+from streams.serde.times import as_event_ts
 
 # Values stay as they were written, so that no digit of an id passes through a float.
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode

@@ -9,18 +9,12 @@ from datetime import UTC, tzinfo
 from typing import Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from streams import fields
 from streams.logs.errors import LogError
 from streams.messages.inputs import KINDS
 from streams.source_settings import reads_a_date
 
-ID_FIELDS = (
-    "id", "user_id", "category_id", "scenario", "request_id", "impression_id", "item_id",
-    "action_id", "line_id",
-)  # fmt: skip
-NUMBER_FIELDS = (
-    "bid", "price", "cost", "pctr", "pcvr", "delta", "impression_cost", "unit_price", "quantity",
-)  # fmt: skip
-FIELDS = ("type", "ts", *ID_FIELDS, *NUMBER_FIELDS, "candidates")
+FIELDS = ("type", *fields.FIELDS)
 _PAPER_FORMAT = "disa-paper"
 _DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 _LEAVE_OUT = "-"

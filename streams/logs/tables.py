@@ -5,24 +5,19 @@ from functools import lru_cache
 
 import msgspec
 
+from streams.fields import AD_FIELDS, ID_FIELDS, KIND_FIELDS, NUMBER_FIELDS
 from streams.logs.errors import BadRow, quoted
-from streams.logs.options import ID_FIELDS, NUMBER_FIELDS, LogFormat, fold_kind
+from streams.logs.options import LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, positional_id
 from streams.logs.tabular.cells import ABSENT, NumberReader, read_id
 from streams.logs.tabular.times import TimeReader
-from streams.serde.values import as_event_ts
+from streams.serde.times import as_event_ts
 
-_AD_FIELDS = ("item_id", "bid", "price", "pctr", "pcvr", "delta", "action_id")
-_CANDIDATE_FIELDS = ("category_id", *_AD_FIELDS)
-_COMMON_FIELDS = ("id", "user_id", "category_id")
-_LINE_FIELDS = ("item_id", "line_id", "price", "unit_price", "quantity")
 _FIELDS_BY_KIND = {
-    "request": (*_COMMON_FIELDS, "scenario", *_AD_FIELDS),
-    "impression": (*_COMMON_FIELDS, "scenario", "request_id", *_AD_FIELDS, "impression_cost"),
-    "click": (*_COMMON_FIELDS, "impression_id", "item_id", "cost"),
-    "purchase": (*_COMMON_FIELDS, "impression_id", *_LINE_FIELDS),
-    "refund": (*_COMMON_FIELDS, *_LINE_FIELDS),
+    kind: [name for name in names if name not in ("ts", "candidates")]
+    for kind, names in (KIND_FIELDS | {"request": KIND_FIELDS["request"] + AD_FIELDS}).items()
 }
+"""A request's row is one of its candidates."""
 _MOST_EVENTS_IN_A_COUNT = 1000
 _fold_kind = lru_cache(maxsize=64)(fold_kind)
 
@@ -128,7 +123,7 @@ def _can_do_without(name: str, kind: str, fields: Mapping[str, object]) -> bool:
 
 def _partial_request(fields: Mapping[str, object]) -> Draft:
     request = {name: fields.get(name) for name in ("id", "ts", "user_id", "scenario")}
-    request["candidates"] = [{name: fields[name] for name in _CANDIDATE_FIELDS if name in fields}]
+    request["candidates"] = [{name: fields[name] for name in AD_FIELDS if name in fields}]
     return Draft("request", request, partial=True)
 
 

@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from msgspec import MsgspecError, json
 
-from streams.messages.control import Control
+from disa_client.control import Control
 
 _KEY = re.compile(rb"forget:([0-9a-f]{16})")
 

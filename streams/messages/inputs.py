@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
 
+from streams.fields import ID_FIELDS
+
 Reason = Literal["malformed", "future", "late", "too_large", "key_overflow"]
 
 REQUEST, IMPRESSION, CLICK, PURCHASE = range(4)
@@ -17,8 +19,6 @@ KIND_NAMES = {
 }
 """A kind's number is stored, and is also its rank among events with the same `ts`."""
 KINDS = tuple(KIND_NAMES.values())
-FLAT_KINDS = KINDS[:4]
-"""Those whose topics have a fixed place in bundles and checkpoints."""
 WHOLE_RECORD = "record"
 """The name of the one part of a record that cannot be read."""
 NO_CATEGORY = ""
@@ -35,7 +35,7 @@ MAX_AMOUNT = 1e18  # keeps every sum of money finite
 MAX_AHEAD_MS = 5 * 60_000
 SECONDS_BELOW = 10**11
 IDS = ("id", "user_id", "category_id")
-OPTIONAL_IDS = ("scenario", "request_id", "impression_id", "item_id", "action_id", "line_id")
+OPTIONAL_IDS = tuple(name for name in ID_FIELDS if name not in IDS)
 Id = str | int
 Origin = tuple[Any, ...]
 """A `Source`, or else a bare pair of an input partition's id and an offset."""

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast
 
 from msgspec import Raw, Struct, json
 
-from streams.messages.arms import Arm
+from disa_client.arms import Arm
 from streams.messages.inputs import MAX_BYTES, Reason
 
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta, MsgspecError, convert, json
 
-from streams.messages.control import Control
+from disa_client.control import Control
 
 _KEY = "refused_rows:"
 _Counts = dict[str, Annotated[int, Meta(ge=0)]]

@@ -5,7 +5,6 @@ from typing import Any, Literal
 from msgspec import MsgspecError, Struct, json
 
 LATENCY_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
-STATUS_EVERY_S = 2.0
 
 
 class InputStatus(Struct):
@@ -53,47 +52,36 @@ class ModelSummary(Struct):
     """By state, P(none, click, purchase | shown). Empty under the paper's recipe."""
 
 
-class WorkerStatus(Struct, tag="worker", tag_field="role"):
-    v: Literal[1]
-    name: str
-    ts: int
-    state: Literal["joining", "recovering", "running", "stopped"]
-    progress_ms: int
-    """When the slowest of its parts last heard from the broker or finished a batch."""
-    model: int | None
-    refused_models: int
-    mode: str
-    ramp: float
-    inputs: list[InputStatus]
-    partitions: list[PartitionStatus]
-    latency_counts: list[int]
-    """Events by `LATENCY_BUCKETS_S`, and one more for the slower; each counts as its batch's
-    oldest, from the input record's timestamp to the commit."""
-    latency_sum_s: float
-    lost: dict[str, int] = {}
-    """By `topic[partition]`: the offsets that Kafka has ever deleted unread."""
-    table_partitions: int = 0
-    """How many the workers have between them."""
-    remade: dict[str, int] = {}
-    """By role: the new ids of our own topics that were deleted and made again."""
-    cause: str | None = None
-    """Why it could not go on."""
-    file_model: ModelSummary | None = None
-    """What it serves, if it was started with --model."""
+class Sum(Struct, frozen=True, array_like=True):
+    """Money as paid, and with a ceiling on each group of users; and the latter's variance."""
+
+    paid: float = 0.0
+    capped: float = 0.0
+    variance: float = 0.0
+
+    def __add__(self, other: "Sum") -> "Sum":
+        return Sum(
+            self.paid + other.paid, self.capped + other.capped, self.variance + other.variance
+        )
 
 
-class LearnerStatus(Struct, tag="learner", tag_field="role"):
-    v: Literal[1]
-    name: str
-    ts: int
-    state: Literal["waiting", "learning", "stopped"]
-    model: int | None
-    sample: int
-    unreadable: int
-    """Records of the trajectory topic that were skipped."""
-    rounds: dict[str, int]
-    """By outcome, since this learner started."""
-    last_round: dict[str, Any] | None
+class ArmSums(Struct, frozen=True):
+    revenue: Sum = Sum()
+    cost: Sum = Sum()
+
+    def __add__(self, other: "ArmSums") -> "ArmSums":
+        return ArmSums(self.revenue + other.revenue, self.cost + other.cost)
+
+
+class SpendSums(Struct, frozen=True):
+    """One worker's share of the money, for treatment and for the holdout."""
+
+    order: str
+    """Names the mode, the ramp and the holdout. Only sums under the same one are added up."""
+    window: tuple[ArmSums, ArmSums]
+    period_end_ms: int = 0
+    period: tuple[ArmSums, ArmSums] | None = None
+    """Of the controller's last whole period."""
 
 
 class Target(Struct, frozen=True):
@@ -151,6 +139,54 @@ class Spend(Struct, frozen=True):
         if round(self.low or 0, 2) == 0:
             return f"{measured}, on too little evidence for a lower bound"
         return f"{measured}, and at least {self.low:.2f} times beyond chance"
+
+
+class WorkerStatus(Struct, tag="worker", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["joining", "recovering", "running", "stopped"]
+    progress_ms: int
+    """When the slowest of its parts last heard from the broker or finished a batch."""
+    model: int | None
+    refused_models: int
+    mode: str
+    ramp: float
+    inputs: list[InputStatus]
+    partitions: list[PartitionStatus]
+    latency_counts: list[int]
+    """Events by `LATENCY_BUCKETS_S`, and one more for the slower; each counts as its batch's
+    oldest, from the input record's timestamp to the commit."""
+    latency_sum_s: float
+    lost: dict[str, int] = {}
+    """By `topic[partition]`: the offsets that Kafka has ever deleted unread."""
+    table_partitions: int = 0
+    """How many the workers have between them."""
+    remade: dict[str, int] = {}
+    """By role: the new ids of our own topics that were deleted and made again."""
+    cause: str | None = None
+    """Why it could not go on."""
+    file_model: ModelSummary | None = None
+    """What it serves, if it was started with --model."""
+    obstacle: str | None = None
+    """Why it serves δ = 1 even in mode live."""
+    sums: SpendSums | None = None
+    spend: Spend | None = None
+    """Its spend guard's judgement, from the sums of all the workers."""
+
+
+class LearnerStatus(Struct, tag="learner", tag_field="role"):
+    v: Literal[1]
+    name: str
+    ts: int
+    state: Literal["waiting", "learning", "stopped"]
+    model: int | None
+    sample: int
+    unreadable: int
+    """Records of the trajectory topic that were skipped."""
+    rounds: dict[str, int]
+    """By outcome, since this learner started."""
+    last_round: dict[str, Any] | None
 
 
 class MonitorStatus(Struct, tag="monitor", tag_field="role"):

@@ -1,15 +1,11 @@
 """Model files, and whether a model fits the settings."""
 
 import os
-from dataclasses import fields, replace
 from pathlib import Path
 
-from disa.config import SHAPING, LearnConfig
 from disa.model import Model, ModelError
 from streams.errors import DisaError
-from streams.settings import Settings
-
-_LEARN_FIELDS = [field.name for field in fields(LearnConfig)]
+from streams.settings import DEFAULT_DELTAS, Settings
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:
@@ -27,38 +23,12 @@ def write_model(model: Model, path: Path) -> None:
     partial.replace(path)
 
 
-def learn_config(settings: Settings) -> LearnConfig:
-    """Every field that the two classes share."""
-    shared = [name for name in _LEARN_FIELDS if hasattr(settings, name)]
-    config = LearnConfig(**{name: getattr(settings, name) for name in shared})
-    return replace(config, exploration=settings.exploring(model=True, policy=True))
-
-
-def reward_config(settings: Settings) -> LearnConfig:
-    """For work that reads a log under the plain reward, whatever the deployment aims at."""
-    recipe = "funnel" if settings.recipe == "censored" else settings.recipe
-    plain = {"recipe": recipe, "spend_target": None, "min_roas": None, "default_plan": False}
-    return learn_config(settings.model_copy(update=plain))
-
-
-def _shaping(model: Model) -> dict[str, object]:
-    """The settings that the model was made under, by their own names and units."""
-    made_under = {name: getattr(model, name) for name in SHAPING}
-    edges_s = tuple(edge / 1000 for edge in made_under.pop("gap_edges_ms"))
-    return made_under | {"gap_edges_s": edges_s}
-
-
 def misfit(model: Model, settings: Settings) -> str | None:
-    """Names the first setting that the model was not made under."""
-    try:
-        settings = settings.resolved(model.recipe)
-    except DisaError as error:
-        return f"model {model.version} cannot be served: {error}"
-    for name, value in _shaping(model).items():
-        if getattr(settings, name) != value:
-            wanted = getattr(settings, name)
-            return f"model {model.version} has {name} = {value!r}, but the setting is {wanted!r}"
-    return None
+    """Why workers with these settings refuse a published model, if they do."""
+    if model.requests == settings.requests:
+        return None
+    has, wanted = model.requests, settings.requests
+    return f"model {model.version} has requests = {has!r}, but the setting is {wanted!r}"
 
 
 def read_published(value: bytes, settings: Settings) -> tuple[Model | None, str | None]:
@@ -70,29 +40,37 @@ def read_published(value: bytes, settings: Settings) -> tuple[Model | None, str 
     return model, misfit(model, settings)
 
 
-def settings_for(model: Model, settings: Settings, *, adopt_requests: bool = False) -> Settings:
-    """For a model given as a file: it fills in the settings that the user did not choose.
+def settings_for(model: Model, settings: Settings) -> Settings:
+    """For a model given as a file, whose policy's deltas take the place of the default ones."""
+    if model.policy is None:
+        return settings
+    deltas = model.policy.deltas
+    if 1 not in deltas or min(deltas) <= 0:
+        raise DisaError(
+            f"the model has deltas = {list(deltas)}, which cannot be served: "
+            "all must be above 0, and one of them must be 1"
+        )
+    if settings.deltas not in (DEFAULT_DELTAS, deltas):
+        raise DisaError(
+            f"the model has deltas = {deltas!r}, but the setting is {settings.deltas!r}: "
+            "drop the setting, or train a model under it"
+        )
+    return settings.model_copy(update={"deltas": deltas})
 
-    Serving needs no agreement on `requests`, which says what the input holds; training does.
-    """
-    made_under = _shaping(model)
-    if model.policy is not None:
-        made_under["deltas"] = deltas = model.policy.deltas
-        if 1 not in deltas or min(deltas) <= 0:
-            raise DisaError(
-                f"the model has deltas = {list(deltas)}, which cannot be served: "
-                "all must be above 0, and one of them must be 1"
-            )
-    if not adopt_requests:
-        del made_under["requests"]
-    for name in sorted(made_under.keys() & settings.model_fields_set):
-        if getattr(settings, name) != made_under[name]:
-            raise DisaError(
-                f"the model has {name} = {made_under[name]!r}, but the setting is "
-                f"{getattr(settings, name)!r}: drop the setting, or train a model under it"
-            )
-    settings = settings.model_copy(update=made_under)
-    aims = (settings.spend_target or settings.min_roas) and not adopt_requests
-    if aims and model.policy and not model.frontier:
+
+def settings_to_try(model: Model, settings: Settings) -> Settings:
+    """For `Driver` and a replay, which serve any model unless asked for what it cannot do."""
+    aims_elsewhere = settings.target not in (None, 1) or settings.min_roas
+    if aims_elsewhere and model.policy and not model.frontier:
         raise DisaError("the model cannot aim at spend_target or min_roas: train it with one set")
-    return settings.resolved()
+    return settings_for(model, settings)
+
+
+def settings_of_log(model: Model, settings: Settings) -> Settings:
+    """For work on the trajectories that a model was made for, which also says what a step is."""
+    if settings.requests and not model.requests:
+        raise DisaError(
+            "the model has requests = False, but the setting is True: "
+            "drop the setting, or train a model under it"
+        )
+    return settings_for(model, settings).model_copy(update={"requests": model.requests})

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from disa.model import Model
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
-from streams.models.files import read_published, settings_for
-from streams.models.lineage import origin
+from streams.models.files import read_published, settings_of_log
 from streams.settings import Settings
 
 
@@ -48,7 +47,7 @@ class ModelHistory:
 
     def previous(self) -> Model:
         """The model before the live one. Rolling back twice goes further back, never forward."""
-        first = origin(self.find(None))
+        first = self.find(None).origin
         for model in self.usable():
             if model.version < first:
                 return model
@@ -67,5 +66,5 @@ async def read_history(settings: Settings) -> ModelHistory:
     history = ModelHistory(settings, records)
     if next(history.usable(), None) is None:
         for newest in filter(None, (each.model for each in history.newest_first())):
-            return ModelHistory(settings_for(newest, settings, adopt_requests=True), records)
+            return ModelHistory(settings_of_log(newest, settings), records)
     return history

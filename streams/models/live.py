@@ -5,15 +5,17 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
+from disa.lineage import Lineage
 from disa.model import Model
+from disa_client.control import ControlState
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.errors import NEW_DEPLOYMENT, DisaError
-from streams.kafka.reader import Message, Offsets, Reader
-from streams.kafka.topics import partition_counts
-from streams.messages.control import ControlState
 from streams.messages.forgotten import Forgotten
 from streams.models.files import read_published
-from streams.models.lineage import carried
+from streams.serving import Serving, learn_config, resolve
 from streams.settings import Settings
+from streams.treatment import Treatment
 
 log = logging.getLogger(__name__)
 
@@ -23,19 +25,51 @@ _RECENT_OFFSETS = 8
 class LiveState:
     """What is in force now. `revision` rises with every change."""
 
-    def __init__(self, settings: Settings, reader: Reader, fixed_model: Model | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        reader: Reader,
+        fixed_model: Model | None,
+        *,
+        offline: bool = False,
+    ) -> None:
         self.settings = settings
         self.model = fixed_model
         self.revision = 0
         self.refused_models = 0
         self.highest_version = 0
         """Of the models read, whether or not they fit the settings."""
-        self._configured = settings
         self.control = ControlState()
         self.forgotten = Forgotten()
         self._reader = reader
         self._fixed = fixed_model is not None
         self._misfit: str | None = None
+        self._offline = offline
+        self._obstacle: str | None = None
+        self._resolved: tuple[int, Serving] | None = None
+
+    @property
+    def serving(self) -> Serving:
+        if self._resolved is None or self._resolved[0] != self.revision:
+            given = self.settings, self.model, self.control
+            serving = resolve(*given, offline=self._offline, obstacle=self._obstacle)
+            self._resolved = self.revision, serving
+        return self._resolved[1]
+
+    @property
+    def treatment(self) -> Treatment:
+        """As it was ordered. `serving` has it as it is carried out."""
+        return Treatment.of(self.settings, self.control, offline=self._offline)
+
+    def hold(self, obstacle: str | None) -> None:
+        """Keeps this process in shadow, for this reason, until it is called with None."""
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            self.revision += 1
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.model.lineage if self.model else Lineage()
 
     @property
     def pinned(self) -> bool:
@@ -45,10 +79,8 @@ class LiveState:
     @property
     def order(self) -> str:
         """Changes with the mode and the ramp, and when an operator replaces the model."""
-        mode, info = self.control.in_force.get("mode"), self.model.info if self.model else {}
-        return (
-            f"{self.settings.mode} {self.settings.ramp:g} {mode and mode.ts} {info.get('replaced')}"
-        )
+        treated, mode = self.serving.treatment, self.control.in_force.get("mode")
+        return f"{treated.mode} {treated.ramp:g} {mode and mode.ts} {self.lineage.replaced}"
 
     @property
     def refit_request(self) -> str | None:
@@ -58,8 +90,7 @@ class LiveState:
 
     @property
     def refit_pending(self) -> bool:
-        answered = self.model.info.get("refit") if self.model else None
-        return self.refit_request not in (None, answered)
+        return self.refit_request not in (None, self.lineage.refit)
 
     async def start(self) -> None:
         """Reads only the newest models, unless none of those is usable."""
@@ -72,7 +103,7 @@ class LiveState:
         await self.catch_up()
         if self.model is None and self._misfit is not None:
             raise DisaError(f"{self._misfit}. Set it back, or {NEW_DEPLOYMENT}")
-        self.settings.resolved(self.model.recipe if self.model else None)  # raises if it cannot be
+        learn_config(self.settings)  # raises if no fresh fit could ever be made
 
     async def catch_up(self) -> None:
         await self._read_to(await self._reader.ends())
@@ -104,7 +135,6 @@ class LiveState:
             self.control.take(message.key, message.value)
         except DisaError as error:
             log.error("%s", error)
-        self.settings = self._configured.model_copy(update=self.control.overrides)
         self.revision += 1
 
     def _take_model(self, value: bytes, offset: int) -> None:
@@ -119,18 +149,18 @@ class LiveState:
         if model.policy is not None and model.policy.deltas != self.settings.deltas:
             log.warning("model %d has a policy over other deltas: it is not served", model.version)
         # One written straight to the topic says nothing of the learner's progress, which stands.
-        self.model = replace(model, info=carried(self.model) | model.info)
+        self.model = replace(model, lineage=model.lineage.after(self.lineage))
         self.revision += 1
 
 
 @asynccontextmanager
 async def open_live(
-    settings: Settings, fixed_model: Model | None = None
+    settings: Settings, fixed_model: Model | None = None, *, offline: bool = False
 ) -> AsyncIterator[LiveState]:
     """A `LiveState` that has caught up."""
     async with Reader.of(
         settings, await partition_counts(settings, ["models", "control"])
     ) as reader:
-        live = LiveState(settings, reader, fixed_model)
+        live = LiveState(settings, reader, fixed_model, offline=offline)
         await live.start()
         yield live

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from disa.model import Model, ModelError
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
 from streams.kafka.writer import ExpiredError, RecordBatch, Writer
 from streams.models.live import LiveState
 

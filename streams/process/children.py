@@ -11,8 +11,9 @@ from typing import Self
 import orjson
 from pydantic import SecretStr
 
+from disa_client.settings import PREFIX
 from streams.errors import DisaError
-from streams.settings import PREFIX, Settings
+from streams.settings import Settings
 
 _PR_SET_PDEATHSIG = 1
 _STOP_S = 15
@@ -20,7 +21,7 @@ _STOP_S = 15
 
 def environment(settings: Settings) -> dict[str, str]:
     """The settings as variables, so that a secret is in no file and on no command line."""
-    values = settings.model_dump(mode="json", exclude_none=True, exclude_unset=True)
+    values = settings.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
     values |= {name: v.get_secret_value() for name, v in settings if isinstance(v, SecretStr)}
     return {name: text for name, text in os.environ.items() if not name.startswith(PREFIX)} | {
         PREFIX + name.upper(): value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -13,6 +13,7 @@ from streams.messages.inputs import Event
 from streams.messages.outputs import FileSource
 from streams.replay.results import Results
 from streams.serde.events import parse
+from streams.serving import resolve
 from streams.settings import Settings
 
 _BATCH_EVENTS = 2_000
@@ -27,13 +28,12 @@ def replay_in_process(
             results.write(output, [value for _, value in records])
 
     bar = bars.add_task("Replaying", total=len(log))
-    engine = LocalEngine(settings, publish, catalog)
-    engine.serve(settings, results.model)
+    engine = LocalEngine(settings, results.model, publish, catalog)
     for batch in _batches(log, slice_ms(settings)):
         bars.advance(bar, len(batch))
         engine.run(batch, batch[-1].ts - settings.grace_ms, Result())
         if results.learn():
-            engine.serve(settings, results.model)
+            engine.serve(resolve(settings, results.model, offline=True))
     engine.run([], END_OF_TIME, Result())
 
 

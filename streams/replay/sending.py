@@ -10,15 +10,16 @@ from itertools import count, islice
 
 from rich.progress import Progress
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.inputs import require_flat
-from streams.kafka.topics import input_roles, partition_counts
+from streams.kafka.topics import input_roles
 from streams.kafka.writer import Writer
 from streams.logs import SortedLog
 from streams.messages.inputs import TOPIC_ROLES
 from streams.messages.refused_rows import refused_rows_record
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import json
 from rich.progress import Progress
 
-from streams.kafka.reader import Message, Reader
+from disa_client.kafka.reader import Message, Reader
 from streams.kafka.topics import all_roles, delete_topics, ensure_topics
 from streams.kafka.writer import Writer
 from streams.logs import SortedLog
@@ -32,7 +32,11 @@ def replay_through_kafka(
 ) -> None:
     prefix = f"{settings.topic_prefix}replay-{secrets.token_hex(4)}."
     # The log is in the flat form by now, so the worker needs no source.
-    own = {"topic_prefix": prefix, "source": (), "topic_refunds": settings.topic_refunds}
+    own = {
+        "topic_prefix": prefix,
+        "source": (),
+        "topic_refunds": settings.topic_refunds or "ads.refunds",
+    }
     with tempfile.NamedTemporaryFile(prefix="disa-catalog-", suffix=".jsonl") as copy:
         for item, category in catalog.items():
             copy.write(json.encode({"item_id": item, "category_id": category}) + b"\n")

@@ -1,1 +1,1 @@
-"""Putting it in front of real spend: the mode, the models, topics, ACLs and schemas."""
+"""The operator's orders to a running deployment: the mode, the live model, and erasure."""

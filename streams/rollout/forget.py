@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from streams.kafka.topics import Topic, existing_topics, partition_counts
+from disa_client.kafka.admin import partition_counts
+from disa_client.wall_clock import now_ms
+from streams.kafka.topics import Topic, existing_topics
 from streams.kafka.writer import Writer
 from streams.messages.forgotten import forget_record
 from streams.settings import Settings
 from streams.terminal import moment, span, table
-from streams.wall_clock import now_ms
 
 _KEPT = {
     "rewards": "their rewards",

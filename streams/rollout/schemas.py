@@ -11,10 +11,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from disa.model_file import FORMAT, _Model
+from disa.method_table import METHODS, method_of
+from disa.model_file import FORMAT, StoredModel
+from disa_client.arms import RAMP_BUCKETS
+from disa_client.control import VALUES, Control
 from streams.messages import inputs, outputs
-from streams.messages.arms import RAMP_BUCKETS
-from streams.messages.control import VALUES, Control
 from streams.messages.status import Status
 
 Schema = dict[str, Any]
@@ -29,7 +30,7 @@ _MESSAGES: dict[str, tuple[Any, str]] = {
     "reward": (outputs.Reward, "The money of one event, and its reward (disa.rewards)."),
     "trajectory": (outputs.Trajectory, "A sealed trajectory (disa.trajectories)."),
     "dead-letter": (outputs.DeadLetter, "A refused record, and why (disa.dead-letters)."),
-    "model": (_Model, "A model, in a file or on the topic (disa.models)."),
+    "model": (StoredModel, "A model, in a file or on the topic (disa.models)."),
     "control": (Control, "An operator's order; the key repeats `setting` (disa.control)."),
     "status": (Status, "A process's report of itself (disa.status)."),
 }
@@ -57,7 +58,14 @@ def schemas() -> dict[str, Schema]:
     made["dead-letter"]["properties"]["source"] = {
         "anyOf": [_place(outputs.TopicSource), _place(outputs.FileSource)]
     }
-    made["model"]["properties"]["v"] = {"enum": list(range(1, FORMAT + 1))}
+    kinds = dict.fromkeys(method_of(recipe).policy_type.Stored for recipe in METHODS)
+    policies, definitions = msgspec.json.schema_components([*kinds, None])
+    made["model"]["$defs"] |= definitions
+    made["model"]["properties"] |= {
+        "v": {"const": FORMAT},
+        "recipe": {"enum": list(METHODS)},
+        "policy": {"anyOf": list(policies)},
+    }
     made["model"]["required"].insert(0, "v")
     values, made["control"]["$defs"] = msgspec.json.schema_components(VALUES.values())
     made["control"]["allOf"] = [

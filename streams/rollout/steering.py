@@ -5,22 +5,23 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from msgspec import structs
+
+from disa.lineage import Lineage
 from disa.model import Model
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
 from streams.kafka.control import send_control
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.status import LearnerStatus
 from streams.models.files import misfit, read_model
 from streams.models.history import ModelHistory, read_history
-from streams.models.lineage import carried, origin, portable
 from streams.models.live import LiveState, open_live
 from streams.models.publisher import OvertakenError, publish, settle
 from streams.rollout.witnesses import confirmation, running
-from streams.settings import Settings
+from streams.settings import DEFAULT_DELTAS, Settings
 
 _ATTEMPTS = 5
 _PINNED = "The learner publishes nothing until `disa models unpin`."
@@ -38,9 +39,9 @@ async def roll_back(
         if pin:
             await send_control(settings, {"pin": True}, reason)
         floor = await _trajectory_ends(settings)
-        notes = {"source": "rollback", "restores": origin(target), "floor": floor, "reason": reason}
+        notes = Lineage("rollback", target.origin, reason, floor=floor)
         model = await _publish(live, target, notes)
-        yield f"Model {model.version} is live: it restores model {origin(target)}."
+        yield f"Model {model.version} is live: it restores model {target.origin}."
         resumes = "The learner goes on from it, with trajectories sealed from now on only."
         yield _PINNED if live.pinned else resumes
     yield await _taken_up(settings, model)
@@ -58,7 +59,7 @@ async def publish_file(
     async with open_live(settings) as live:
         if pin:
             await send_control(settings, {"pin": True}, reason)
-        model = await _publish(live, outside, {"source": "file", "reason": reason})
+        model = await _publish(live, outside, Lineage("file", reason=reason))
         yield f"Model {model.version} is live, from {path}."
         if model.policy is None:
             yield "It has no policy, so its greedy choice is δ = 1."
@@ -74,7 +75,7 @@ async def pin(settings: Settings, version: int | None, reason: str) -> AsyncIter
     async with open_live(history.settings) as live:
         await settle(live)
         held = live.model or wanted
-    if version is None or origin(held) == origin(wanted):
+    if version is None or held.origin == wanted.origin:
         yield f"Model {held.version} is pinned. {_PINNED}"
     else:
         async for sentence in roll_back(settings, version, reason, pin=False):
@@ -106,7 +107,7 @@ def _check_deltas(model: Model, history: ModelHistory) -> None:
     """Workers would take such a model and quietly leave its policy unserved."""
     settings, live = history.settings, next(history.usable(), None)
     served = settings.deltas
-    if "deltas" not in settings.model_fields_set and live and live.policy:
+    if served == DEFAULT_DELTAS and live and live.policy:
         served = live.policy.deltas
     if model.policy and model.policy.deltas != served:
         raise DisaError(
@@ -120,15 +121,15 @@ async def _trajectory_ends(settings: Settings) -> dict[str, int]:
         return {str(partition): end for (_, partition), end in (await reader.ends()).items()}
 
 
-async def _publish(live: LiveState, model: Model, notes: dict[str, Any]) -> Model:
+async def _publish(live: LiveState, model: Model, notes: Lineage) -> Model:
     """The operator's model wins over a round that ends at the same moment, and over a refit."""
-    notes = notes | {"replaced": secrets.token_hex(8)}
+    notes = structs.replace(notes, replaced=secrets.token_hex(8))
     async with Writer(live.settings, f"{live.settings.group_id}-operator") as writer:
         for _ in range(_ATTEMPTS):
             await live.catch_up()
-            info = portable(model) | carried(live.model) | notes | {"refit": live.refit_request}
+            lineage = structs.replace(notes.after(live.lineage), refit=live.refit_request)
             with suppress(OvertakenError):
-                return await publish(writer, live, replace(model, info=info), live.model)
+                return await publish(writer, live, replace(model, lineage=lineage), live.model)
     raise DisaError("other models kept coming first: run `disa models pin`, and try again")
 
 

@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 
-from streams.kafka.reader import Message, Reader
-from streams.kafka.topics import partition_counts
-from streams.messages.status import STATUS_EVERY_S, Status, WorkerStatus, read_status
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Message, Reader
+from disa_client.liveness import STATUS_EVERY_S
+from disa_client.wall_clock import now_ms
+from streams.messages.status import Status, WorkerStatus, read_status
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 _RUNNING_WITHIN_MS = round(5_000 * STATUS_EVERY_S)
 _PATIENCE_S = 15

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from disa.lineage import Lineage
 from disa.model import Model
 from streams.models.history import Published
 from streams.terminal import columns, utc
@@ -12,7 +13,7 @@ from streams.terminal import columns, utc
 
 def summary(each: Published, live_version: int | None, *, pinned: bool) -> dict[str, Any]:
     info = each.model.info if each.model else {}
-    report = _part(info, "round")
+    report, lineage = _part(info, "round"), each.model.lineage if each.model else Lineage()
     version = each.model.version if each.model else None
     live = version == live_version and each.problem is None
     return {
@@ -20,13 +21,13 @@ def summary(each: Published, live_version: int | None, *, pinned: bool) -> dict[
         "ts": each.ts_ms,
         "live": live,
         "pinned": live and pinned,
-        "source": info.get("source"),
-        "restores": info.get("restores"),
+        "source": lineage.source,
+        "restores": lineage.restores,
         "policy": bool(each.model and each.model.policy),
         "trajectories": report.get("trajectories"),
         "log_likelihood": _part(report, "log_likelihood").get("new"),
         "gate": _part(report, "gate").get("verdict"),
-        "reason": info.get("reason") or None,
+        "reason": lineage.reason or None,
         "refused": each.problem and f"offset {each.offset}: {each.problem}",
     }
 
@@ -47,7 +48,7 @@ def details(model: Model) -> Iterator[str]:
     report = _part(model.info, "round")
     facts = {
         "version": model.version,
-        **{name: model.info.get(name) or None for name in ("source", "restores", "reason")},
+        **{name: getattr(model.lineage, name) or None for name in ("source", "restores", "reason")},
         "recipe": model.recipe,
         "states": model.states,
         "requests": model.requests,

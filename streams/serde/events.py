@@ -1,7 +1,6 @@
 """Parsing: bytes from the ad system become a checked event, or a refusal that names the cause."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from operator import attrgetter
 from typing import Any, get_args
@@ -38,8 +37,9 @@ from streams.messages.inputs import (
     as_text,
 )
 from streams.serde.flawed_json import without_flaws
+from streams.serde.times import BadTime, Times
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TIMES = Times(style="epoch")
 
 _Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage | RefundMessage
 _DECODERS: dict[str, Decoder[_Message]] = {
@@ -250,22 +250,7 @@ def _decode_flawed(kind: str, raw: bytes, complaint: str) -> _Message:
 def _milliseconds(ts: float | str) -> int:
     if type(ts) is int and ts >= SECONDS_BELOW:
         return ts
-    if isinstance(ts, str):
-        ms = _iso_milliseconds(ts)
-    elif ts < 0:
-        ms = -1
-    else:
-        ms = round(ts * 1000 if ts < SECONDS_BELOW else ts)
-    if ms < 0:
-        raise Refusal("malformed", "ts is before 1970")
-    return ms
-
-
-def _iso_milliseconds(text: str) -> int:
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise Refusal("malformed", f"ts {text[:40]!r} is text, but not ISO 8601") from None
-    if moment.tzinfo is None:
-        raise Refusal("malformed", f"ts {text[:40]!r} has no time zone")
-    return (moment - _EPOCH) // timedelta(milliseconds=1)
+        return _TIMES.read_ms(ts)
+    except BadTime as bad:
+        raise Refusal("malformed", f"ts {str(ts)[:40]!r} {bad.fault}") from None

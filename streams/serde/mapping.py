@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec import json
 
+from streams.fields import KIND_FIELDS, REQUIRED_FIELDS
 from streams.messages.inputs import MAX_AMOUNT, MAX_ELEMENTS, Part, Refusal
 from streams.serde.events import screen
 from streams.serde.expressions import (
@@ -13,8 +14,9 @@ from streams.serde.expressions import (
     is_true,
     names_read,
 )
-from streams.serde.values import BadValue, Converter, Locale, as_event_ts, as_it_is, converter
-from streams.source_settings import KIND_FIELDS, REQUIRED_FIELDS, Source
+from streams.serde.times import as_event_ts
+from streams.serde.values import BadValue, Converter, Locale, as_it_is, converter
+from streams.source_settings import Source
 
 _MOST_REFUSED_ELEMENTS = 20
 """Each dead letter holds the whole record, so more than these share one."""

@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import httpx
-
 from streams.errors import DisaError
 from streams.messages.inputs import Refusal
 from streams.serde.framing import HEADER_BYTES, RegistryUnavailable, UnknownSchema, is_framed
@@ -64,7 +62,7 @@ class RegistryFormat:
                 raise self._unavailable(schema_id, error) from None
             self._condemn(schema_id, "is not in the registry; check schema_registry_url")
             return
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, TypeError) as error:
+        except Exception as error:  # its HTTP library, and so its errors, differ between releases
             raise self._unavailable(schema_id, error) from None
         if (written := (schema.schema_type or "AVRO").lower()) != self._format:
             self._condemn(schema_id, f'is not {self._format}; set format = "{written}"')

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from streams.kafka.reader import Message, Offsets, Reader
+from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.sink.rows import rows_of
 from streams.sink.store import StaleError, Store, Write
 

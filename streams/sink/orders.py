@@ -3,15 +3,15 @@
 import asyncio
 import logging
 
-from streams.client.liveness import Liveness
-from streams.client.lookup import Serving, serving_under
-from streams.client.redis_format import FORMAT
+from disa_client.control import ControlState
+from disa_client.kafka.reader import Reader
+from disa_client.kafka.topic_ids import TopicState
+from disa_client.liveness import Liveness
+from disa_client.lookup import Serving, serving_under
+from disa_client.redis_format import FORMAT
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
-from streams.kafka.topic_ids import TopicState
-from streams.messages.control import ControlState
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,10 @@ class Orders:
 
     @property
     def serving(self) -> Serving:
-        return serving_under(self._control, self._settings.mode, self._settings.ramp)
+        """Where neither the control topic nor the settings say, the workers do."""
+        mode, ramp, workers = self._settings.mode, self._settings.ramp, self.workers
+        ramp = workers.ramp if ramp is None else ramp
+        return serving_under(self._control, mode or workers.mode, ramp)
 
     @property
     def partitions(self) -> int:

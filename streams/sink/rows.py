@@ -10,7 +10,8 @@ from typing import Literal
 
 from msgspec import Raw, Struct, json
 
-from streams.client.lookup import (
+from disa_client.kafka.reader import Message
+from disa_client.lookup import (
     LATEST_MS,
     UNREADABLE,
     Bucket,
@@ -20,7 +21,6 @@ from streams.client.lookup import (
     decode_key,
     read_plan,
 )
-from streams.kafka.reader import Message
 
 _ROW = b"%b\n%d\n%b\n"
 """The Kafka key, when it expires, and the value. Compact JSON has no line breaks."""

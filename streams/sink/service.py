@@ -17,18 +17,19 @@ from collections import Counter, deque
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.liveness import STATUS_EVERY_S
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
 from streams.kafka.records import fetch_light_records
-from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
-from streams.messages.status import STATUS_EVERY_S, SinkStatus
+from streams.messages.status import SinkStatus
 from streams.process.lifecycle import process_name, stop_signal, until_first
 from streams.settings import Settings
 from streams.sink.copier import Copier, GapError
 from streams.sink.orders import Orders
 from streams.sink.store import StaleError, State, Store
-from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

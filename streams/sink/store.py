@@ -20,9 +20,9 @@ from msgspec import json
 from redis import RedisError
 from redis.asyncio import Redis
 
-from streams.client.lookup import Serving
-from streams.client.redis_connection import redis_target
-from streams.client.redis_format import Keys
+from disa_client.lookup import Serving
+from disa_client.redis_connection import redis_target
+from disa_client.redis_format import Keys
 from streams.errors import DisaError
 from streams.settings import Settings
 

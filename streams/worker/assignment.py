@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
-from streams.core.partition import BatchResult, Checkpoint
+from disa_client.kafka.reader import Offsets
+from disa_client.wall_clock import now_ms
+from streams.core.checkpoint import Checkpoint
+from streams.core.partition import BatchResult
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
-from streams.kafka.reader import Offsets
 from streams.kafka.topics import all_roles, ensure_topics, source_partitions
 from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.serde.decoder import Decoder
 from streams.settings import to_ms
-from streams.wall_clock import now_ms
 from streams.worker.backlog import Backlog
 from streams.worker.group import ConsumerGroup
 from streams.worker.ingest import Ingest
@@ -55,15 +56,13 @@ class Assignment:
         async def start() -> None:
             settings = self._live.settings
             counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
-            by_topic = {settings.topic(role): count for role, count in counts.items()}
-            by_topic |= await source_partitions(settings, decoders)
+            await source_partitions(settings, decoders)
             if self._closed:
                 return
             assigned, ends = self._assigned, self._group.end_offsets
             self.ingest = Ingest(
                 settings,
                 assigned,
-                by_topic,
                 decoders,
                 ends,
                 self._floor,

@@ -10,11 +10,11 @@ import logging
 from collections import deque
 from dataclasses import dataclass, field
 
+from disa_client.kafka.reader import Message
+from disa_client.wall_clock import now_ms
 from streams.core.repartition.router import Router
-from streams.kafka.reader import Message
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.framing import RegistryUnavailable, UnknownSchema
-from streams.wall_clock import now_ms
 from streams.worker.group import FetchedRecords, first_written_ms
 
 log = logging.getLogger(__name__)

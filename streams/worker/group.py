@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from disa_client.kafka.reader import Message
 from streams.core.repartition.queues import EndOffsets
-from streams.kafka.reader import Message
 
 
 class FetchedRecords(NamedTuple):

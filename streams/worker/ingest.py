@@ -11,18 +11,18 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from streams.core.repartition.bundles import Flow, ProgressMarker, input_topics, source_ids
+from disa_client.kafka.reader import Offsets
+from disa_client.wall_clock import now_ms
+from streams.core.repartition.bundles import Flow, ProgressMarker
+from streams.core.repartition.inputs import Inputs, InputTopic, source_id
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.router import SLICE_EVENTS, Router
 from streams.core.repartition.watermark import NO_WATERMARK
-from streams.kafka.reader import Offsets
-from streams.kafka.topic_ids import TopicState
 from streams.kafka.writer import Writer
 from streams.messages.status import InputStatus
 from streams.process.lifecycle import until_first
 from streams.serde.decoder import Decoder
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 from streams.worker.decoding import PartitionDecoder
 from streams.worker.group import FetchedRecords, first_written_ms
 
@@ -41,7 +41,6 @@ class Ingest:
         self,
         settings: Settings,
         assigned: set[tuple[str, int]],
-        partition_counts: Mapping[str, int],
         decoders: Mapping[str, Decoder],
         end_offsets: Callable[[str, int], EndOffsets | None],
         others_floor: Callable[[set[int], bool], int],
@@ -49,15 +48,10 @@ class Ingest:
         *,
         bounded: bool,
     ) -> None:
-        """`partition_counts` and `decoders` are by the topic's name."""
-        topics = input_topics(settings)
-        self._sources = {
-            (topic, partition): source_ids(topics, topics.index(topic), partition + 1)[partition]
-            for topic, partition in assigned
-            if topic in topics
-        }
-        counts = [partition_counts.get(topic, 0) for topic in topics]
-        self._router = Router(settings, self._sources.values(), counts, now_ms(), bounded=bounded)
+        """`decoders` are by the topic's name."""
+        self._kinds = Inputs(settings).kinds
+        self._sources = {place: source_id(*place) for place in assigned if place[0] in self._kinds}
+        self._router = Router(settings, self._sources.values(), [], now_ms(), bounded=bounded)
         self._decoders = {
             source: PartitionDecoder(decoders[topic], self._router, source)
             for (topic, _), source in self._sources.items()
@@ -82,7 +76,7 @@ class Ingest:
     def wants(self, topic: str, partition: int) -> bool:
         source = self._sources[topic, partition]
         held = source in self._decoders and self._decoders[source].held
-        held |= not self._router.topic_ids  # nothing may be fetched before its topic's id is known
+        held |= not self._router.topics  # nothing may be fetched before its topic's id is known
         return not held and not self._router.is_full(source)
 
     def catching_up(self) -> bool:
@@ -130,10 +124,10 @@ class Ingest:
         router = self._router
         backlog = sum([len(queue.records) for queue in router.queues.values()]) >= SLICE_EVENTS
         due = backlog or self._markers_due(router.markers(now_ms()))
-        may_mark = (due or not router.topic_ids) and await self._inputs_stand(writer)
+        may_mark = (due or not router.topics) and await self._inputs_stand(writer)
         if due and not may_mark:
             await asyncio.sleep(_RETRY_S)
-        if not router.topic_ids or self._renewed:
+        if not router.topics or self._renewed:
             await asyncio.sleep(_HELD_POLL_S)
             return False
         now = now_ms()
@@ -161,17 +155,18 @@ class Ingest:
     async def _inputs_stand(self, writer: Writer) -> bool:
         """Markers move the watermark, so they go only with partition counts that are newer."""
         router = self._router
-        states = await writer.topic_states(list(filter(None, router.topics)))
-        if states is None or not all(topic in states for topic in router.topics if topic):
+        states = await writer.topic_states(list(self._kinds))
+        if states is None or not states.keys() >= self._kinds.keys():
             return False
-        found = [states.get(topic, TopicState(0, 0)) for topic in router.topics]
-        ids = [state.id for state in found]
-        if router.topic_ids not in ([], ids):
+        if any(topic.id != states[topic.name].id for topic in router.topics):
             log.warning("an input topic was deleted and made again: reading it from its start")
             self._renewed = True
             self._rejoin()
             return False
-        router.topic_ids, router.partition_counts = ids, [state.partitions for state in found]
+        router.topics = [
+            InputTopic(name, kind, states[name].partitions, states[name].id)
+            for name, kind in self._kinds.items()
+        ]
         return True
 
     def _rest_s(self) -> float:

@@ -7,7 +7,7 @@ it, so the group's offsets keep its id too (`faust_bridge/losses.py`).
 
 import asyncio
 
-from streams.core.partition import Checkpoint
+from streams.core.checkpoint import Checkpoint
 from streams.errors import DisaError
 from streams.kafka.writer import Writer
 from streams.messages.remade import CONSEQUENCES, remade_sentence

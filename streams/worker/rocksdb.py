@@ -15,14 +15,14 @@ from typing import Any, cast
 import rocksdict
 from msgspec import Struct, msgpack
 
-from streams.core.partition import read_checkpoint
+from disa_client.kafka.reader import Offsets, Reader
+from disa_client.wall_clock import now_ms
 from streams.core.state.store import META, Changes
+from streams.core.upgrade import read_checkpoint
 from streams.errors import DisaError
-from streams.kafka.reader import Offsets, Reader
 from streams.kafka.topics import TOMBSTONE_MS
 from streams.kafka.writer import Writer
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

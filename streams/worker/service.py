@@ -18,25 +18,28 @@ from typing import Any
 from msgspec import structs
 
 from disa.model import Model
+from disa_client.liveness import STATUS_EVERY_S
+from disa_client.wall_clock import now_ms
 from streams.catalog import Catalog
-from streams.core.partition import BatchResult, changed_setting
-from streams.core.repartition.bundles import input_topics
+from streams.core.checkpoint import changed_setting
+from streams.core.partition import BatchResult
+from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
 from streams.kafka.records import fetch_light_records
 from streams.kafka.topics import all_roles, ensure_topics, existing_topics, source_partitions
 from streams.kafka.writer import Writer
-from streams.messages.status import LATENCY_BUCKETS_S, STATUS_EVERY_S, WorkerStatus
+from streams.messages.status import LATENCY_BUCKETS_S, WorkerStatus
 from streams.models.live import open_live
 from streams.models.summary import summarise
 from streams.process.lifecycle import own_folder, process_name, stop_signal, until_first
 from streams.serde.decoder import Decoder
 from streams.settings import Settings, to_ms
-from streams.wall_clock import now_ms
 from streams.worker.assignment import Assignment
 from streams.worker.faust_bridge import BatchApp
 from streams.worker.group import ConsumerGroup, FetchedRecords
 from streams.worker.own_topics import OwnTopics
+from streams.worker.spending import Spending
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +58,7 @@ class Worker:
         *,
         bounded: bool = False,
     ) -> None:
-        """`bounded` takes the input as complete, and seals everything at its end."""
+        """`bounded` is for a replay: it spends no money, and seals everything at the end."""
         self.status: WorkerStatus | None = None
         """Replaced every second, so other threads may read it."""
         self._settings = settings
@@ -79,16 +82,19 @@ class Worker:
             await _check_topics(settings)
             async with (
                 self._catalog,
-                open_live(settings, self._fixed_model) as live,
+                open_live(settings, self._fixed_model, offline=self._bounded) as live,
                 Writer(settings) as writer,
             ):
                 self._live = live
+                self._spending = Spending(live, self._leads)
                 self._topics = OwnTopics(live, writer)
                 await self._topics.start()
                 self._group = group = self._join()
                 _tune_interpreter()
                 stop, starting = stop_signal(), asyncio.create_task(self._start(group))
-                following = live.follow(), self._catalog.follow(), self._topics.watch()
+                following = [live.follow(), self._catalog.follow(), self._topics.watch()]
+                if not self._bounded:
+                    following.append(self._spending.run())
                 try:
                     await until_first(
                         stop.wait(), self._failed(), *following, self._watch(), self._report(writer)
@@ -101,9 +107,7 @@ class Worker:
     def _join(self) -> ConsumerGroup:
         settings = self._settings
         group = BatchApp(settings, self._data_dir, self)
-        group.add_agent(
-            "ingest", [topic for topic in input_topics(settings) if topic], self._ingest
-        )
+        group.add_agent("ingest", list(Inputs(settings).kinds), self._ingest)
         group.add_agent("belief", [settings.topic("events")], self._believe)
         return group
 
@@ -179,7 +183,12 @@ class Worker:
 
     # Watching and reporting
 
+    def _leads(self) -> bool:
+        """What only one worker should do falls to the owner of the first partition."""
+        return self._assignment is not None and 0 in self._assignment.tasks
+
     def _measure(self, batch: BatchResult) -> None:
+        self._spending.add(batch)
         if batch.produced_ms != END_OF_TIME:
             latency_s = max(0, now_ms() - batch.produced_ms) / 1000
             self._latency_counts[bisect_left(LATENCY_BUCKETS_S, latency_s)] += batch.counts["in"]
@@ -210,7 +219,7 @@ class Worker:
 
     async def _report(self, writer: Writer) -> None:
         while True:
-            await writer.report(self._snapshot())
+            await writer.report(structs.replace(self._snapshot(), sums=self._spending.own_sums()))
             if self._assignment is not None:
                 await self._assignment.commit_offsets()
             await asyncio.sleep(_BOUNDED_STATUS_EVERY_S if self._bounded else STATUS_EVERY_S)
@@ -228,8 +237,8 @@ class Worker:
             progress_ms=assignment.progress_ms() if assignment else self._joining_since_ms,
             model=live.model.version if live.model else None,
             refused_models=live.refused_models,
-            mode=live.settings.mode,
-            ramp=live.settings.ramp,
+            mode=live.treatment.mode,
+            ramp=live.treatment.ramp,
             inputs=assignment.ingest.status() if assignment and assignment.ingest else [],
             partitions=assignment.partition_statuses() if assignment else [],
             latency_counts=list(self._latency_counts),
@@ -238,6 +247,8 @@ class Worker:
             table_partitions=self._settings.partitions,
             remade=self._topics.remade(),
             file_model=self._file_model,
+            obstacle=live.serving.obstacle,
+            spend=self._spending.spend,
         )
 
 

@@ -14,15 +14,15 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
-from streams.core.partition import BatchResult, Checkpoint, Partition
-from streams.core.repartition.bundles import source_of
+from disa_client.wall_clock import now_ms
+from streams.core.checkpoint import Checkpoint
+from streams.core.partition import BatchResult, Partition
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.state.store import META
 from streams.kafka.writer import RecordBatch, Writer
 from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
-from streams.wall_clock import now_ms
 from streams.worker.backlog import Backlog
 from streams.worker.group import FetchedRecords
 from streams.worker.rocksdb import DamagedError, RocksDBStore, write_barrier
@@ -103,8 +103,8 @@ class StreamTask:
         try:
             ends = await write_barrier(self._settings, self.number, writer)
             await store.recover(self._settings, ends)
-            lineage, model = secrets.token_hex(8), self._live.model
-            self.partition = Partition(self._settings, store, lineage, model, self._catalog)
+            lineage, serving = secrets.token_hex(8), self._live.serving
+            self.partition = Partition(self._settings, serving, store, lineage, self._catalog)
             self.partition.engine.forgotten = self._live.forgotten
             self._admit(self.number, self.partition.state)
             self._recovered_at = self.partition.state.offset
@@ -136,8 +136,8 @@ class StreamTask:
 
     def _follow_live(self, partition: Partition) -> None:
         if self._revision != (live := self._live).revision:
-            self._revision, control = live.revision, live.control.get("spend_control")
-            partition.serve(live.settings, live.model, control, live.order)
+            self._revision = live.revision
+            partition.serve(live.serving, live.order)
 
     async def _do_batch(self, partition: Partition, store: RocksDBStore, writer: Writer) -> bool:
         """Says whether there was anything to write."""
@@ -200,6 +200,6 @@ class StreamTask:
             status.untried = self._applied == self._recovered_at
             status.state_bytes = self._store.size_bytes()
             if (holder := clock.holder()) is not None:
-                status.held_by = source_of(self._settings, holder, 0)[:2]
+                status.held_by = self.partition.inputs.place(holder, 0)[:2]
                 status.held_by_heard_ms = clock.sources[holder].wall_ms or None
         return copy(status)

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from typer.main import get_command
 
+from disa_client.kafka.connection import client_options
 from streams.cli.main import app
-from streams.kafka.connection import client_options
 from streams.ops.health.finding import Kind
 from streams.ops.telemetry.metrics import METRICS
 from streams.settings import load

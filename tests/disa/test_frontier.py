@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from disa.frontier import Correction, Frontier, Objective
 from disa.learn import LearnConfig
-from disa.policy.frontier import Correction, Frontier, Objective
 
 FRONTIER = Frontier(
     multipliers=np.array([0.5, 1.0, 2.0, 4.0]),

@@ -11,7 +11,7 @@ from disa.model import Model
 from disa.study.play import log_trajectories, score
 from disa.study.world import COSTLY, REFERENCE
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 EPISODES = 50_000
 STANDARD_ERROR = 0.8  # of a score on the reference world

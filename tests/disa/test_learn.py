@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from disa.learn import LearnConfig, learn_round, train_policy
+from disa.methods.spova import method
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
-from disa.training import estimator
 from disa.training.heldout import split
 
 QUICK = LearnConfig(requests=True, policy_steps=25)
@@ -106,7 +106,7 @@ def test_a_fit_that_is_worse_on_held_out_data_is_dropped(log, live):
 
 def test_a_fit_that_is_not_finite_is_dropped(log, live, monkeypatch):
     broken = replace(live.estimator, initial=np.full(3, np.nan))
-    monkeypatch.setattr(estimator, "converge", lambda *_: (broken, 0.0))
+    monkeypatch.setattr(method, "converge", lambda *_: (broken, 0.0))
     result = learn_round(live, log, QUICK, 0)
     assert (result.model, result.report["reason"]) == (None, "The fit is not finite.")
 
@@ -117,12 +117,17 @@ def test_a_trajectory_is_held_out_in_every_round_or_in_none(log):
     assert len(everyone) == pytest.approx(300, abs=60)
 
 
-@pytest.mark.parametrize(
-    "change", [{"recipe": "paper"}, {"states": 4}, {"requests": False}, {"gap_edges_ms": (5,)}]
-)
-def test_a_live_model_must_fit_the_settings(log, live, change):
-    with pytest.raises(ValueError, match=f"live model has {next(iter(change))}"):
-        learn_round(live, log, replace(QUICK, **change), 0)
+def test_a_live_model_must_be_for_the_same_sort_of_log(log, live):
+    with pytest.raises(ValueError, match="live model has requests"):
+        learn_round(live, log, replace(QUICK, requests=False), 0)
+
+
+def test_a_round_keeps_the_live_shape_and_only_a_refit_takes_that_of_the_config(log, live):
+    other = replace(QUICK, recipe="paper", states=2, gap_edges_ms=(5,), gate=False)
+    for refit, like in ((False, live), (True, other)):
+        model = learn_round(live, log, other, 0, refit=refit).model
+        for name in ("recipe", "states", "gap_edges_ms"):
+            assert getattr(model, name) == getattr(like, name)
 
 
 @pytest.mark.parametrize(

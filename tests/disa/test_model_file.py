@@ -82,7 +82,7 @@ REFUSALS = {
     "deep": (edited(["info", "x"], json.loads("[" * 99 + "]" * 99)), "nested"),
     "NaN": (edited(["estimator", "initial", 0], float("nan")), "NaN"),
     "overflow": (edited(["policy", "offset"], "big").replace(b'"big"', b"1e999"), "infinity"),
-    "newer": (edited(["v"], 3), "newer"),
+    "newer": (edited(["v"], 9), "newer"),
     "no format": (edited(["v"], True), "format"),
     "null cell": (edited(["estimator", "emission", "gap", 0, 0], None), "gap.*numbers"),
     "sum": (edited(["estimator", "transition", 1, 0], [0.5, 0.2, 0.2]), "transition.*sum to 1"),

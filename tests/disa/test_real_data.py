@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from disa.learn import CHALLENGE_EVERY, LearnConfig, last_challenge, learn_round
+from disa.method_table import method_of
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.study.play import log_trajectories
@@ -14,7 +15,6 @@ from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
 from disa.training.cleaning import cleaned
 from disa.training.drift import drift, measure_traffic
-from disa.training.estimator import ready_for
 from tests.support.plans import CONFIG, MODEL, explored
 
 pytestmark = pytest.mark.slow
@@ -125,7 +125,7 @@ def test_columns_follow_the_traffic(log, recipe):
 def test_a_new_scenario_of_the_censored_recipe_starts_as_all_others_were():
     live, log = Model.loads(MODEL.read_bytes()), explored(1000)
     later = renamed(log, ["search"], np.arange(0, 2000, 4))
-    wider = Model.loads(ready_for(live, later, CONFIG).dumps())
+    wider = Model.loads(method_of("censored").ready_for(live, later, CONFIG).dumps())
     assert wider.scenarios == (*live.scenarios, "search")
     assert (wider.policy.plans[:, -2] == live.policy.plans[:, -1]).all()
     assert_allclose(wider.beliefs(log), live.beliefs(log), atol=0.01)

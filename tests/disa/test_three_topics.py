@@ -45,7 +45,6 @@ def test_plans_earn_more_at_a_better_roi_and_at_the_same_spend():
     assert score.roi > 1.35 * manual.roi
 
 
-@pytest.mark.long
 def test_a_q_network_with_requests_aims_at_its_target():
     log = log_trajectories(REFERENCE, 8_000, 0, exploration=0.5)
     model = trained(log, 0, requests=True, spend_target=1)
@@ -62,28 +61,24 @@ VARIED = replace(
 )
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("world", [VARIED, Fatigue()], ids=["nine scenarios, any bid", "fatigue"])
 def test_other_worlds_beat_their_best_constant(world):
     model = trained(traffic.explored(world, 10_000, 0), 0, gate=False)
     assert played(world, model).reward > 1.1 * traffic.best_constant(world, 50_000)
 
 
-@pytest.mark.long
 def test_open_trajectories_returning_users_and_actions_half_applied():
     log = traffic.explored(REFERENCE, 30_000, 0, applied=0.5)
     log = traffic.coming_back(traffic.still_open(log, hours=12))
     assert cases.share(played(REFERENCE, trained(log, 0, gate=False))) > ALWAYS_BOOSTING + 10
 
 
-@pytest.mark.long
 def test_with_no_hidden_state_cheap_clicks_are_boosted_and_dear_ones_held_back():
     """The best δ for each category scores 2.7."""
     model = trained(traffic.explored(FLAT, 40_000, 0), 0, gate=False)
     assert played(FLAT, model).reward > max(2, traffic.best_constant(FLAT, 30_000))
 
 
-@pytest.mark.long
 def test_a_round_starts_from_the_live_theta_and_blends():
     live = planned()
     result = learn_round(
@@ -98,7 +93,6 @@ def test_a_round_starts_from_the_live_theta_and_blends():
     assert cases.share(played(REFERENCE, result.model)) > 75
 
 
-@pytest.mark.long
 def test_the_gate_judges_by_the_objective_in_force():
     """Planning for the reward buys more revenue, with more cost than a target of 0.6 allows."""
     config, model = replace(CONFIG, spend_target=0.6), planned()
@@ -109,7 +103,6 @@ def test_the_gate_judges_by_the_objective_in_force():
     assert judge(model, thrifty, training, held_out, config)["verdict"] == "refused"
 
 
-@pytest.mark.long
 def test_a_model_from_before_any_plan_was_applied_gives_way_at_once():
     log, config = explored(1_500), replace(CONFIG, gate=False)
     shadow = learn_round(

@@ -9,10 +9,10 @@ import time
 from collections import Counter
 from math import inf
 
+from disa_client.wall_clock import now_ms
 from streams.kafka.control import send_control
 from streams.ops.health.findings import findings
 from streams.ops.health.status import read_report
-from streams.wall_clock import now_ms
 from tests.faults.pauses import LEARNER, Progress
 from tests.faults.traffic import GRACE_MS, INPUTS, LAST_USER, WINDOW_MS, Traffic
 from tests.support import oracle

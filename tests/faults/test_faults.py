@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
 from streams.kafka.topics import ensure_topics, existing_topics
 from streams.kafka.writer import Writer
 from streams.settings import load

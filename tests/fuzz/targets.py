@@ -14,26 +14,26 @@ from types import SimpleNamespace
 
 from msgspec import msgpack
 
+from disa_client.control import Evidence, Period, SpendControl, control_record
 from streams import Driver
 from streams.client import ActionCache
-from streams.core.partition import Partition
-from streams.core.serving import Serving
 from streams.core.state.store import MemoryStore
 from streams.errors import DisaError
-from streams.messages.control import Evidence, Period, SpendControl, control_record
 from streams.messages.forgotten import forget_record
 from streams.messages.outputs import encode
 from streams.messages.refused_rows import refused_rows_record
-from streams.models.files import read_model, read_published, settings_for
+from streams.models.files import read_model, read_published, settings_of_log
 from streams.models.live import LiveState
 from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.view import monitor_samples
 from streams.ops.telemetry.metrics import exposition
+from streams.serving import resolve
 from streams.settings import load
 from tests.fuzz.mutations import damage_json, damage_msgpack
 from tests.support import shop
 from tests.support.logs import T0, event, impression, tangled_log
 from tests.support.paths import FIXTURES
+from tests.support.pipeline import open_partition
 
 MODELS = [FIXTURES / "model-v1.json", FIXTURES / "model-v2.json"]
 
@@ -47,7 +47,7 @@ def _stored(name):
 @cache
 def _served(path):
     model = read_model(path)
-    return model, settings_for(model, load(holdout=0), adopt_requests=True)
+    return model, settings_of_log(model, load(holdout=0))
 
 
 def _driver(model, requests):
@@ -57,14 +57,13 @@ def _driver(model, requests):
         return Driver(Path(folder, "disa.toml"), Path(folder, "model.json"))
 
 
-def _finish(settings, rows, bundles, model=None, control=None):
+def _finish(settings, rows, bundles):
     store = MemoryStore()
     store.write(rows)
     partition, inbox = (
-        Partition(settings, store, "", model, shop.CATALOG),
+        open_partition(settings, store, catalog=shop.CATALOG),
         deque(enumerate(bundles)),
     )
-    partition.serve(settings, model, control)
     while inbox or partition.unfinished:
         store.write(partition.process(inbox).changes)
 
@@ -126,7 +125,9 @@ def serve(raw, settings):
 def _control_records():
     evidence = Evidence(1.5, (Period(1, 2, 0.1, 0.1),))
     model, settings = _served(MODELS[1])
-    plan = Serving(settings.model_copy(update={"default_plan": True}), model).default_plan
+    plan = resolve(
+        settings.model_copy(update={"default_plan": True}), model, offline=True
+    ).default_plan
     values = {"mode": "live", "ramp": 50, "pin": True, "refit": "r", "default_plan": plan}
     values |= {"acknowledged": {"t[0]": 5}, "acknowledged_topics": {"events": -5}}
     values |= {"spend_control": SpendControl(T0, evidence, evidence)}
@@ -146,7 +147,7 @@ def obey(key, value):
     message = SimpleNamespace(topic=topic, key=key, value=value, offset=0, timestamp=T0)
     live = LiveState(settings, None, model)
     live._take([message])
-    Serving(live.settings, model, live.control.get("spend_control"))
+    assert live.serving.aim
     assert live.order
     live.forgotten.covers("u", T0)
     client = ActionCache()
@@ -158,7 +159,6 @@ def obey(key, value):
 def _monitor(settings, role, message):
     state = MonitorState(settings, T0)
     state.take(role, [message], T0)
-    state.correction_due(T0)
     view = state.view(T0)
     encode(view)
     exposition("monitor", monitor_samples(view))

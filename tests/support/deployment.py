@@ -25,6 +25,8 @@ from tests.support.paths import ROOT
 PATIENCE_S = 180
 FORKED = object()
 """In place of a module: `disa` itself, but without the time that its imports take."""
+LIVE_FOR_ALL = {"mode": "live", "ramp": 100, "spend_target": "none"}
+"""A test of the defaults gives None for each."""
 QUIET = {"log_level": 0}
 # Or these clients would wait for a frozen node far longer than those under test.
 _IMPATIENT = {
@@ -70,6 +72,7 @@ class Process:
 class Deployment:
     def __init__(self, address, folder, module="streams", **settings):
         defaults = {"partitions": 2, "session_timeout_s": 4, "idle_s": 1}
+        defaults |= LIVE_FOR_ALL
         prefix = f"t{secrets.token_hex(4)}."
         self.settings = load(broker=address, topic_prefix=prefix, **defaults | settings)
         self.folder, self._module = folder, module

@@ -4,23 +4,32 @@ import json
 from collections import Counter, defaultdict, deque
 
 from streams.core.partition import Partition
-from streams.core.repartition.bundles import input_topics, source_ids
+from streams.core.repartition.inputs import Inputs, InputTopic
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.router import Router
 from streams.core.state.store import MemoryStore
 from streams.serde.decoder import Decoded, Decoder, topic_position
+from streams.serving import resolve
 
 WALL_MS = 1_800_000_000_000
 
 
+def open_partition(settings, store, model=None, catalog=None):
+    return Partition(settings, resolve(settings, model, offline=True), store, "test", catalog)
+
+
 class Pipeline:
     def __init__(self, settings, partition_counts, catalog=None):
-        """`partition_counts` are by the places of `input_topics`."""
+        """`partition_counts` are for requests, impressions, clicks, purchases, and then by name."""
         self.catalog = catalog
         self.settings = settings
-        self.partition_counts = partition_counts
-        names = input_topics(settings)
-        self.sources = {names[k]: source_ids(names, k, n) for k, n in enumerate(partition_counts)}
+        kinds = Inputs(settings).kinds
+        names = [
+            settings.topic(role) for role in ("requests", "impressions", "clicks", "purchases")
+        ]
+        counts = dict(zip([*names, *sorted(kinds.keys() - names)], partition_counts, strict=False))
+        self.topics = [InputTopic(name, kind, counts.get(name, 0)) for name, kind in kinds.items()]
+        self.sources = {topic.name: topic.sources for topic in self.topics}
         sources = [source for some in self.sources.values() for source in some]
         self._decoders = {
             source: Decoder.of_topic(settings, topic)
@@ -43,14 +52,12 @@ class Pipeline:
 
     def restart_ingest(self, positions, bounded=False):
         self.positions = dict(positions)
-        self.router = Router(
-            self.settings, positions, self.partition_counts, self.now_ms, bounded=bounded
-        )
+        self.router = Router(self.settings, positions, self.topics, self.now_ms, bounded=bounded)
 
     def restart_beliefs(self):
         """Starts from the tables alone, and reads the whole events topic again."""
         self.partitions = [
-            Partition(self.settings, store, "test", None, self.catalog) for store in self.stores
+            open_partition(self.settings, store, catalog=self.catalog) for store in self.stores
         ]
         self.read = [0] * len(self.topic)
 

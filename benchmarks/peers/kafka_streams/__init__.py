@@ -8,8 +8,8 @@ from typing import Self
 from streams.broker.jars import KAFKA_VERSION, LOGGER, classpath
 from streams.broker.jvm import find_java
 from streams.core.actions import Decider
-from streams.core.serving import Serving
 from streams.models.files import read_model
+from streams.serving import resolve
 from streams.settings import load
 
 _ARTIFACTS = (("org.apache.kafka", "kafka-streams", KAFKA_VERSION), LOGGER)
@@ -29,7 +29,7 @@ class KafkaStreams(ExitStack):
         javac = [java, "--module", "jdk.compiler/com.sun.tools.javac.Main", "-encoding", "UTF-8"]
         sources = sorted(Path(__file__).parent.glob("*.java"))
         subprocess.run([*javac, "-cp", jars, "-d", self._folder, *sources], check=True)
-        stamp = Decider(Serving(load().resolved("funnel"), read_model(self._model)), None).stamp
+        stamp = Decider(resolve(load(), read_model(self._model), offline=True), None).stamp
         options = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}:{self._folder}"]
         self.process = subprocess.Popen(
             [java, *options, "Peer", self._broker, self._model, stamp, self._folder / "state"],

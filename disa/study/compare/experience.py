@@ -6,7 +6,7 @@ import numpy as np
 
 from disa.arrays import Bools, Floats, Ints, first_rows
 from disa.config import LearnConfig
-from disa.recipes.features import RECIPES
+from disa.method_table import method_of
 from disa.steps import Trajectories
 from disa.study.compare.observers import Observer, observe_log
 from disa.transitions import action_index
@@ -29,7 +29,7 @@ class Experience:
 
     @classmethod
     def of(cls, log: Trajectories, observer: Observer, config: LearnConfig) -> "Experience":
-        reward = log.reward / log.price if RECIPES[config.recipe].per_price else log.reward
+        reward = log.reward / log.price if method_of(config.recipe).recipe.per_price else log.reward
         first = np.zeros(len(reward), bool)
         first[first_rows(log.lengths)] = True
         return cls(

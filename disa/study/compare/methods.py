@@ -9,8 +9,8 @@ import numpy as np
 
 from disa.config import LearnConfig
 from disa.learn import fit_estimator, train_policy
+from disa.methods.spova.q_network import QNetwork
 from disa.model import Model
-from disa.policy.spova import Policy
 from disa.steps import Trajectories
 from disa.study.compare.cem import fit_cem
 from disa.study.compare.experience import Experience
@@ -136,7 +136,7 @@ def _baseline(study: Study, cell: Cell, config: LearnConfig, knob: float) -> Age
 def _spova(model: Model, log: Trajectories, config: LearnConfig, seed: int) -> Agent:
     """The product's own policy. Where the log can teach none, it serves δ = 1 as a worker would."""
     policy = train_policy(model, log, config, seed).policy
-    if not isinstance(policy, Policy):
+    if not isinstance(policy, QNetwork):
         return _manual(config)
     beliefs = Beliefs(model, squash=False)
     return Reactive(beliefs, lambda seen: policy.greedy(*np.hsplit(seen, [model.states])))

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from disa.arrays import Floats, Ints, first_rows
+from disa.methods.spova.q_learning import BATCH_ROWS, HIDDEN, SYNC_EVERY
 from disa.steps import Steps
 from disa.study.compare.experience import Experience
 from disa.study.compare.observers import Observer
 from disa.study.envs.simulator import piece_lengths
-from disa.training.spova import BATCH_ROWS, HIDDEN, SYNC_EVERY
 
 _LSTM_UNITS = 32
 _UNROLLED_STEPS = 12

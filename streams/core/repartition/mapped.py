@@ -1,14 +1,14 @@
 """The receiving end of a source's records: an entry's parts become events and dead letters."""
 
-from streams.core.repartition.bundles import Mapped, source_of
+from streams.core.repartition.bundles import Mapped
+from streams.core.repartition.inputs import Inputs
 from streams.core.result import Result
 from streams.messages.inputs import Event, Refusal
 from streams.serde.events import parse_screened
-from streams.settings import Settings
 
 
 def unpack_mapped(
-    settings: Settings,
+    inputs: Inputs,
     origin: tuple[int, int],
     mapped: Mapped,
     events: list[Event],
@@ -22,7 +22,7 @@ def unpack_mapped(
         events.append(event := parse_screened(kind, raw, origin))
         keys += len(event.ads) or 1
     for refused_kind, part, reason, detail in mapped.refusals:
-        source = source_of(settings, *origin)
+        source = inputs.place(*origin)
         result.refuse(Refusal(reason, detail), refused_kind, source, mapped.raw, {"part": part})
         keys += 1 + len(mapped.raw or b"") // 1_000
     return keys

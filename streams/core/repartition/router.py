@@ -9,17 +9,15 @@ from collections.abc import Iterable, Iterator
 from zlib import crc32
 
 from streams.core.repartition.bundles import (
+    BUNDLE_FORMAT,
     Bundle,
     Entry,
     Flow,
     Mapped,
     ProgressMarker,
-    bundle_format,
     encode_bundle,
-    flat_kind,
-    input_topics,
-    source_of,
 )
+from streams.core.repartition.inputs import Inputs, InputTopic
 from streams.core.repartition.queues import QUEUE_BYTES, PartitionQueue, SourceQueue
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.messages.inputs import MAX_BYTES, Refusal
@@ -48,17 +46,16 @@ class Router:
         self,
         settings: Settings,
         sources: Iterable[int],
-        partition_counts: list[int],
+        topics: list[InputTopic],
         now_ms: int,
         *,
         bounded: bool = False,
     ) -> None:
         """`bounded` says that the input is complete, as in a replay."""
-        self.queues = {source: _queue(settings, source, now_ms) for source in sources}
+        self._inputs = inputs = Inputs(settings)
+        self.queues = {s: _queue(settings, inputs.kinds[inputs.topic(s)], now_ms) for s in sources}
         self._source_queues = {s: q for s, q in self.queues.items() if isinstance(q, SourceQueue)}
-        self.topics, self.partition_counts = input_topics(settings), partition_counts
-        self.topic_ids: list[int] = []
-        self._format = bundle_format(self.topics)
+        self.topics = topics
         self._partitions = settings.partitions
         self._idle_ms = to_ms(settings.idle_s)
         self._window_ms = settings.window_ms
@@ -74,7 +71,7 @@ class Router:
         now_ms: int,
     ) -> None:
         """Queues fetched (offset, value) pairs. A refused one travels on with its verdict."""
-        queue, kind = self.queues[source], flat_kind(source)
+        queue, kind = self.queues[source], self._inputs.flat_kind(source)
         queue.position = position
         if not records:
             return
@@ -219,18 +216,16 @@ class Router:
             if not queue.records:
                 queue.produced_ms = END_OF_TIME
         for partition in range(self._partitions) if to_all else routed:
-            inputs = self.topics, self.partition_counts
-            bundle = Bundle(self._format, now_ms, produced_ms, *inputs, [], [], self.topic_ids)
+            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, self.topics, [], [])
             for value in _pack(bundle, routed.get(partition, []), markers):
                 yield partition, value
 
 
-def _queue(settings: Settings, source: int, now_ms: int) -> PartitionQueue:
+def _queue(settings: Settings, kind: str | None, now_ms: int) -> PartitionQueue:
     idle_ms = to_ms(settings.idle_s)
-    if source_of(settings, source, 0).topic in settings.source_topics:
+    if kind is None:
         return SourceQueue(now_ms, idle_ms)
     # Where sources give a kind, its flat topic is there for `send` and `resend`, and mostly empty.
-    kind = flat_kind(source)
     spare = kind == "refund" or any(given.topic and given.kind == kind for given in settings.source)
     return PartitionQueue(now_ms, idle_ms or _SPARE_IDLE_MS * spare)
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from streams.core.repartition.bundles import Bundle, Flow, source_ids, topic_of
+from streams.core.repartition.bundles import Bundle, Flow
+from streams.core.repartition.inputs import InputTopic, topic_of
 
 NO_WATERMARK = -(2**62)
 END_OF_TIME = 2**62
@@ -32,9 +33,8 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
     idle_lead_ms: int | None = None
     """While all sources are idle: event time less wall time."""
 
-    def admit(self, partition_counts: list[int], topics: Sequence[str] = ()) -> None:
-        for place, count in enumerate(partition_counts):
-            sources = source_ids(topics, place, count)
+    def admit(self, topics: Sequence[InputTopic]) -> None:
+        for sources in [topic.sources for topic in topics]:
             if sources and sources[-1] not in self.sources:
                 for source in sources:
                     self.sources.setdefault(source, SourceState())
@@ -58,10 +58,10 @@ class WatermarkTracker(Struct, array_like=True, gc=False):
                 idle.append(marker.source)
         level = self._level(grace_ms)
         for number in idle:
-            source = self.sources[number]
-            source.watermark = max(
-                source.progress, level - hold_ms, min(level, self._heard(number))
-            )
+            # A silent producer may only have stalled, so wait where we last heard from it,
+            # but never trail the active partitions by more than `hold_ms`.
+            source, last_heard = self.sources[number], min(level, self._heard(number))
+            source.watermark = max(source.progress, last_heard, level - hold_ms)
         least = min([source.watermark for source in self.sources.values()])
         if least == END_OF_TIME:
             self.watermark = END_OF_TIME

@@ -3,11 +3,14 @@
 Fields are stored by position. Add new ones at the end, with a default.
 """
 
-from msgspec import Raw, Struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-STATE_FORMAT = 2
-"""Format 2 adds the `censored` recipe's plans, sources, refunds, the cost of impressions, feedback
-without a category, and erasure. A table that has met none of them stays at format 1."""
+from msgspec import MsgspecError, Raw, Struct
+
+from streams.errors import NEW_DEPLOYMENT, DisaError
+
+STATE_FORMAT = 3
 
 
 class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -22,7 +25,7 @@ class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
     amount: float | None
     impression_id: str | None
     content: int | None = None
-    """A checksum of the item and money that it stated. Format 1 passes over it."""
+    """A checksum of the item and money that it stated."""
 
 
 class Impression(Struct, array_like=True, gc=False):
@@ -127,3 +130,14 @@ class Head(Struct, array_like=True, gc=False):
     wakes: list[int]
     """The deadlines of this key's timers."""
     spilled: Spilled | None
+
+
+@contextmanager
+def reading_rows() -> Iterator[None]:
+    try:
+        yield
+    except (MsgspecError, UnicodeDecodeError) as error:
+        raise DisaError(
+            f"the table holds a row that no worker wrote: {error}. Delete this worker's data "
+            f"folder. If the changelog has the row too, {NEW_DEPLOYMENT}"
+        ) from error

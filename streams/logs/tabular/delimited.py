@@ -12,7 +12,7 @@ from streams.logs.rows import Row, RowSource
 from streams.logs.tables import TableReader
 from streams.logs.tabular.lines import SAMPLE_LINES, Line
 from streams.logs.tabular.records import split_rows
-from streams.logs.tabular.times import looks_like_time
+from streams.serde.times import looks_like_time
 
 _SEPARATORS = ",;\t|\x01 "
 _ROWS_TO_JUDGE = 100

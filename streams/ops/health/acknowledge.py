@@ -2,14 +2,14 @@
 
 from collections import Counter
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.control import read_control, send_control
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.messages.remade import remade_sentence
 from streams.ops.health.cluster import HISTORY_MS, Cluster
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 
 async def acknowledge_losses(settings: Settings, reason: str) -> str:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from disa_client.liveness import STATUS_EVERY_S
 from streams.kafka.backlog import Unread
 from streams.messages.remade import CONSEQUENCES
 from streams.messages.status import (
     LATENCY_BUCKETS_S,
-    STATUS_EVERY_S,
     InputStatus,
     PartitionStatus,
     Status,

@@ -33,11 +33,15 @@ def _spend(report: Report) -> Iterator[Finding]:
     if spend is not None and spend.alert:
         limit = spend.ceiling_ratio if spend.over_ceiling else spend.alert_ratio
         yield Finding("problem", f"Spend alert: {spend.sentence()}. The limit is {limit:g}.")
-    if spend and spend.target and spend.target.state in ("unreachable", "unserved"):
+    if report.obstacle and report.mode == "live":
+        yield Finding("problem", f"The mode is live, but δ is 1: {report.obstacle}.")
+    elif report.obstacle:
+        yield Finding("warning", f"In mode live δ would still be 1: {report.obstacle}.")
+    if report.mode != "live" or report.obstacle or spend is None:
+        return
+    if spend.target and spend.target.state in ("unreachable", "unserved"):
         yield Finding("warning", f"The objective is not met: {spend.target.sentence()}.")
-    if report.mode == "live" and spend is None:
-        yield Finding("warning", "Spend is not guarded: no `disa monitor` reports.")
-    elif report.mode == "live" and spend is not None and spend.blind:
+    if spend.blind:
         yield Finding("warning", f"Spend is not guarded, as {spend.sentence()}.")
 
 

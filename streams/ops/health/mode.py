@@ -2,11 +2,12 @@
 
 import logging
 
+from disa_client.control import OVERRIDES, TRIP_REASON, ControlState
+from disa_client.kafka.reader import Message
 from streams.errors import DisaError
-from streams.kafka.reader import Message
-from streams.messages.control import OVERRIDES, TRIP_REASON, ControlState
 from streams.messages.refused_rows import RefusedRows
 from streams.settings import Settings
+from streams.treatment import Treatment
 
 log = logging.getLogger(__name__)
 
@@ -16,11 +17,11 @@ class Rollout:
         self.control = ControlState()
         self.refused_rows = RefusedRows()
         self.set_ms = 0
-        self._configured = settings
+        self.settings = settings
 
     @property
-    def settings(self) -> Settings:
-        return self._configured.model_copy(update=self.control.overrides)
+    def treatment(self) -> Treatment:
+        return Treatment.of(self.settings, self.control)
 
     @property
     def tripped(self) -> str | None:

@@ -4,7 +4,7 @@ from collections import Counter, deque
 from math import inf
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from streams.kafka.backlog import Unread
 from streams.messages.status import (
@@ -92,13 +92,18 @@ class Report(Struct):
     """The last worker that could not go on, and why."""
     latency_over_s: float | None = None
     """Set where `latency_p99_s` is beyond the last bucket, which JSON cannot say."""
+    obstacle: str | None = None
+    """Why workers serve δ = 1 even in mode live."""
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     settings, workers, totals = rollout.settings, cluster.workers(now_ms), cluster.totals()
     totals += rollout.refused_rows.counts()
     up = [process for process in cluster.processes.values() if is_up(process, now_ms)]
-    spends = [process.spend for process in up if isinstance(process, MonitorStatus)]
+    spends = [p.spend for p in up if isinstance(p, WorkerStatus | MonitorStatus) and p.spend]
+    target = next((spend.target for spend in spends if spend.target), None)
+    worst = max(spends, key=lambda spend: (spend.alert, not spend.blind), default=None)
+    own = rollout.treatment
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
     # The workers' own settings count until the control topic overrides them.
     modes = sorted({worker.mode for worker in workers}, key=lambda mode: mode != "live")
@@ -106,10 +111,10 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     latency_s = cluster.latency_s(0.99, now_ms)
     return Report(
         ts=now_ms,
-        mode=rollout.control.overrides.get("mode", modes[0] if modes else settings.mode),
-        ramp=rollout.control.overrides.get("ramp", workers[-1].ramp if workers else settings.ramp),
+        mode=rollout.control.overrides.get("mode", modes[0] if modes else own.mode),
+        ramp=rollout.control.overrides.get("ramp", workers[-1].ramp if workers else own.ramp),
         tripped=rollout.tripped,
-        spend=max(spends, key=lambda spend: (spend.alert, not spend.blind), default=None),
+        spend=worst and structs.replace(worst, target=target),
         processes=_processes(cluster, settings, now_ms),
         partitions=_partitions(cluster, settings, now_ms),
         inputs=[_input(source) for source in cluster.inputs(now_ms)],
@@ -135,6 +140,7 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
             for role, new_id in cluster.remade().items()
             if role == "changelog" or acknowledged.get(role) != new_id
         },
+        obstacle=next((worker.obstacle for worker in workers if worker.obstacle), None),
         gave_up=cluster.last_cause(),
         latency_over_s=LATENCY_BUCKETS_S[-1] if latency_s == inf else None,
     )

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import isinf
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.backlog import open_backlog
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.messages.status import LATENCY_BUCKETS_S
 from streams.ops.health.cluster import HISTORY_MS, Cluster, under
 from streams.ops.health.finding import Finding
@@ -16,7 +17,6 @@ from streams.ops.health.report import Report, make_report
 from streams.ops.health.sinks import sink_summary
 from streams.settings import Settings
 from streams.terminal import moment, printable, span, table
-from streams.wall_clock import now_ms
 
 _Section = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
 

@@ -14,24 +14,22 @@ from math import inf
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct, json, structs
+from msgspec import Meta, Struct, json
 
-from disa.arrays import Floats, ceiling
 from disa.lift import Lift, UserTotals
-from streams.messages.arms import RAMP_BUCKETS, Arm, Arms, ramp_limit
+from disa_client.arms import Arm
 from streams.messages.inputs import Amount
 from streams.messages.status import Spend
 from streams.ops.monitor.audience import Audience, Census, user_hash
 from streams.ops.monitor.comparison import Comparison
-from streams.ops.monitor.controller import Totals
-from streams.ops.monitor.spend import ArmCost, judge
 from streams.settings import Settings
+from streams.spend.guard import judge
+from streams.spend.sums import GROUPS, arm_sums
+from streams.treatment import Treatment
 
-GROUPS = 1024
 _SLICES = 60
 _COMPARED: tuple[Arm, ...] = ("treatment", "holdout")
 _STRAY_SHARE = 0.02
-_OWN_ROOM = 4
 _SETTLING_MS = 60_000
 """After an order, batches that were in hand still carry the old ramp."""
 
@@ -70,11 +68,6 @@ decode_reward = json.Decoder(Paid).decode
 decode_action = json.Decoder(Decided).decode
 
 
-def arm_shares(settings: Settings) -> tuple[float, float]:
-    """Of all users: the treated, and the holdout."""
-    return (1 - settings.holdout) * ramp_limit(settings.ramp) / RAMP_BUCKETS, settings.holdout
-
-
 def group_of(user_id: str) -> int:
     return _group(user_hash(user_id))
 
@@ -96,15 +89,17 @@ class _Slice:
 class Experiment:
     """One mode and one ramp, from `start_ms` on. Times are Kafka's record timestamps."""
 
-    def __init__(self, settings: Settings, start_ms: int, window_ms: int, set_ms: int = 0) -> None:
+    def __init__(
+        self, treatment: Treatment, start_ms: int, window_ms: int, set_ms: int = 0
+    ) -> None:
         """`set_ms` is when an operator last set the mode or the ramp, if one did."""
         self.start_ms = start_ms
-        self.settings = settings
+        self.treatment = treatment
         self._settled_ms = set_ms and set_ms + _SETTLING_MS
         self._window_ms = window_ms
         self._slice_ms = max(1, window_ms // _SLICES)
-        self._arms = Arms(settings)
-        self._shares = arm_shares(settings)
+        self._arms = treatment.arms
+        self._shares = treatment.shares
         self._slices: dict[int, _Slice] = {}
         self._audience = Audience()
 
@@ -155,8 +150,8 @@ class Experiment:
 
     def blind(self) -> str | None:
         """Why the arms cannot be compared, if they cannot."""
-        if not all(self._shares):
-            return "there is no holdout" if self._shares[0] else "no user is treated"
+        if self.treatment.blind:
+            return self.treatment.blind
         labels = sum([part.labels for part in self._slices.values()], Counter[tuple[Arm, Arm]]())
         for arm in _COMPARED:
             named = sum(count for pair, count in labels.items() if arm in pair)
@@ -164,17 +159,9 @@ class Experiment:
                 return "holdout, salt or ramp here is not what the workers used"
         return None
 
-    def spend(self) -> Spend:
-        settings = self.settings
-        if (blind := self.blind()) is not None:
-            return Spend(settings.spend_alert_ratio, settings.spend_ceiling_ratio, blind=blind)
-        treated, held = (
-            ArmCost(share, float(arm.cost.sum()), GROUPS * float(arm.cost.var(ddof=1)))
-            for share, arm in zip(self._shares, _tamed(self._groups()), strict=True)
-        )
-        totals = [arm.cost.sum() / s for s, arm in zip(self._shares, self._groups(), strict=True)]
-        ratio = float(totals[0] / totals[1]) if totals[1] else None
-        return structs.replace(judge(treated, held, settings), ratio=ratio)
+    def spend(self, settings: Settings) -> Spend:
+        money = sum([part.money for part in self._slices.values()], _Slice().money)
+        return judge(arm_sums(money), self.treatment, settings, self.blind())
 
     def comparison(self, users: int) -> Comparison | None:
         """`users`, the number in all arms together, only sets the scale."""
@@ -189,41 +176,3 @@ class Experiment:
     def lift(self, users: int) -> Lift | None:
         comparison = self.comparison(users)
         return None if comparison is None else comparison.lift()
-
-    def roas(self) -> float | None:
-        treated = self._groups()[0]
-        return float(treated.revenue.sum() / treated.cost.sum()) if treated.cost.any() else None
-
-    def period(
-        self, since_ms: int, now_ms: int, least_ms: int
-    ) -> tuple[int, Totals, Totals] | None:
-        """The end, and each arm's money, of the whole slices in between, if enough."""
-        first, end = -(-max(since_ms, self.start_ms) // self._slice_ms), now_ms // self._slice_ms
-        if (end - first) * self._slice_ms < min(least_ms, self._window_ms / 2):
-            return None
-        treated, held = (
-            Totals(arm.revenue / share, arm.cost / share)
-            for share, arm in zip(
-                self._shares, _tamed(self._groups(range(first, end))), strict=True
-            )
-        )
-        return end * self._slice_ms, treated, held
-
-    def _groups(self, numbers: range | None = None) -> list[UserTotals]:
-        parts = [part for n, part in self._slices.items() if numbers is None or n in numbers]
-        money: Floats = sum([part.money for part in parts], _Slice().money)
-        return [UserTotals(*arm.T) for arm in money]
-
-
-def _tamed(arms: list[UserTotals]) -> list[UserTotals]:
-    """With a ceiling on each group's revenue and cost, so that no few users decide.
-
-    It is that of both arms together. A smaller arm's own is lower, but less sure, so it gets room.
-    """
-
-    def tamed(money: list[Floats]) -> list[Floats]:
-        common = ceiling(np.concatenate(money))
-        return [arm.clip(0, min(common, _OWN_ROOM * ceiling(arm))) for arm in money]
-
-    revenue, cost = tamed([arm.revenue for arm in arms]), tamed([arm.cost for arm in arms])
-    return list(map(UserTotals, revenue, cost, [arm.reward for arm in arms]))

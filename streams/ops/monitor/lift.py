@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 from msgspec import to_builtins
 
 from disa.lift import Contrast, Lift
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.ops.monitor.comparison import Comparison, pooled
 from streams.ops.monitor.stages import Orders, Stage, Stages
 from streams.settings import Settings
 from streams.terminal import moment, table
-from streams.wall_clock import now_ms
+from streams.treatment import Treatment
 
 _ROLES = ("rewards", "actions", "trajectories")
 """Actions are soon deleted, so the users of long ago are counted from their trajectories."""
@@ -57,7 +58,7 @@ async def _read_orders(settings: Settings) -> Orders:
 
 
 async def _read_stages(
-    settings: Settings, orders: dict[int, Settings], since_ms: int
+    settings: Settings, orders: dict[int, Treatment], since_ms: int
 ) -> list[Stage]:
     stages = Stages(orders, since_ms, now_ms())
     for role, count in (await partition_counts(settings, _ROLES)).items():

@@ -7,20 +7,23 @@ falls as one over the days, as long as each day brings other users.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
 from msgspec import MsgspecError, Struct
 from scipy.special import ndtri
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
 from streams.kafka.control import read_control
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.ops.monitor.comparison import FEWEST_USERS
-from streams.ops.monitor.experiment import GROUPS, Paid, arm_shares, decode_reward, group_of
+from streams.ops.monitor.experiment import Paid, decode_reward, group_of
 from streams.settings import Settings
+from streams.spend.sums import GROUPS
 from streams.terminal import span, table
+from streams.treatment import Treatment
 
 MEASURES = ("revenue", "cost")
 _DAY_MS = 86_400_000
@@ -49,8 +52,8 @@ class Traffic:
             self._span_ms = min(first, paid.ts), max(last, paid.ts)
             self._money[group_of(paid.user_id)] += (paid.revenue, paid.cost)
 
-    def days_needed(self, settings: Settings, lift_percent: float, power: float) -> Power:
-        shares = np.array(arm_shares(settings))
+    def days_needed(self, treatment: Treatment, lift_percent: float, power: float) -> Power:
+        shares = np.array(treatment.shares)
         if not shares.all():
             raise DisaError(
                 "a test needs users in both arms: give a --ramp and a --holdout above 0"
@@ -70,14 +73,15 @@ class Traffic:
                 f"too few users to tell their variance: it takes {FEWEST_USERS} with a cost or a "
                 "purchase, at different times. Let the workers run on, or give a longer --since"
             )
-        return Power(lift_percent, power, settings.ramp, settings.holdout, observed_days, days)
+        return Power(lift_percent, power, treatment.ramp, treatment.holdout, observed_days, days)
 
 
 async def read_power(
     settings: Settings, since_ms: int, lift_percent: float, power: float, ramp: float | None
 ) -> Power:
     """Without a `ramp`, for the one in force."""
-    planned = (await read_control(settings)).overrides if ramp is None else {"ramp": ramp}
+    planned = Treatment.of(settings, await read_control(settings))
+    planned = planned if ramp is None else replace(planned, ramp=ramp)
     traffic = Traffic()
     async with Reader.of(settings, await partition_counts(settings, ["rewards"])) as reader:
         reader.seek(await reader.offsets_at(since_ms))
@@ -85,7 +89,7 @@ async def read_power(
             for message in messages:
                 with suppress(MsgspecError, UnicodeError, RecursionError):
                     traffic.add(decode_reward(message.value or b""))
-    return traffic.days_needed(settings.model_copy(update=planned), lift_percent, power)
+    return traffic.days_needed(planned, lift_percent, power)
 
 
 def power_lines(result: Power) -> Iterator[str]:

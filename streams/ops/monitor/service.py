@@ -1,4 +1,4 @@
-"""The monitor: follows the output topics, and keeps the spend guard and the spend controller.
+"""The monitor: follows the output topics, and judges spend a second time, from the rewards.
 
 It has no state of its own: after a restart or an outage it reads the window and the control
 topic again. Each topic has its own reader, so that a flood of actions cannot delay the guard's
@@ -13,14 +13,15 @@ from typing import Literal
 
 from msgspec import structs
 
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Reader
+from disa_client.liveness import STATUS_EVERY_S
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.backlog import open_backlog
 from streams.kafka.control import send_control
-from streams.kafka.reader import Reader
-from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
-from streams.messages.control import TRIP_REASON
-from streams.messages.status import STATUS_EVERY_S, MonitorStatus, Spend
+from streams.messages.status import MonitorStatus, Spend
 from streams.ops.health.cluster import HISTORY_MS
 from streams.ops.health.finding import Finding
 from streams.ops.monitor.state import MonitorState
@@ -31,7 +32,7 @@ from streams.ops.telemetry.metrics import CONTENT_TYPE, exposition
 from streams.ops.telemetry.probes import patience_s
 from streams.process.lifecycle import process_name, stop_signal, until_first
 from streams.settings import Settings
-from streams.wall_clock import now_ms
+from streams.spend.guard import trip_reason
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +60,7 @@ class Monitor:
             return view
         text = (
             f"Kafka at {self._settings.broker} has not answered for {silent_s:,.0f} s, so these "
-            f"figures are old, and spend is not guarded. {self._fault or ''}"
+            f"figures are old. {self._fault or ''}"
         )
         outage = Finding("problem", text.strip(), "kafka_silent", amount=silent_s)
         return structs.replace(view, findings=[outage])
@@ -99,7 +100,7 @@ class Monitor:
                 if self.view is None:
                     raise
                 if self._fault != str(error):
-                    log.error("spend is not guarded, and this monitor keeps trying: %s", error)
+                    log.error("this monitor keeps trying: %s", error)
                 self._fault = str(error)
                 self._unanswered_since = self._unanswered_since or time.monotonic()
             await asyncio.sleep(_RECONNECT_S)
@@ -118,7 +119,7 @@ class Monitor:
             await self._catch_up("status", readers["status"])
             following = [self._follow(role, reader) for role, reader in readers.items()]
             watching = self._probe(readers["control"]), self._watch_backlog()
-            await until_first(*following, *watching, self._guard(), self._correct(), self._report())
+            await until_first(*following, *watching, self._guard(), self._report())
 
     async def _probe(self, control: Reader) -> None:
         while True:
@@ -180,20 +181,8 @@ class Monitor:
                 await self._drop_to_shadow(view.spend)
             await asyncio.sleep(STATUS_EVERY_S)
 
-    async def _correct(self) -> None:
-        """Several monitors work out the same state from the same records, so each may write it."""
-        while True:
-            await asyncio.sleep(STATUS_EVERY_S)
-            ready = {"rewards", "models"} <= self._caught_up
-            if ready and (control := self._state.correction_due(now_ms())):
-                try:
-                    await send_control(self._settings, {"spend_control": control}, "a period ended")
-                except DisaError as error:
-                    log.error("spend is not corrected: %s", error)
-                    await asyncio.sleep(_RETRY_S)
-
     async def _drop_to_shadow(self, spend: Spend) -> None:
-        reason = f"{TRIP_REASON}{spend.sentence()}; the ceiling is {spend.ceiling_ratio:g}"
+        reason = trip_reason(spend)
         try:
             await send_control(self._settings, {"mode": "shadow"}, reason)
         except DisaError as error:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError
 
-from streams.kafka.reader import Message
+from disa_client.kafka.reader import Message
 from streams.ops.health.mode import Rollout
 from streams.ops.monitor.comparison import Comparison
 from streams.ops.monitor.experiment import Experiment, decode_action, decode_reward
 from streams.settings import Settings
+from streams.treatment import Treatment
 
 
 class Stage(NamedTuple):
@@ -27,7 +28,7 @@ class Orders:
     """Takes the control topic from its beginning."""
 
     def __init__(self, settings: Settings) -> None:
-        self.in_force = {0: settings}
+        self.in_force = {0: Treatment.of(settings)}
         """From each time on."""
         self.known_from_ms = 0
         """Compaction may have removed an order from before this."""
@@ -37,33 +38,33 @@ class Orders:
 
     def take(self, message: Message, now_ms: int) -> None:
         if self._rollout.take(message, now_ms):
-            self.in_force[self._rollout.set_ms] = self._rollout.settings
+            self.in_force[self._rollout.set_ms] = self._rollout.treatment
             if message.key not in self._ordered and message.offset > self._taken:
                 self.known_from_ms = self._rollout.set_ms
             self._ordered.add(message.key)
         self._taken += 1
 
-    def last(self) -> dict[int, Settings]:
+    def last(self) -> dict[int, Treatment]:
         """As the dashboard has it: any order starts afresh."""
         return dict([max(self.in_force.items(), key=lambda order: order[0])])
 
-    def changes(self) -> dict[int, Settings]:
-        changes: dict[int, Settings] = {}
+    def changes(self) -> dict[int, Treatment]:
+        changes: dict[int, Treatment] = {}
         before = None
-        for set_ms, settings in self.in_force.items():
-            if set_ms >= self.known_from_ms and (settings.mode, settings.ramp) != before:
-                changes[set_ms], before = settings, (settings.mode, settings.ramp)
+        for set_ms, treated in self.in_force.items():
+            if set_ms >= self.known_from_ms and (treated.mode, treated.ramp) != before:
+                changes[set_ms], before = treated, (treated.mode, treated.ramp)
         return changes
 
 
 class Stages:
     """Takes all rewards first, since they tell where each stage begins in event time."""
 
-    def __init__(self, orders: dict[int, Settings], since_ms: int, now_ms: int) -> None:
+    def __init__(self, orders: dict[int, Treatment], since_ms: int, now_ms: int) -> None:
         first = max([set_ms for set_ms in orders if set_ms <= since_ms], default=0)
         self._experiments = [
-            Experiment(settings, max(set_ms, since_ms), max(1, now_ms - since_ms), set_ms)
-            for set_ms, settings in orders.items()
+            Experiment(treated, max(set_ms, since_ms), max(1, now_ms - since_ms), set_ms)
+            for set_ms, treated in orders.items()
             if set_ms >= first
         ]
         self._starts = [experiment.start_ms for experiment in self._experiments]
@@ -100,8 +101,8 @@ class Stages:
         return [
             Stage(
                 each.start_ms,
-                each.settings.mode,
-                each.settings.ramp,
+                each.treatment.mode,
+                each.treatment.ramp,
                 each.comparison(each.census(self._now_ms).users),
                 each.blind(),
             )

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from msgspec import Struct, ValidationError, convert
 
-from disa.model import Model
 from streams.messages.status import ModelSummary
 from streams.models.files import read_published
 from streams.models.summary import summarise
@@ -32,7 +31,6 @@ class Versions:
         self._settings = settings
         self._fitting = False
         """Until a model fits, the settings here may just lack the deployment's --config."""
-        self.live: Model | None = None
         self.recent: deque[Version] = deque(maxlen=KEPT_VERSIONS)
         self.summary: ModelSummary | None = None
 
@@ -50,5 +48,5 @@ class Versions:
         self.recent.append(
             Version(model.version, model.policy is not None, scores.new, scores.one_state)
         )
-        self.live, self.summary = model, summarise(model)
+        self.summary = summarise(model)
         return True

@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, Raw, Struct, field, json
 
+from disa_client.kafka.admin import partition_counts
 from streams.core.categories import fill_category
 from streams.errors import DisaError
 from streams.kafka.inputs import require_flat
-from streams.kafka.topics import partition_counts
 from streams.kafka.writer import Writer
 from streams.messages.inputs import KINDS, NO_CATEGORY, TOPIC_ROLES, WHOLE_RECORD, Part, Refusal
 from streams.ops.health.report import Report

@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from msgspec import Raw, json
 
-from streams.kafka.reader import Message, Reader
-from streams.kafka.topics import partition_counts
+from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.reader import Message, Reader
 from streams.messages.inputs import TOPIC_ROLES
 from streams.messages.outputs import OUTPUTS, encode
 from streams.ops.records.entries import Filter, TailEntry, TailTotals, as_object, line

@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable
 
+from disa_client.wall_clock import now_ms
 from streams.messages.status import SinkStatus, WorkerStatus
 from streams.ops.telemetry.http import Response, Routes, Server, verdict
 from streams.ops.telemetry.metrics import CONTENT_TYPE, Role, Sample, exposition
 from streams.ops.telemetry.probes import LatestStatus, stalled, unready
 from streams.ops.telemetry.samples import learner_samples, sink_samples, worker_samples
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,8 @@
 A process that is still starting is healthy, because every step of a start has its own time limit.
 """
 
-from streams.messages.status import STATUS_EVERY_S, LearnerStatus, SinkStatus, WorkerStatus
+from disa_client.liveness import STATUS_EVERY_S
+from streams.messages.status import LearnerStatus, SinkStatus, WorkerStatus
 from streams.settings import Settings
 
 LatestStatus = WorkerStatus | LearnerStatus | SinkStatus | None

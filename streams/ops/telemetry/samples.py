@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import get_args
 
+from disa_client.settings import Mode
 from streams.messages.inputs import Reason
 from streams.messages.money_warnings import WARNINGS
 from streams.messages.status import (
@@ -17,7 +18,6 @@ from streams.messages.status import (
     WorkerStatus,
 )
 from streams.ops.telemetry.metrics import Sample
-from streams.settings import Mode
 
 _PLAIN_TOTALS = {
     "in": "disa_events_in_total",

@@ -9,10 +9,10 @@ import faust
 from faust.app import BootStrategy
 from faust.types import TP
 
+from disa_client.wall_clock import now_ms
 from streams.core.repartition.queues import EndOffsets
 from streams.errors import DisaError
 from streams.settings import Settings
-from streams.wall_clock import now_ms
 from streams.worker.faust_bridge.assignor import EvenAssignor
 from streams.worker.faust_bridge.consumer import RunConsumer, RunTransport
 from streams.worker.group import FetchedRecords, Member

@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import (
@@ -20,19 +20,25 @@ from aiokafka.errors import (
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
+from disa_client.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.core.repartition.queues import EndOffsets
-from streams.kafka.connection import REQUEST_TIMEOUT_MS, client_options
-from streams.settings import to_ms
+from streams.settings import Settings, to_ms
 from streams.worker.faust_bridge.losses import Losses
 from streams.worker.faust_bridge.pacing import pace_fetches
 from streams.worker.group import FetchedRecords
 
-if TYPE_CHECKING:
-    from streams.worker.faust_bridge.app import BatchApp
-
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 3
+
+
+class _App(Protocol):
+    """What the consumer needs of our app, beyond Faust's own."""
+
+    settings: Settings
+    epoch: int
+
+    def wants(self, topic: str, partition: int) -> bool: ...
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
@@ -44,10 +50,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        pace_fetches(self._ensure_consumer(), cast("BatchApp", self.app).settings.batch_ms / 1000)
+        pace_fetches(self._ensure_consumer(), cast(_App, self.app).settings.batch_ms / 1000)
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-        settings = cast("BatchApp", self.app).settings
+        settings = cast(_App, self.app).settings
         joining_ms = max(REQUEST_TIMEOUT_MS, to_ms(settings.session_timeout_s) + 2_000)
         return AIOKafkaConsumer(
             **client_options(settings) | {"request_timeout_ms": joining_ms},
@@ -71,7 +77,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer = self._ensure_consumer()
         partitions = [TopicPartition(*tp) for tp in wanted]
         if epoch != self._epoch or self.losses is None:
-            changelog = cast("BatchApp", self.app).settings.topic("changelog")
+            changelog = cast(_App, self.app).settings.topic("changelog")
             self._epoch, self._reported, self.losses = epoch, {}, Losses(consumer, changelog)
         losses = self.losses
         try:
@@ -80,7 +86,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             log.info("the committed offsets are not known yet: %s", error)
             await asyncio.sleep(0.1)
             return []
-        if losses.changelog_was_remade or epoch != cast("BatchApp", self.app).epoch:
+        if losses.changelog_was_remade or epoch != cast(_App, self.app).epoch:
             return []
         fetched = await consumer.getmany(*partitions, timeout_ms=timeout_s * 1000)
         positions = {
@@ -96,7 +102,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 )
         except KafkaError:
             checked = False
-        if not checked or epoch != cast("BatchApp", self.app).epoch:
+        if not checked or epoch != cast(_App, self.app).epoch:
             # A fetch that outlived a rebalance may have taken the new assignment's records.
             for tp, messages in fetched.items():
                 if self.state_of(tp) is not None:
@@ -137,7 +143,7 @@ class RunConsumer(driver.Consumer):
         return _Thread(self, loop=self.loop, beacon=self.beacon)
 
     async def _getmany(self, active_partitions: set[TP] | None, timeout: float) -> Any:
-        app = cast("BatchApp", self.app)
+        app = cast(_App, self.app)
         epoch = app.epoch
         wanted = {tp for tp in active_partitions or () if app.wants(*tp)}
         if not wanted:

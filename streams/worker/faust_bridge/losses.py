@@ -12,11 +12,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 from aiokafka.structs import OffsetAndMetadata
 
-from streams.kafka.topic_ids import topic_states
+from disa_client.kafka.topic_ids import topic_states
 
 log = logging.getLogger(__name__)
 
-_NOTE = re.compile(r"(\d+) (-?\d+)(?: (-?\d+))?")
+_NOTE = re.compile(r"(\d+) (-?\d+) (-?\d+)")
 
 
 class Losses:
@@ -43,7 +43,7 @@ class Losses:
                 offset, note = committed.get(partition, (-1, ""))
                 topic_id = str(states[partition.topic].id if partition.topic in states else 0)
                 noted = _NOTE.fullmatch(note or "")
-                if noted and int(noted[3] or 0) not in (0, self._changelog_id):
+                if noted and int(noted[3]) not in (0, self._changelog_id):
                     self.changelog_was_remade = True
                 if noted and topic_id != noted[2] != "0":  # the offset is of a topic that is gone
                     self._consumer.seek(partition, offset := 0)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from disa.estimator.auctions import Auctions
 from disa.learn import LearnConfig
+from disa.methods.planning.auctions import Auctions
+from disa.methods.planning.episodes import CUT, build_episodes
+from disa.methods.planning.likelihood import episode_likelihoods
 from disa.model import Model
 from disa.study.world import draw
-from disa.training.censored import episode_likelihoods
-from disa.training.episodes import CUT, build_episodes
 from disa.training.vocabulary import choose_features
 from tests.support.plans import explored
 

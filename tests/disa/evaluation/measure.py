@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from disa.evaluation.estimates import Evaluator
+from disa.evaluation.estimates import OffPolicy
 from disa.evaluation.gate import judge
 from disa.evaluation.hmm import EvaluationHMM
 from disa.learn import LearnConfig, train_policy
@@ -34,9 +34,9 @@ def accuracy():
             data = log_trajectories(REFERENCE, 50_000, seed, requests=requests, holdout=0.1)
             observer = EvaluationHMM.fit(data, config)
             for per_price in (True, False) if requests else (True,):
-                evaluator = Evaluator(data, config, per_price=per_price, observer=observer)
+                evaluator = OffPolicy(data, config, per_price=per_price, observer=observer)
                 for name, policy in policies.items():
-                    found[per_price, name].append(evaluator.fitted_q(policy).reward)
+                    found[per_price, name].append(evaluator.estimate(policy).reward)
         truths = {
             n: true_reward(REFERENCE, p, 150_000, requests=requests) for n, p in policies.items()
         }

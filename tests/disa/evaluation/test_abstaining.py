@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from disa.evaluation.estimates import Estimate, Evaluator
+from disa.evaluation.estimates import Estimate, OffPolicy
 from disa.evaluation.report import evaluate
 from disa.learn import LearnConfig
 from disa.study.play import log_trajectories
@@ -32,21 +32,21 @@ def test_a_log_of_one_delta_speaks_only_of_that_delta():
 
 def test_a_log_that_never_explored_speaks_only_of_its_own_arms():
     data = log_trajectories(REFERENCE, 1000, 0, policy=10, exploration=0, holdout=0.3)
-    evaluator = Evaluator(data, CONFIG)
-    assert "never explored" in evaluator.fitted_q(learned()).reason
-    assert isinstance(evaluator.fitted_q(1), Estimate)
+    evaluator = OffPolicy(data, CONFIG)
+    assert "never explored" in evaluator.estimate(learned()).reason
+    assert isinstance(evaluator.estimate(1), Estimate)
 
 
 def test_a_delta_that_was_not_tried_is_named(log):
-    assert "δ = 3 at 100% of decisions" in Evaluator(log, CONFIG).fitted_q(3).reason
+    assert "δ = 3 at 100% of decisions" in OffPolicy(log, CONFIG).estimate(3).reason
 
 
 def test_too_few_trajectories_or_rewards(log):
-    assert "50 are needed" in Evaluator(log.take(range(20)), CONFIG).fitted_q(1).reason
+    assert "50 are needed" in OffPolicy(log.take(range(20)), CONFIG).estimate(1).reason
     free = replace(log, reward=0 * log.reward, revenue=0 * log.revenue, cost=0 * log.cost)
-    assert "earned or cost" in Evaluator(free, CONFIG).fitted_q(1).reason
+    assert "earned or cost" in OffPolicy(free, CONFIG).estimate(1).reason
     jackpot = replace(log, revenue=np.where(np.arange(len(log.revenue)) == 1, 1e9, log.revenue))
-    assert "fewer than 5 decisions" in Evaluator(jackpot, CONFIG).fitted_q(1).reason
+    assert "fewer than 5 decisions" in OffPolicy(jackpot, CONFIG).estimate(1).reason
 
 
 def test_without_propensities_only_fitted_q_answers_and_with_a_warning(log):
@@ -60,9 +60,9 @@ def test_without_propensities_only_fitted_q_answers_and_with_a_warning(log):
 
 def test_a_log_of_impressions_needs_our_actions_and_a_policy_made_for_it():
     data = log_trajectories(REFERENCE, 1000, 0, requests=False)
-    assert "only impressions" in Evaluator(data, LearnConfig()).fitted_q(learned()).reason
+    assert "only impressions" in OffPolicy(data, LearnConfig()).estimate(learned()).reason
     foreign = replace(data, reported=data.reported & False, next_delta=data.next_delta * np.nan)
-    assert "does not report" in Evaluator(foreign, LearnConfig()).fitted_q(10).reason
+    assert "does not report" in OffPolicy(foreign, LearnConfig()).estimate(10).reason
 
 
 def test_rewards_that_disagree_with_the_money_are_reported_and_ignored(log):

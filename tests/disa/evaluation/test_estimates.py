@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from disa.evaluation.choices import chosen_deltas
 from disa.evaluation.decisions import read_decisions
-from disa.evaluation.estimates import Evaluator
+from disa.evaluation.estimates import OffPolicy
 from disa.evaluation.fitted_q import fit_q
 from disa.evaluation.importance import importance_sampling, weigh
 from disa.evaluation.intervals import GROUPS, Interval, counts, totals
@@ -19,7 +19,7 @@ from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from tests.disa.evaluation.worlds import CONFIG, learned, true_reward
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -66,14 +66,14 @@ def test_a_boost_that_cheapens_purchases_is_seen_through_the_borrowing():
     data = replace(data, revenue=np.where(data.delta > 1, 0.5, 1) * data.revenue)
     played = log_trajectories(REFERENCE, 40_000, 2, policy=10, exploration=0)
     truth = (np.where(played.delta > 1, 50, 100) * played.revenue / played.price).sum() / 40_000
-    revenue = Evaluator(data, CONFIG, per_price=True).fitted_q(10).revenue
+    revenue = OffPolicy(data, CONFIG, per_price=True).estimate(10).revenue
     assert revenue.value == pytest.approx(truth, rel=0.2)  # blind to it, this would double
 
 
 def test_without_requests_the_constants_are_ranked_and_covered():
     data = log_trajectories(REFERENCE, 30_000, 0, requests=False, exploration=0.4)
-    evaluator = Evaluator(data, LearnConfig(), per_price=True)
-    rewards = {delta: evaluator.fitted_q(delta).reward for delta in (0.1, 1, 10)}
+    evaluator = OffPolicy(data, LearnConfig(), per_price=True)
+    rewards = {delta: evaluator.estimate(delta).reward for delta in (0.1, 1, 10)}
     assert rewards[0.1].high < rewards[1].low < rewards[1].high < rewards[10].low
     for delta, reward in rewards.items():
         truth = true_reward(REFERENCE, delta, 60_000, requests=False)
@@ -83,7 +83,7 @@ def test_without_requests_the_constants_are_ranked_and_covered():
 @pytest.mark.parametrize("requests", [True, False])
 def test_every_method_gives_the_logged_policy_its_own_mean(requests):
     data = log_trajectories(REFERENCE, 2000, 0, requests=requests, exploration=0)
-    evaluator, mean = Evaluator(data, LearnConfig(requests=requests)), data.reward.sum() / len(data)
+    evaluator, mean = OffPolicy(data, LearnConfig(requests=requests)), data.reward.sum() / len(data)
     own = evaluator.appraise(1)
     for estimate in (evaluator.logged(), own.importance_sampling, own.doubly_robust):
         assert estimate.reward.value == pytest.approx(mean)

@@ -13,7 +13,7 @@ from disa.model import Model
 from disa.study.play import log_trajectories
 from disa.study.world import COSTLY, REFERENCE
 from disa.training.heldout import split
-from streams.models.files import learn_config
+from streams.serving import learn_config
 from streams.settings import Settings
 from tests.disa.evaluation.worlds import (
     CONFIG,

@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 from disa.learn import LearnConfig, learn_round
-from disa.policy.spova import Policy
+from disa.methods.spova.q_network import QNetwork
 from disa.report import examine, render
 from disa.steps import Trajectories
 from streams.cli import report
@@ -69,7 +69,7 @@ def with_policy(model, boosted):
     width = model.states + context
     weights = (np.zeros((1, width), np.float32), np.zeros((len(eta), 1), np.float32))
     biases = (np.zeros(1, np.float32), eta)
-    return replace(model, policy=Policy((0.1, 1.0, 10.0), (True,) * 3, weights, biases, 1.0, 8))
+    return replace(model, policy=QNetwork((0.1, 1.0, 10.0), (True,) * 3, weights, biases, 1.0, 8))
 
 
 def test_the_page_states_the_models_own_tables_and_sums(lab):
@@ -168,7 +168,7 @@ def test_users_text_stays_text(lab):
 
 def run(*arguments):
     app = typer.Typer()
-    report.register(app)
+    app.command()(report.report)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 

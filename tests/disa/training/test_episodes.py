@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from benchmarks.gains.traffic import coming_back, still_open
+from disa.methods.planning.episodes import GONE, SEALED, build_episodes, by_key
 from disa.plans import Layout, Plan, deck
 from disa.steps import Trajectories
 from disa.study.three_topics import play_plans
 from disa.study.world import REFERENCE
-from disa.training.episodes import GONE, SEALED, build_episodes, by_key
 from disa.training.heldout import split
 from disa.training.vocabulary import choose_features
 from tests.support.plans import CONFIG, explored

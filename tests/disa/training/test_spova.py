@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from disa.learn import LearnConfig
-from disa.policy.spova import Policy
-from disa.training.spova import fit_spova
+from disa.methods.spova.q_learning import fit_spova
+from disa.methods.spova.q_network import QNetwork
 from disa.transitions import Transitions
 
 LISTEN, OPEN_LEFT, OPEN_RIGHT = range(3)
@@ -35,7 +35,7 @@ def test_serving_computes_equation_8(power):
     rng = np.random.default_rng(0)
     weights = tuple(rng.normal(size=s).astype(np.float32) for s in ((8, 4), (8, 8), (30, 8)))
     biases = tuple(rng.normal(size=len(each)).astype(np.float32) for each in weights)
-    policy = Policy((0.1, 1, 10), (True,) * 3, weights, biases, 200.0, power, 2.0, 0.5, 0.8)
+    policy = QNetwork((0.1, 1, 10), (True,) * 3, weights, biases, 200.0, power, 2.0, 0.5, 0.8)
     belief, context = rng.dirichlet([1, 1], 3000), rng.random((3000, 2))
     hidden = np.c_[belief, np.log1p(context[:, 0].clip(max=0.8) / 0.5), context[:, 1]]
     for weight, bias in zip(weights[:2], biases, strict=False):
@@ -54,7 +54,6 @@ def tiger_belief(lead):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_tiger_policy_and_value():
     rng, count = np.random.default_rng(0), 300_000
     lead, action = rng.integers(-4, 5, count), rng.integers(3, size=count)

@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 from benchmarks.gains.driven import records
 from disa.study.world import REFERENCE
 from streams.cli.main import app
-from streams.export.sources import trajectory_records
 from streams.models.files import read_model
 from streams.settings import load
+from streams.trajectories.sources import trajectory_records
 from tests.support.commands import write_lines
 from tests.support.plans import MODEL
 
@@ -33,14 +33,12 @@ def log(logged, tmp_path_factory):
     return write_lines(tmp_path_factory.mktemp("plans") / "log.jsonl", logged)
 
 
-@pytest.mark.long
 def test_a_first_train_without_requests_plans(logged, tmp_path):
     printed = disa("train", write_lines(tmp_path / "log", logged[:1000]), "--out", tmp_path / "m")
     assert "plans were computed" in printed
     assert (read_model(tmp_path / "m").recipe, read_model(tmp_path / "m").states) == ("censored", 6)
 
 
-@pytest.mark.long
 def test_evaluate_ranks_the_plans_first_and_draws_their_frontier(log, tmp_path):
     plot = tmp_path / "frontier.svg"
     found = json.loads(

@@ -5,11 +5,11 @@ import subprocess
 import sys
 import tomllib
 import venv
-from importlib.metadata import distributions
 
 import pytest
 
 from tests.streams.client.test_lookup_cases import blocks
+from tests.support.deployment import Deployment
 from tests.support.paths import ROOT
 
 INSTALL = [sys.executable, "-m", "uv", "pip", "install", "-c", ROOT / "constraints.txt"]
@@ -24,15 +24,18 @@ def run(*command, cwd):
 def test_the_two_distributions_agree_on_versions():
     paths = ROOT / "pyproject.toml", ROOT / "disa-client/pyproject.toml"
     full, client = (tomllib.loads(path.read_text())["project"] for path in paths)
-    assert set(client["dependencies"]) < set(full["dependencies"])
+    extras = [each for extra in client["optional-dependencies"].values() for each in extra]
+    assert {*client["dependencies"], *extras} - {"redis>=8.1"} < set(full["dependencies"])
     assert all(client[name] == full[name] for name in ("version", "requires-python"))
 
 
 @pytest.mark.slow
-def test_it_installs_alone_from_git_and_shares_no_file_with_the_service(tmp_path, redis):
-    source, unwanted = tmp_path / "source", shutil.ignore_patterns("__pycache__", "build", "dist")
-    for name in ("streams", "disa-client"):
-        shutil.copytree(ROOT / name, source / name, symlinks=True, ignore=unwanted)
+def test_it_installs_alone_from_git(tmp_path, redis):
+    source, unwanted = (
+        tmp_path / "source",
+        shutil.ignore_patterns("__pycache__", "build", "*.egg-info"),
+    )
+    shutil.copytree(ROOT / "disa-client", source / "disa-client", ignore=unwanted)
     author = "-c", "user.name=tests", "-c", "user.email=tests@localhost"
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "All"]):
         run("git", *command, cwd=source)
@@ -49,12 +52,24 @@ def test_it_installs_alone_from_git_and_shares_no_file_with_the_service(tmp_path
     code = example.replace("redis://127.0.0.1:6379", redis.url)
     code += "from streams.client import Client\nprint(delta, Client('disa.toml').connected)"
     assert run(python, "-I", "-c", code, cwd=tmp_path) == "1.0 False"
+    assert not list(site.glob("aiokafka*"))
 
-    (client,) = distributions(name="disa-client", path=[str(site)])
-    assert {file.parts[0] for file in client.files}.isdisjoint({"streams", "disa"})
-    shutil.copytree(source / "streams", site / "streams")  # where disa-streams puts it
-    which = "import streams.client as c; print(c.__file__.split('/')[-3])"
-    assert run(python, "-I", "-c", which, cwd=tmp_path) == "streams"
-    for file in site.glob("streams/**/*.py"):  # a removal may leave the folders
-        file.unlink()
-    assert run(python, "-I", "-c", which, cwd=tmp_path) == "disa_client"
+
+@pytest.mark.parametrize("module", ["disa_client", "streams.client"])
+def test_a_client_changes_no_other_library(broker, tmp_path, module):
+    code = f"""
+import aiokafka, sys
+def members():
+    spaces = [m for name, m in sys.modules.items() if name.startswith("aiokafka")]
+    spaces += [c for m in spaces for c in vars(m).values() if isinstance(c, type)]
+    return {{(space, name): value for space in spaces for name, value in vars(space).items()}}
+before = members()
+from {module} import Client
+with Client(broker={broker.address!r}):
+    after = members()
+print([place for place, value in before.items() if after[place] is not value])
+"""
+    with Deployment(broker.address, tmp_path) as site:
+        site.create(actions=1, control=1, status=1)
+        prefix = f"DISA_TOPIC_PREFIX={site.settings.topic_prefix}"
+        assert run("env", prefix, sys.executable, "-c", code, cwd=tmp_path) == "[]"

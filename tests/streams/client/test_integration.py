@@ -9,9 +9,9 @@ import uuid
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from disa_client.wall_clock import now_ms
 from streams.client import Client
-from streams.messages.arms import Arms
-from streams.wall_clock import now_ms
+from streams.treatment import Treatment
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, validator
 from tests.support.paths import ROOT
 
@@ -122,7 +122,9 @@ def test_the_mode_and_the_ramp_reach_workers_and_cached_actions(site):
         assert served() == planned  # warm as soon as it has started
         treated = []
         for arguments, percent in orders:
-            arms = Arms(site.settings.model_copy(update={"ramp": percent}))
+            arms = Treatment.of(
+                site.settings.model_copy(update={"ramp": percent}), offline=True
+            ).arms
             wanted = {user: d for user, d in planned.items() if arms.of(user) == "treatment"}
             started = time.monotonic()
             assert "Workers that confirm it: 2 of 2." in site.run("mode", *arguments)

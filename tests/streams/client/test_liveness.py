@@ -1,6 +1,6 @@
 import pytest
 
-from streams.client.liveness import Liveness
+from disa_client.liveness import Liveness
 from streams.messages.outputs import encode
 from tests.streams.ops.records import NOW, learner, partition, worker
 

@@ -3,12 +3,12 @@ import signal
 
 import pytest
 
+from benchmarks.redis_server import until
+from disa_client.redis_connection import redis_target
 from streams.client import RedisClient
-from streams.client.redis_connection import redis_target
 from streams.errors import DisaError
 from streams.settings import load
 from tests.support.paths import FIXTURES
-from tests.support.redis_server import until
 
 STORED = [json.loads(line) for line in (FIXTURES / "redis-v1.jsonl").read_bytes().splitlines()]
 T = 1_760_000_000_000

@@ -8,9 +8,10 @@ import pytest
 from disa.steps import Trajectories
 from streams.core import engine
 from streams.core.state import keyed
-from streams.messages.arms import Arms
 from streams.models.files import read_model
+from streams.serving import resolve
 from streams.settings import load
+from streams.treatment import Treatment
 from tests.support import oracle
 from tests.support.logs import T0, event, impression, tangled_log
 from tests.support.pipeline import Pipeline
@@ -68,7 +69,7 @@ def test_the_belief_is_always_the_offline_filters(model_file, recipe, seed):
     pipeline, checked = Pipeline(settings, [1, 1, 1, 2]), 0  # a silent partition: nothing seals
     for count, one in enumerate(events, 1):
         model = models[count // 40 % 2]
-        pipeline.partitions[0].engine.serve(settings, model)
+        pipeline.partitions[0].serve(resolve(settings, model, offline=True))
         pipeline.produce(one)
         pipeline.tick()
         for action in pipeline.outputs.pop("actions", []):
@@ -199,7 +200,10 @@ def test_outside_live_mode_every_delta_is_one(make_driver, model_file, mode):
 
 def test_a_growing_ramp_only_adds_users():
     users = [f"u{number}" for number in range(4_000)]
-    arms = {ramp: list(map(Arms(load(ramp=ramp)).of, users)) for ramp in (0, 10, 50)}
+    arms = {
+        ramp: list(map(Treatment.of(load(ramp=ramp), offline=True).arms.of, users))
+        for ramp in (0, 10, 50)
+    }
     assert set(zip(arms[10], arms[50], strict=True)) == {
         ("holdout", "holdout"),
         ("waiting", "waiting"),

@@ -4,30 +4,29 @@ from collections import deque
 
 import pytest
 
-from streams.core.partition import Partition
 from streams.core.repartition.bundles import (
     Bundle,
     Flow,
     Mapped,
     ProgressMarker,
     encode_bundle,
-    input_topics,
 )
+from streams.core.repartition.inputs import source_id
 from streams.core.state.store import MemoryStore
 from streams.errors import DisaError
 from streams.settings import Settings
+from tests.support.pipeline import Pipeline, open_partition
 
 
 @pytest.mark.parametrize(
     "fields",
     [
-        {"markers": [ProgressMarker(4_001, 0, 0, Flow.CURRENT)]},
-        {"topics": ["other"]},
-        {"entries": [(1, 0, Mapped([("click", b"\xd3")]), None)]},
+        {"markers": [ProgressMarker(source_id("ads.clicks", 9), 0, 0, Flow.CURRENT)]},
+        {"entries": [(source_id("ads.clicks"), 0, Mapped([("click", b"\xd3")]), None)]},
     ],
 )
 def test_it_is_an_error_that_names_the_offset(fields):
-    sound = {"topics": input_topics(Settings()), "entries": [], "markers": []}
-    bundle = Bundle(1, 0, 0, partition_counts=[0, 1, 1, 1], **sound | fields)
+    sound = {"topics": Pipeline(Settings(), [0, 1, 1, 1]).topics, "entries": [], "markers": []}
+    bundle = Bundle(3, 0, 0, **sound | fields)
     with pytest.raises(DisaError, match="no worker wrote, at offset 7"):
-        Partition(Settings(), MemoryStore(), "").process(deque([(7, encode_bundle(bundle))]))
+        open_partition(Settings(), MemoryStore()).process(deque([(7, encode_bundle(bundle))]))

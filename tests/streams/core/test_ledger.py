@@ -11,6 +11,7 @@ from streams.core.result import Result
 from streams.core.state.store import PAGE
 from streams.models.files import read_model
 from streams.serde.events import parse
+from streams.serving import resolve
 from streams.settings import load
 from tests.support.logs import event, impression
 
@@ -19,8 +20,8 @@ SETTINGS = load(requests=True)
 
 class Watched(LocalEngine):
     def __init__(self, model):
-        super().__init__(SETTINGS, lambda _: None)
-        self.serve(SETTINGS, read_model(model))
+        super().__init__(SETTINGS, None, lambda _: None)
+        self.serve(resolve(SETTINGS, read_model(model), offline=True))
         self.reads, get_many = [], self.store.get_many
         self.store.get_many = lambda keys: self.reads.extend(keys) or get_many(keys)
 
@@ -62,7 +63,7 @@ def test_new_steps_and_clicks_on_the_last_two_read_no_page(long_key):
 
 @pytest.mark.parametrize("next_event", [*shown([198, 200]), event("purchase", "p", 300_000)])
 def test_pages_that_a_new_model_reads_are_not_written_again(long_key, model_file, next_event):
-    long_key.serve(SETTINGS, read_model(model_file(seed=1)))
+    long_key.serve(resolve(SETTINGS, read_model(model_file(seed=1)), offline=True))
     result = long_key.send(next_event)
     assert any(key.startswith(PAGE) for key in long_key.reads)
     assert not any(key.startswith(PAGE) for key in result.changes)

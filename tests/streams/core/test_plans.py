@@ -2,25 +2,21 @@
 
 import json
 import random
-from collections import Counter, deque
+from collections import Counter
 
 import numpy as np
 import pytest
-from msgspec import msgpack
 from numpy.testing import assert_allclose
 
 from disa.learn import LearnConfig
 from disa.steps import Trajectories
+from disa_client.control import ControlState, Evidence, SpendControl, control_record
 from streams.client import ActionCache
-from streams.core.partition import Partition
-from streams.core.state.store import MemoryStore
 from streams.errors import DisaError
-from streams.messages.control import Evidence, SpendControl, control_record
-from streams.models.files import learn_config, misfit, read_model
+from streams.models.files import read_model
+from streams.serving import learn_config, resolve
 from streams.settings import load
-from tests.support import oracle
 from tests.support.logs import T0, event, impression
-from tests.support.paths import FIXTURES
 from tests.support.pipeline import Pipeline
 from tests.support.plans import MODEL
 
@@ -36,26 +32,17 @@ def serve(cache, driver):
 
 
 def test_the_recipes_own_settings_fill_in_only_what_is_unset():
-    own = LearnConfig.for_recipe("censored", exploration=0.05)
-    assert learn_config(load().resolved()) == own
-    chosen = load(states=4, gap_edges_s=[60], exploration=0.3).resolved()
-    assert (chosen.recipe, chosen.states, chosen.gap_edges_s) == ("censored", 4, (60,))
-    assert chosen.exploring(model=False, policy=False) == 0.3
-    assert load(window_s=100).resolved().gap_edges_s == (30, 60)
-    assert load(requests=True).resolved().recipe == load().resolved("funnel").recipe == "funnel"
+    own = LearnConfig.for_recipe("censored", exploration=0.05, spend_target=1)
+    assert learn_config(load()) == own
+    chosen = learn_config(load(states=4, gap_edges_s=[60]))
+    assert (chosen.recipe, chosen.states, chosen.gap_edges_ms) == ("censored", 4, (60_000,))
+    assert resolve(load(window_s=100)).gap_edges_ms == (30_000, 60_000)
+    assert learn_config(load(requests=True)).recipe == "funnel"
 
 
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ({"recipe": "censored", "requests": True}, "without requests"),
-        ({"recipe": "funnel", "spend_target": 1}, "this is funnel without requests"),
-        ({"requests": True, "default_plan": True}, "default_plan needs"),
-    ],
-)
-def test_settings_that_cannot_work_together_are_named(make_driver, settings, words):
-    with pytest.raises(DisaError, match=words):
-        make_driver(**settings)
+def test_settings_that_cannot_work_together_are_named(make_driver):
+    with pytest.raises(DisaError, match="without requests"):
+        make_driver(recipe="censored", requests=True)
 
 
 @pytest.mark.parametrize(("settings", "plans"), [({}, 37), ({"exploration": 0}, 1)])
@@ -126,7 +113,11 @@ def test_in_shadow_mode_the_logged_plan_is_the_one_served(make_driver):
 
 def boosted_share(settings, control=None):
     pipeline = Pipeline(load(partitions=1, holdout=0, exploration=0, **settings), [0, 1, 1, 1])
-    pipeline.partitions[0].serve(pipeline.settings, read_model(MODEL), control)
+    orders = ControlState()
+    orders.take(*control_record("spend_control", control or SpendControl(), 0, ""))
+    pipeline.partitions[0].serve(
+        resolve(pipeline.settings, read_model(MODEL), orders, offline=True)
+    )
     for one in crowd(300, bid=5, scenario="feed"):
         pipeline.produce(one)
     pipeline.tick()
@@ -141,11 +132,10 @@ def test_the_target_of_the_settings_and_the_correction_reach_the_actions():
 
 def test_a_model_that_cannot_aim_is_refused_under_a_target(make_driver, model_file):
     with pytest.raises(DisaError, match="cannot aim at spend_target"):
-        make_driver(model_file(), requests=True, spend_target=1)
-    assert "spend_target" in misfit(read_model(model_file(requests=False)), load(spend_target=1))
+        make_driver(model_file(), requests=True, spend_target=2)
 
 
-def test_an_old_deployment_keeps_its_recipe_until_a_model_switches_it():
+def test_open_trajectories_go_on_under_a_model_of_another_recipe():
     pipeline = Pipeline(load(partitions=1, recipe="funnel"), [0, 1, 1, 1])
 
     def edges_after(number):
@@ -154,12 +144,8 @@ def test_an_old_deployment_keeps_its_recipe_until_a_model_switches_it():
         return len(pipeline.outputs["actions"][-1]["gap_edges_ms"])
 
     assert edges_after(0) == 2
-    pipeline.settings = load(partitions=1)
-    pipeline.restart_beliefs()
-    assert (edges_after(1), pipeline.partitions[0].state.format) == (2, 1)
-    with pytest.raises(DisaError, match="made with recipe = 'funnel'"):
-        Partition(load(partitions=1, recipe="censored"), pipeline.stores[0], "unused")
-    pipeline.partitions[0].serve(pipeline.settings, read_model(MODEL))
+    assert edges_after(1) == 2
+    pipeline.partitions[0].serve(resolve(pipeline.settings, read_model(MODEL), offline=True))
     assert edges_after(2) == 9
     pipeline.settings = load(partitions=1, recipe="censored")
     pipeline.restart_beliefs()
@@ -202,21 +188,3 @@ def test_the_default_plan_obeys_the_operator(make_driver, order):
     assert cache.lookup("u", "c", "home", T0).action_id
     cache.put_control(*control_record(*order, 0, ""))
     assert cache.lookup("u", "c", "home", T0) == (1, None)
-
-
-def test_a_table_of_format_2_finishes_its_log():
-    stored, store = msgpack.decode((FIXTURES / "state-v2.msgpack").read_bytes()), MemoryStore()
-    store.write(stored["rows"])
-    settings = load(**stored["settings"])
-    partition = Partition(settings, store, "unused", read_model(MODEL))
-    outputs, inbox = stored["outputs"], deque(enumerate(stored["bundles"]))
-    while inbox or partition.engine.unfinished:
-        batch = partition.process(inbox)
-        store.write(batch.changes)
-        for name, published in outputs.items():
-            published += [json.loads(value) for _, value in batch.records[name]]
-    wanted = oracle.expected(stored["events"], settings.window_ms, settings.grace_ms, False)
-    assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
-    assert [[s["next_plan"] for s in t["steps"]] for t in outputs["trajectories"]] == stored[
-        "plans"
-    ]

@@ -5,7 +5,6 @@ import random
 
 import pytest
 
-from streams.core.partition import read_checkpoint
 from streams.core.repartition import router
 from streams.core.state.store import META, PLAN_LAYOUT, WAITING
 from streams.errors import DisaError
@@ -161,23 +160,6 @@ def test_an_impression_of_an_unlisted_item_is_a_dead_letter(shop_driver):
 
 def flat_pipeline(**settings):
     return Pipeline(load(partitions=1, recipe="funnel", **TIMES | settings), [0, 1, 1, 1])
-
-
-@pytest.mark.parametrize(
-    ("extra", "stored_format"),
-    [
-        (event("purchase", "o", 1, line_id=1, unit_price=2), 1),
-        (impression("j", 1, impression_cost=1), 2),
-        (vague("click", "c", 1), 2),
-        (vague("click", "c", 1, impression_id="coming"), 2),
-    ],
-)
-def test_a_table_says_format_2_once_format_1_would_misread_it(extra, stored_format):
-    pipeline = flat_pipeline()
-    for each in (impression("i", 0), extra):
-        pipeline.produce(each)
-    pipeline.tick()
-    assert read_checkpoint(pipeline.stores[0].rows[META]).format == stored_format
 
 
 def test_the_sources_topics_are_bound_to_the_state():

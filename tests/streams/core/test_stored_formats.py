@@ -6,20 +6,27 @@ from collections import deque
 import pytest
 from msgspec import msgpack
 
+from disa.lineage import Lineage
+from disa.model import Model
 from disa.steps import Trajectories
+from disa_client.control import ControlState
 from streams.client import ActionCache
-from streams.core.partition import Partition
 from streams.core.plans import PlanLayout
-from streams.core.repartition.bundles import decode_bundle
+from streams.core.repartition.inputs import Inputs
+from streams.core.state.rows import STATE_FORMAT, Waiting
 from streams.core.state.store import KEY_STATE, META, PAGE, PLAN_LAYOUT, TIMER, WAITING, MemoryStore
+from streams.core.upgrade import read_bundle, read_checkpoint
 from streams.errors import DisaError
+from streams.messages.forgotten import Forgotten
 from streams.models.files import read_model
 from streams.ops.health.cluster import Cluster
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
 from streams.settings import load
+from streams.trajectories.sources import trajectory_records
 from tests.support import oracle, shop
 from tests.support.paths import FIXTURES
+from tests.support.pipeline import open_partition
 
 
 @pytest.fixture
@@ -37,28 +44,69 @@ def finish(partition, store, stored):
             published += [json.loads(value) for _, value in batch.records[name]]
 
 
-def test_a_table_and_bundles_of_format_1_finish_the_log(stored):
-    assert {key[:1] for key in stored["rows"]} == {KEY_STATE, PAGE, TIMER, PLAN_LAYOUT, META}
-    store, settings = MemoryStore(), load(**stored["settings"])
+@pytest.mark.parametrize(
+    ("table", "model"),
+    [
+        ("state-v1", "model-v1"),
+        ("state-v1-impressions", "model-v1-impressions"),
+        ("state-v1-impressions", None),
+        ("state-v2", "model-v2"),
+        ("sources-v2", None),
+        ("refunds-v2", None),
+    ],
+)
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_table_and_its_bundles_finish_the_log(table, model, restarted):
+    stored = msgpack.decode((FIXTURES / f"{table}.msgpack").read_bytes())
+    store, settings, outputs = MemoryStore(), load(**stored["settings"]), stored["outputs"]
     store.write(stored["rows"])
-    partition = Partition(settings, store, "unused")
-    partition.engine.serve(settings, read_model(FIXTURES / "model-v1.json"))
-    outputs = stored["outputs"]
-    finish(partition, store, stored)
-    wanted = oracle.expected(stored["events"], settings.window_ms, settings.grace_ms, True)
+    opened = settings, store, model and read_model(FIXTURES / f"{model}.json"), shop.CATALOG
+    if restarted:  # just after the upgrade was written
+        store.write(open_partition(*opened).process(deque()).changes)
+    finish(open_partition(*opened), store, stored)
+    rules = settings.window_ms, settings.grace_ms, settings.requests
+    wanted = oracle.expected(stored["events"], *rules, catalog=shop.CATALOG)
     assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
-    assert any(step["next_delta"] for step in outputs["trajectories"][-1]["steps"])
+    assert read_checkpoint(store.rows[META]).format == STATE_FORMAT
+    if "plans" in stored:
+        logged = [[step["next_plan"] for step in t["steps"]] for t in outputs["trajectories"]]
+        assert logged[0] == stored["plans"][0]
 
 
-def test_a_table_and_bundles_of_a_source_finish_the_log():
-    stored = msgpack.decode((FIXTURES / "sources-v2.msgpack").read_bytes())
-    assert WAITING in {key[:1] for key in stored["rows"]}
-    store, outputs = MemoryStore(), stored["outputs"]
+def test_feedback_that_waited_through_the_upgrade_still_names_its_place():
+    stored, store = msgpack.decode((FIXTURES / "refunds-v2.msgpack").read_bytes()), MemoryStore()
     store.write(stored["rows"])
-    partition = Partition(load(**stored["settings"]), store, "unused", None, shop.CATALOG)
-    finish(partition, store, stored)
-    found = oracle.comparable(outputs["rewards"], outputs["trajectories"])
-    assert found == shop.wanted(stored["events"])
+    partition = open_partition(load(**stored["settings"]), store)
+    store.write(partition.process(deque()).changes)
+    origins = [msgpack.decode(row, type=Waiting).origin for _, row in store.scan(WAITING)]
+    topics = {partition.inputs.place(*origin).topic for origin in origins}
+    assert topics
+    assert topics <= {"ads.clicks", "ads.purchases", "shop"}
+
+
+def test_a_model_of_format_2_keeps_its_lineage_and_its_frontier():
+    model = read_model(FIXTURES / "model-v2-requests.json")
+    assert model.lineage == Lineage("rollback", 1, "a bad feed", {"0": 70}, {"0": 40}, "5f", "a1")
+    assert (model.frontier.objective.spend_target, "source" in model.info) == (1, False)
+    assert Model.loads(model.dumps()).dumps() == model.dumps()
+
+
+def test_control_messages_of_version_1_are_read():
+    control, forgotten = ControlState(), Forgotten()
+    for line in (FIXTURES / "control-v1.jsonl").read_text().splitlines():
+        key, value = (text.encode() for text in json.loads(line).values())
+        control.take(key, value)
+        forgotten.take(key, value, 0)
+    assert (control.get("ramp"), control.get("spend_control").spend.factor) == (25, 1.25)
+    assert forgotten.covers("u42", 1_760_000_000_000)
+
+
+@pytest.mark.parametrize("form", ["parquet", "jsonl"])
+def test_an_export_of_version_1_with_plans_is_read(form):
+    folder = FIXTURES / "export-v1-plans"
+    exported, wanted = (list(trajectory_records(str(f), load())) for f in (folder / form, folder))
+    assert exported == wanted
+    assert all(record["plan_layout"] for record in exported)
 
 
 def test_messages_of_version_1_are_read():
@@ -85,11 +133,11 @@ def test_status_messages_of_version_1_are_read():
 
 def test_a_newer_format_is_refused(stored):
     store = MemoryStore()
-    store.write({META: msgpack.encode({"format": 3})})
-    with pytest.raises(DisaError, match="format 3"):
-        Partition(load(), store, "unused")
-    with pytest.raises(DisaError, match="format 3"):
-        decode_bundle(msgpack.encode([3, *msgpack.decode(stored["bundles"][0])[1:]]))
+    store.write({META: msgpack.encode({"format": 9})})
+    with pytest.raises(DisaError, match="format 9"):
+        open_partition(load(), store)
+    with pytest.raises(DisaError, match="format 9"):
+        read_bundle(msgpack.encode([9, *msgpack.decode(stored["bundles"][0])[1:]]), Inputs(load()))
 
 
 @pytest.mark.parametrize("sort", [KEY_STATE, PAGE, TIMER, PLAN_LAYOUT, META])
@@ -97,7 +145,7 @@ def test_a_row_that_cannot_be_decoded_names_the_cure(stored, sort):
     store = MemoryStore()
     store.write({key: row[:-2] if key[:1] == sort else row for key, row in stored["rows"].items()})
     with pytest.raises(DisaError, match=r"a row that no worker wrote.*data folder"):
-        finish(Partition(load(**stored["settings"]), store, "unused"), store, stored)
+        finish(open_partition(load(**stored["settings"]), store), store, stored)
 
 
 def test_a_layout_of_format_1_keeps_the_id_that_its_actions_were_hashed_with(stored):

@@ -1,16 +1,17 @@
 import pytest
 
-from streams.core.repartition.bundles import source_id
+from streams.core.repartition.inputs import source_id
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.errors import DisaError
-from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
 from streams.settings import load
 from tests.support.logs import T0, event, impression
 from tests.support.pipeline import WALL_MS, Pipeline
 
 GRACE, HOUR = 30_000, 3_600_000
-IMPRESSIONS, CLICKS, PURCHASES = (source_id(kind, 0) for kind in (IMPRESSION, CLICK, PURCHASE))
+IMPRESSIONS, CLICKS, PURCHASES = (
+    source_id(f"ads.{n}") for n in ("impressions", "clicks", "purchases")
+)
 
 
 def make(**settings):
@@ -168,15 +169,17 @@ def test_a_clock_that_was_ahead_for_a_moment_does_no_lasting_harm():
 def test_a_worker_started_with_other_inputs_neither_sticks_it_nor_loses_events(wrong):
     pipeline = make()
     show(pipeline, 0)
-    right = pipeline.settings, pipeline.partition_counts
+    right = pipeline.settings, pipeline.topics
     pipeline.settings = load(partitions=1, **wrong)
-    pipeline.partition_counts = [8, 1, 1, 1] if "requests" in wrong else [0, 1, 8, 1]
-    pipeline.restart_ingest(pipeline.positions)
+    counts = [8, 1, 1, 1] if "requests" in wrong else [0, 1, 8, 1]
+    pipeline.topics, before = Pipeline(pipeline.settings, counts).topics, pipeline.positions
+    read = {source for topic in pipeline.topics for source in topic.sources}
+    pipeline.restart_ingest({source: at for source, at in before.items() if source in read})
     show(pipeline, 1)
     with pytest.raises(DisaError, match=f"Set {next(iter(wrong))} back"):
         pipeline.restart_beliefs()
-    pipeline.settings, pipeline.partition_counts = right
-    pipeline.restart_ingest(pipeline.positions)
+    pipeline.settings, pipeline.topics = right
+    pipeline.restart_ingest(before | pipeline.positions)
     pipeline.tick(20_000)
     pipeline.tick(4 * HOUR)
     assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [2]

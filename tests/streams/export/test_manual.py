@@ -11,10 +11,10 @@ import pytest
 from disa.learn import LearnConfig
 from disa.transitions import build_transitions
 from streams.export.decisions import observations
-from streams.export.manifest import Counts, Manifest, read_manifest
 from streams.export.rows import SCHEMA
 from streams.models.files import misfit, read_model
 from streams.settings import Settings
+from streams.trajectories.manifest import Counts, Manifest, read_manifest
 from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.slow

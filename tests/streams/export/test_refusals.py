@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from streams.errors import DisaError
-from streams.export.folder import Folder, claim
-from streams.export.sources import read_trajectories, trajectory_records
 from streams.settings import Settings
+from streams.trajectories.folder import Folder, claim
+from streams.trajectories.sources import read_trajectories, trajectory_records
 
 GOOD = {"id": "t", "steps": [{"ts": 0}, {"ts": 1}]}
 
@@ -118,8 +118,8 @@ def test_a_damaged_or_newer_export_is_refused(format, write_log, disa, out):
     part.write_bytes(part.read_bytes()[:-20])
     with pytest.raises(DisaError, match=f"{part.name} is damaged"):
         read_trajectories(str(out), Settings())
-    (out / "_manifest.json").write_text('{"v": 2}')
-    with pytest.raises(DisaError, match="v=2, newer"):
+    (out / "_manifest.json").write_text('{"v": 9}')
+    with pytest.raises(DisaError, match="v=9, newer"):
         read_trajectories(str(out), Settings())
 
 

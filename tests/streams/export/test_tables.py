@@ -9,9 +9,9 @@ import pytest
 
 from disa.steps import Trajectories
 from disa.transitions import UNKNOWN_ACTION, build_transitions
-from streams.export.manifest import read_manifest
-from streams.export.sources import trajectory_records
 from streams.settings import Settings
+from streams.trajectories.manifest import read_manifest
+from streams.trajectories.sources import trajectory_records
 from tests.support.paths import FIXTURES
 
 DELTAS = (0.1, 1.0, 10.0)

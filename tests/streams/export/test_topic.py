@@ -17,8 +17,6 @@ from typer.testing import CliRunner
 from streams.cli.main import app
 from streams.errors import DisaError
 from streams.export.job import Job, run
-from streams.export.manifest import Filters, is_export, read_manifest
-from streams.export.sources import read_trajectories, trajectory_records
 from streams.export.topic import newest_model
 from streams.export.weights import write_q_network_model
 from streams.kafka.topics import ensure_topics
@@ -26,6 +24,8 @@ from streams.kafka.writer import Writer
 from streams.models.files import read_model
 from streams.process.children import Child, environment
 from streams.settings import Settings
+from streams.trajectories.manifest import Filters, is_export, read_manifest
+from streams.trajectories.sources import read_trajectories, trajectory_records
 from tests.support.paths import FIXTURES
 
 MODEL = read_model(FIXTURES / "model-v1.json")

@@ -8,10 +8,10 @@ import pytest
 
 from disa.transitions import UNKNOWN_ACTION, build_transitions
 from streams.errors import DisaError
-from streams.export.manifest import read_manifest
-from streams.export.sources import read_trajectories
 from streams.models.files import read_model
 from streams.settings import Settings
+from streams.trajectories.manifest import read_manifest
+from streams.trajectories.sources import read_trajectories
 from tests.support.paths import FIXTURES
 
 DELTAS = (0.1, 1.0, 10.0)

@@ -6,10 +6,10 @@ import pytest
 from disa.transitions import build_transitions
 from streams.errors import DisaError
 from streams.export.decisions import observations
-from streams.export.manifest import read_manifest
 from streams.export.weights import write_q_network_model
 from streams.models.files import misfit, read_model
 from streams.settings import Settings
+from streams.trajectories.manifest import read_manifest
 
 
 def network(*widths):

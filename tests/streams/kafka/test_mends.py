@@ -8,9 +8,9 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 
+from disa_client.kafka.reader import Reader
 from streams.broker import LocalBroker
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
 from streams.models.files import read_model

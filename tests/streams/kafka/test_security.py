@@ -10,12 +10,12 @@ from urllib.request import urlopen
 import pytest
 from confluent_kafka import Producer
 
+from disa_client.wall_clock import now_ms
 from streams.broker import free_port
 from streams.client import Client
 from streams.errors import DisaError
-from streams.rollout.acls import acls_by_role
+from streams.provisioning.acls import acls_by_role
 from streams.settings import Settings, load
-from streams.wall_clock import now_ms
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, disa, validator, write_config
 from tests.streams.rollout.secure_broker import SecureBroker
 

@@ -53,7 +53,7 @@ def test_rounds_survive_kills_and_a_second_learner(broker, tmp_path):
         assert "another process has taken over" in first.output()
 
         def all_learned():
-            return site.read("models")[-1]["info"]["offsets"] == {
+            return site.read("models")[-1]["lineage"]["offsets"] == {
                 "0": len(site.records("trajectories"))
             }
 
@@ -67,6 +67,6 @@ def test_rounds_survive_kills_and_a_second_learner(broker, tmp_path):
 
     assert [model["version"] for model in models] == list(range(1, before + 1))
     for older, newer in pairwise(models):
-        assert older["info"]["offsets"]["0"] < newer["info"]["offsets"]["0"]
+        assert older["lineage"]["offsets"]["0"] < newer["lineage"]["offsets"]["0"]
         moved = np.subtract(newer["estimator"]["transition"], older["estimator"]["transition"])
         assert 0 < np.abs(moved).max() <= 0.01

@@ -5,7 +5,8 @@ import pytest
 
 from disa.config import LearnConfig
 from streams.errors import DisaError
-from streams.models.files import learn_config, read_model, settings_for, write_model
+from streams.models.files import read_model, settings_for, write_model
+from streams.serving import learn_config
 from streams.settings import Settings
 from tests.support.paths import FIXTURES
 
@@ -17,12 +18,12 @@ def model_with(deltas, folder):
 
 
 def test_the_service_and_the_library_learn_under_the_same_defaults():
-    assert learn_config(Settings()) == LearnConfig()
+    assert learn_config(Settings(requests=True, spend_target="none")) == LearnConfig(requests=True)
 
 
 def test_settings_in_seconds_reach_the_round_in_milliseconds():
     config = learn_config(Settings(window_s=2, gap_edges_s=(0.5, 3), states=4))
-    assert config == LearnConfig(window_ms=2_000, gap_edges_ms=(500, 3_000), states=4)
+    assert (config.window_ms, config.gap_edges_ms, config.states) == (2_000, (500, 3_000), 4)
 
 
 def test_a_model_file_brings_its_own_deltas(tmp_path):

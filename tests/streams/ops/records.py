@@ -3,10 +3,10 @@
 import json
 from types import SimpleNamespace
 
-from streams.messages.arms import Arms
-from streams.messages.control import control_record
+from disa_client.control import control_record
 from streams.messages.outputs import encode
 from streams.messages.status import InputStatus, LearnerStatus, PartitionStatus, WorkerStatus
+from streams.treatment import Treatment
 
 NOW = 1_800_000_000_000
 HOSTILE = ["<script>window.hacked=1</script>", "=1+1", 'a"b\n', "\x1b[2J[bold]\u202e"]
@@ -23,13 +23,22 @@ def control(setting, value, ts=NOW, reason=""):
 
 
 def reward(settings, user, cost=0.0, revenue=0.0, scenario="home", ts=NOW):
-    fields = {"user_id": user, "arm": Arms(settings).of(user), "scenario": scenario}
+    fields = {
+        "user_id": user,
+        "arm": Treatment.of(settings, offline=True).arms.of(user),
+        "scenario": scenario,
+    }
     fields |= {"kind": "purchase" if revenue else "click", "cost": cost, "revenue": revenue}
     return message(json.dumps(fields | {"reward": 5 * revenue - cost}).encode(), ts)
 
 
 def action(settings, user, delta=1.0, belief=None, ts=NOW):
-    fields = {"user_id": user, "arm": Arms(settings).of(user), "delta": delta, "belief": belief}
+    fields = {
+        "user_id": user,
+        "arm": Treatment.of(settings, offline=True).arms.of(user),
+        "delta": delta,
+        "belief": belief,
+    }
     return message(fields, ts)
 
 

@@ -8,7 +8,6 @@ from disa.report import examine, render
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from streams.kafka.backlog import Unread
-from streams.messages.arms import Arms
 from streams.models.files import read_model
 from streams.models.summary import summarise
 from streams.ops.monitor.dashboard import page_routes
@@ -16,6 +15,7 @@ from streams.ops.monitor.service import Monitor
 from streams.ops.monitor.state import MonitorState
 from streams.ops.telemetry.http import Server
 from streams.settings import Settings
+from streams.treatment import Treatment
 from tests.streams.ops.records import (
     HOSTILE,
     NOW,
@@ -28,7 +28,7 @@ from tests.streams.ops.records import (
 )
 from tests.support.plans import MODEL
 
-SETTINGS = Settings(holdout=0.5)
+SETTINGS = Settings(mode="live", ramp=100, spend_target="none", holdout=0.5)
 
 
 @pytest.fixture
@@ -55,7 +55,11 @@ def models():
 
 
 def busy_observer():
-    observer, arms, then = MonitorState(SETTINGS, NOW - 60_000), Arms(SETTINGS), NOW - 6_000
+    observer, arms, then = (
+        MonitorState(SETTINGS, NOW - 60_000),
+        Treatment.of(SETTINGS, offline=True).arms,
+        NOW - 6_000,
+    )
     for second in range(0, 11, 2):
         ts = NOW - 10_000 + 1_000 * second
         totals = {"in": 250 * second, "refused:late": 7}

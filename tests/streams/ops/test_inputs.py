@@ -3,7 +3,6 @@
 import pytest
 
 from streams.kafka.backlog import Unread
-from streams.messages.arms import Arms
 from streams.messages.outputs import encode
 from streams.messages.status import InputStatus
 from streams.ops.health.cluster import Cluster
@@ -13,6 +12,7 @@ from streams.ops.health.report import make_report
 from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.view import monitor_samples
 from streams.settings import Settings
+from streams.treatment import Treatment
 from tests.streams.ops.records import NOW, clicks, message, partition, reward, worker
 
 
@@ -83,7 +83,7 @@ def test_findings_become_a_metric_with_what_and_how_much():
 def test_no_few_users_blind_the_guard_or_trip_it(bots_in, ratio, trips):
     settings = Settings(spend_ceiling_ratio=2)
     arms, state, users = (
-        Arms(settings),
+        Treatment.of(settings, offline=True).arms,
         MonitorState(settings, NOW),
         [f"u{n}" for n in range(3_000)],
     )

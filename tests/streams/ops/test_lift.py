@@ -5,10 +5,10 @@ import pytest
 from scipy.stats import ttest_ind
 
 from disa.lift import UserTotals, lift
-from streams.messages.arms import Arms
 from streams.ops.monitor.experiment import Experiment, Paid
 from streams.ops.monitor.lift import lift_lines
 from streams.settings import Settings
+from streams.treatment import Treatment
 
 MEASURES = ("revenue", "cost", "reward", "roi")
 
@@ -36,20 +36,26 @@ def test_with_no_effect_95_percent_of_intervals_cover_zero(sizes):
 
 def test_the_monitors_grouped_intervals_cover_zero_as_often():
     rng, settings, results = np.random.default_rng(1), Settings(holdout=0.3), []
-    arms = Arms(settings)
+    arms = Treatment.of(settings, offline=True).arms
     for run in range(300):
-        experiment, totals = Experiment(settings, 0, 60_000), shoppers(rng, 3_000)
+        experiment, totals = (
+            Experiment(Treatment.of(settings, offline=True), 0, 60_000),
+            shoppers(rng, 3_000),
+        )
         for user in np.flatnonzero(totals.cost):
             name, money = f"{run}-{user}", [float(column[user]) for column in totals]
             experiment.add_reward(Paid(name, arms.of(name), "click", None, *money), 0)
         results.append(experiment.lift(3_000))
-        assert not experiment.spend().alert
+        assert not experiment.spend(settings).alert
     assert coverage(results) == pytest.approx(0.95, abs=0.04)
 
 
 def test_revenue_is_shown_net_of_refunds_too():
     settings = Settings(holdout=0.5)
-    experiment, arms = Experiment(settings, 0, 60_000), Arms(settings)
+    experiment, arms = (
+        Experiment(Treatment.of(settings, offline=True), 0, 60_000),
+        Treatment.of(settings, offline=True).arms,
+    )
     users = [str(number) for number in range(400)]
     for user in users:
         experiment.add_reward(Paid(user, arms.of(user), "purchase", None, 10, 0, 0), 0)

@@ -16,8 +16,8 @@ import pytest
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
-from streams.messages.arms import Arms
 from streams.process.children import environment
+from streams.treatment import Treatment
 from tests.support.deployment import FORKED, PATIENCE_S, Deployment, Process
 
 SECRET = "never-to-be-seen"
@@ -125,7 +125,10 @@ def test_on_a_terminal_tail_follows_in_words_until_interrupted(site):
 
 
 def test_the_guard_drops_an_overspending_policy_to_shadow(site):
-    arms, users = Arms(site.settings), [f"u{number}" for number in range(1_000)]
+    arms, users = (
+        Treatment.of(site.settings, offline=True).arms,
+        [f"u{number}" for number in range(1_000)],
+    )
     monitor = Process(
         ["dashboard", "--port", 0], site.settings, site.folder / "page.log", "streams"
     )

@@ -22,7 +22,11 @@ from streams.settings import Settings
 from tests.streams.ops.records import HOSTILE, NOW, learner, message, partition, reward, worker
 from tests.support.paths import FIXTURES, ROOT
 
-SETTINGS = Settings()
+SETTINGS = Settings(
+    mode="live",
+    ramp=100,
+    spend_target="none",
+)
 
 
 def scraped(role, samples):

@@ -3,14 +3,22 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from streams.messages.arms import Arms
+from streams.messages.status import ArmSums, Sum
 from streams.ops.monitor.audience import KEPT_USERS, Audience
-from streams.ops.monitor.spend import ArmCost, judge
 from streams.ops.monitor.state import MonitorState
 from streams.settings import Settings
+from streams.spend.guard import judge
+from streams.treatment import Treatment
 from tests.streams.ops.records import NOW, action, control, message, reward
 
-SETTINGS = Settings(holdout=0.2, spend_ceiling_ratio=2, spend_window_s=600)
+SETTINGS = Settings(
+    mode="live",
+    ramp=100,
+    spend_target="none",
+    holdout=0.2,
+    spend_ceiling_ratio=2,
+    spend_window_s=600,
+)
 COSTS = {
     "equal": lambda rng, n: np.ones(n),
     "lognormal": lambda rng, n: rng.lognormal(0, 2, n),
@@ -24,9 +32,10 @@ def growing_window(rng, costs, holdout, factor):
     arms = [(1 - holdout, factor * costs * ~held), (holdout, costs * held)]
     sums = [(share, paid.cumsum(), (paid**2).cumsum()) for share, paid in arms]
     for last in np.unique(np.geomspace(1, len(costs), 40).astype(int)) - 1:
-        yield judge(
-            *(ArmCost(s, total[last], squares[last]) for s, total, squares in sums), SETTINGS
-        )
+        both = [
+            ArmSums(cost=Sum(paid[last], paid[last], squares[last])) for _, paid, squares in sums
+        ]
+        yield judge(both, Treatment("live", 100, holdout, ""), SETTINGS)
 
 
 @pytest.mark.parametrize("holdout", [0.01, 0.1, 0.5, 0.9])
@@ -50,7 +59,10 @@ def test_the_alert_tells_the_limit_from_three_quarters_more(factor, least, most)
 
 
 def spending(factor, settings=SETTINGS, users=3_000, ts=NOW):
-    arms, names = Arms(settings), [f"u{number}" for number in range(users)]
+    arms, names = (
+        Treatment.of(settings, offline=True).arms,
+        [f"u{number}" for number in range(users)],
+    )
     cost = {"treatment": factor, "holdout": 1.0, "waiting": 1.0}
     return [reward(settings, user, cost[arms.of(user)], ts=ts) for user in names]
 
@@ -71,19 +83,25 @@ def test_overspend_raises_the_alert_and_passes_the_ceiling():
 
 
 def test_with_no_ceiling_there_is_only_the_alert():
-    spend = seen(("rewards", spending(4.0)), settings=Settings(holdout=0.2)).spend
+    spend = seen(
+        ("rewards", spending(4.0)), settings=Settings(holdout=0.2, spend_ceiling_ratio="none")
+    ).spend
     assert (spend.alert, spend.over_ceiling) == (True, False)
 
 
 def test_one_user_who_clicks_without_end_is_one_user():
-    bot = next(user for user in "abcdef" if Arms(SETTINGS).of(user) == "treatment")
+    bot = next(
+        user
+        for user in "abcdef"
+        if Treatment.of(SETTINGS, offline=True).arms.of(user) == "treatment"
+    )
     spend = seen(("rewards", spending(1.0) + [reward(SETTINGS, bot, 5.0)] * 5_000)).spend
     assert spend.ratio > 10
     assert not spend.alert
 
 
 def test_spend_on_users_whom_only_a_boost_reaches_is_not_hidden():
-    arms = Arms(SETTINGS)
+    arms = Treatment.of(SETTINGS, offline=True).arms
     reached = [f"u{n}" for n in range(6_000) if n % 4 == 0 or arms.of(f"u{n}") == "treatment"]
     spend = seen(("rewards", [reward(SETTINGS, user, 1.0) for user in reached])).spend
     assert spend.ratio == pytest.approx(4, rel=0.15)

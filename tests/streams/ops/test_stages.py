@@ -7,10 +7,10 @@ import math
 import numpy as np
 import pytest
 
+from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.control import send_control
 from streams.kafka.topics import all_roles, ensure_topics
-from streams.messages.arms import Arms
 from streams.ops.monitor.comparison import pooled
 from streams.ops.monitor.experiment import Experiment, Paid
 from streams.ops.monitor.lift import lift_lines
@@ -18,12 +18,12 @@ from streams.ops.monitor.power import Traffic
 from streams.ops.monitor.stages import Orders, Stages
 from streams.ops.monitor.state import MonitorState
 from streams.settings import Settings
-from streams.wall_clock import now_ms
+from streams.treatment import Treatment
 from tests.streams.ops.records import NOW, control, message
 from tests.support.deployment import Deployment
 
 HOUR, DAY = 3_600_000, 86_400_000
-SETTINGS = Settings(holdout=0.5, spend_window_s=86_400)
+SETTINGS = Settings(mode="live", ramp=100, spend_target="none", holdout=0.5, spend_window_s=86_400)
 
 
 def users(name, count):
@@ -42,7 +42,7 @@ def visited(arms, user, ts):
 
 
 def at_ramp(ramp):
-    return Arms(SETTINGS.model_copy(update={"ramp": ramp}))
+    return Treatment.of(SETTINGS.model_copy(update={"ramp": ramp}), offline=True).arms
 
 
 def orders_of(*messages, offsets=None):
@@ -97,7 +97,9 @@ def test_a_season_that_comes_with_a_larger_ramp_is_not_taken_for_an_effect():
     for ramp, revenue in ((10, 10), (100, 100)):
         arms, experiment = (
             at_ramp(ramp),
-            Experiment(SETTINGS.model_copy(update={"ramp": ramp}), 0, 1),
+            Experiment(
+                Treatment.of(SETTINGS.model_copy(update={"ramp": ramp}), offline=True), 0, 1
+            ),
         )
         for user in users(f"r{ramp}-", 2_000):
             experiment.add_reward(Paid(**bought(arms, user, revenue, 0)), 0)
@@ -114,7 +116,10 @@ def test_time_whose_orders_may_have_been_compacted_away_is_left_out():
 
 def test_five_held_out_users_are_too_few():
     settings = Settings(holdout=0.005)
-    arms, experiment = Arms(settings), Experiment(settings, 0, 60_000)
+    arms, experiment = (
+        Treatment.of(settings, offline=True).arms,
+        Experiment(Treatment.of(settings, offline=True), 0, 60_000),
+    )
     for user in (user for user in users("u", 1_000)[::5] if arms.of(user) == "treatment"):
         experiment.add_reward(Paid(**bought(arms, user, 50, 0)), 0)
     result = experiment.lift(1_000)
@@ -124,7 +129,10 @@ def test_five_held_out_users_are_too_few():
 
 
 def test_a_large_holdout_that_spends_nothing_is_not_too_few():
-    arms, experiment = Arms(SETTINGS), Experiment(SETTINGS, 0, 60_000)
+    arms, experiment = (
+        Treatment.of(SETTINGS, offline=True).arms,
+        Experiment(Treatment.of(SETTINGS, offline=True), 0, 60_000),
+    )
     for user in (user for user in users("u", 400) if arms.of(user) == "treatment"):
         experiment.add_reward(Paid(**bought(arms, user, 50, 0)), 0)
     assert experiment.lift(1_000).cost.low > 0
@@ -135,7 +143,9 @@ def test_a_test_that_runs_for_the_days_named_has_the_power_named():
     for number, price in enumerate(rng.choice([10.0, 100.0], 2 * buyers_a_day)):
         ts = number * DAY // buyers_a_day
         traffic.add(Paid(f"u{number}", "holdout", "purchase", None, price, 0, 0, ts=ts))
-    needed = traffic.days_needed(Settings(holdout=0.2, ramp=50), 10, 0.8)
+    needed = traffic.days_needed(
+        Treatment.of(Settings(holdout=0.2, ramp=50), offline=True), 10, 0.8
+    )
     assert needed.days["cost"] is None
     shares = np.array([0.4, 0.2])[:, None, None]  # [arm, run, price]
     counts = rng.poisson(needed.days["revenue"] * buyers_a_day / 2 * shares, (2, 4_000, 2))
@@ -144,9 +154,9 @@ def test_a_test_that_runs_for_the_days_named_has_the_power_named():
     seen = totals[0] - totals[1] > 1.96 * np.sqrt(variances.sum(axis=0))
     assert seen.mean() == pytest.approx(0.8, abs=0.06)
     with pytest.raises(DisaError, match="too few users"):
-        Traffic().days_needed(SETTINGS, 10, 0.8)
+        Traffic().days_needed(Treatment.of(SETTINGS, offline=True), 10, 0.8)
     with pytest.raises(DisaError, match="both arms"):
-        traffic.days_needed(Settings(ramp=0), 10, 0.8)
+        traffic.days_needed(Treatment.of(Settings(ramp=0), offline=True), 10, 0.8)
 
 
 def test_the_commands_show_each_stage_their_pooled_effect_and_the_days(broker, tmp_path):

@@ -1,7 +1,5 @@
 from dataclasses import replace
 
-import pytest
-
 from streams.models.files import read_model
 from streams.ops.monitor.versions import Versions
 from streams.settings import Settings
@@ -14,11 +12,10 @@ def listed(versions):
     return [each.version for each in versions.recent]
 
 
-@pytest.mark.parametrize("made_under", [{"requests": False}, {"recipe": "paper"}])
-def test_a_model_that_workers_refuse_is_skipped(model_file, made_under):
+def test_a_model_that_workers_refuse_is_skipped(model_file):
     versions = Versions(Settings(requests=True))
     assert versions.take(replace(MODEL, version=1).dumps())
-    assert versions.take(replace(read_model(model_file(**made_under)), version=2).dumps())
+    assert versions.take(replace(read_model(model_file(requests=False)), version=2).dumps())
     assert not versions.take(replace(MODEL, version=3).dumps()[:-50])
     assert listed(versions) == [1]
     assert versions.summary.responses == MODEL.estimator.emission["response"].tolist()

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from disa_client.kafka.connection import client_options
 from streams.errors import DisaError
-from streams.kafka.connection import client_options
 from streams.kafka.topics import all_roles, wanted_topic
-from streams.rollout.acls import acls_by_role
-from streams.rollout.provisioning import topic_faults
+from streams.provisioning.acls import acls_by_role
+from streams.provisioning.topics import topic_faults
 from streams.settings import Settings
 from tests.streams.rollout.harness import disa
 from tests.streams.rollout.secure_broker import make_certificate

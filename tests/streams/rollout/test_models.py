@@ -86,7 +86,7 @@ def test_the_learner_obeys_rollback_pin_publish_and_refit_across_restarts(site):
 
     assert "Model 3 is live: it restores model 1" in site.run("models", "rollback")
     assert version(site, 3)["estimator"] == good["estimator"]
-    assert version(site, 3)["info"]["offsets"] == bad["info"]["offsets"]
+    assert version(site, 3)["lineage"]["offsets"] == bad["lineage"]["offsets"]
     seal(site, 100, 0.1)
     wait_for_a_skip(site, 100, "Since the rollback")
     seal(site, 200, 0.1)
@@ -104,10 +104,10 @@ def test_the_learner_obeys_rollback_pin_publish_and_refit_across_restarts(site):
 
     foreign = {"offsets": {"0": 10**9}, "floor": {"0": 10**9}, "refit": "theirs"}
     site.run("models", "publish", model_file(site, version=1, info=foreign))
-    assert version(site, 5)["info"]["offsets"] == version(site, 4)["info"]["offsets"]
+    assert version(site, 5)["lineage"]["offsets"] == version(site, 4)["lineage"]["offsets"]
     site.run("models", "unpin")
     resumed = version(site, 6)  # the 50 that came while it was pinned were not lost
-    assert resumed["info"]["offsets"] == {"0": 1550, "1": 0}
+    assert resumed["lineage"]["offsets"] == {"0": 1550, "1": 0}
     assert resumed["policy"] == version(site, 5)["policy"]
 
     site.run("models", "refit")

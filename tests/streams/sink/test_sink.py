@@ -9,15 +9,15 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from benchmarks.redis_server import RedisServer
+from disa_client.redis_format import Keys
+from disa_client.wall_clock import now_ms
 from streams.broker import free_port
 from streams.client import Client, RedisClient
-from streams.client.redis_format import Keys
 from streams.kafka.topics import delete_topics
 from streams.sink.service import TRUSTED_MS
-from streams.wall_clock import now_ms
 from tests.streams.client.test_integration import visit
 from tests.streams.rollout.harness import MODEL, PATIENCE_S, Site, validator
-from tests.support.redis_server import RedisServer
 
 PROMISED_MS = 30_000
 ABSENT = -2

@@ -5,17 +5,17 @@ import json
 
 import pytest
 
+from benchmarks.redis_server import RedisServer
+from disa_client.lookup import Serving
+from disa_client.wall_clock import now_ms
 from streams.broker import free_port
 from streams.client import RedisClient
-from streams.client.lookup import Serving
 from streams.errors import DisaError
 from streams.settings import load
 from streams.sink.store import StaleError, Store, Write
-from streams.wall_clock import now_ms
 from tests.streams.client.test_lookup_cases import blocks
 from tests.streams.rollout.secure_broker import make_certificate
 from tests.support.commands import disa
-from tests.support.redis_server import RedisServer
 
 pytestmark = pytest.mark.slow
 

@@ -11,13 +11,13 @@ import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from disa_client.liveness import Liveness
+from disa_client.wall_clock import now_ms
 from streams.client import Client
-from streams.client.liveness import Liveness
 from streams.core.state.store import META
 from streams.errors import DisaError
 from streams.ops.health.findings import findings
 from streams.ops.health.status import read_report
-from streams.wall_clock import now_ms
 from streams.worker.faust_bridge.assignor import even_out
 from tests.support.deployment import FORKED, Deployment
 from tests.support.logs import T0, event, impression

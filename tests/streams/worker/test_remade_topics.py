@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from disa.lineage import Lineage
+from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
-from streams.kafka.reader import Reader
 from streams.kafka.topics import delete_topics, ensure_topics
 from streams.learner.service import Learner
 from streams.models.files import read_model
@@ -112,7 +113,7 @@ def test_a_reader_does_not_keep_its_place_in_a_topic_that_was_made_again(site):
 def test_the_learner_takes_a_new_topic_s_trajectories_for_new(site, tmp_path):
     async def fresh():
         learner, model = Learner(site.settings, tmp_path), read_model(MODEL)
-        model = replace(model, info={"offsets": {"0": 900}, "floor": {"0": 800}})
+        model = replace(model, lineage=Lineage(offsets={"0": 900}, floor={"0": 800}))
         async with Reader.of(site.settings, counts) as reader:
             await learner._read_newest(reader, model)
         return learner._buffer.fresh

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from streams.cli.main import app
 from streams.errors import DisaError
-from streams.export.sources import trajectory_records
+from streams.trajectories.sources import trajectory_records
 from tests.support import oracle, shop
 from tests.support.commands import outputs, read_lines, write_lines
 from tests.support.deployment import Deployment

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from streams.core.partition import read_checkpoint
 from streams.core.state.store import META, PLAN_LAYOUT
+from streams.core.upgrade import read_checkpoint
 from streams.kafka.topics import MAX_RECORD_BYTES
 from tests.support import oracle
 from tests.support.deployment import Deployment

@@ -17,10 +17,10 @@ from disa.study.compare.runner import missing, run, tuned_knob
 from disa.study.compare.store import ResultStore, StudyError
 from disa.study.compare.write_up import write_up
 from disa.study.envs.catalogue import BUILT_IN
-from streams.cli.compare import register
+from streams.cli.compare import compare as compare_command
 from streams.errors import DisaError
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
 TINY = Budget(episodes=100, updates=2, test_episodes=100, simulator_epochs=1)
 TINY_OPTIONS = ("--episodes=100", "--updates=2", "--test-episodes=100", "--sweeps=none")
@@ -34,7 +34,7 @@ SWEPT = Study(
 
 def compare(*arguments):
     app = typer.Typer()
-    register(app)
+    app.command()(compare_command)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 

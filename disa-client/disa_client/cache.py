@@ -1,0 +1,90 @@
+"""The newest action of each key. A key without one has the default plan, or else δ = 1."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from disa_client.control import ControlState
+from disa_client.errors import DisaError
+from disa_client.lookup import (
+    NOT_SERVING,
+    UNREADABLE,
+    Choice,
+    decode_action,
+    decode_key,
+    ranked,
+    serving_under,
+)
+from disa_client.table import ActionTable
+
+log = logging.getLogger(__name__)
+
+
+class ActionCache:
+    """Feed it from your own consumer, or use `Client`. One thread may feed while others read."""
+
+    def __init__(self, mode: str | None = None, ramp: float | None = None) -> None:
+        """`mode` and `ramp` hold unless the control topic says otherwise.
+
+        Without them it serves what the workers have published, which is δ = 1 outside their own.
+        """
+        self.invalid = 0
+        """Action messages that could not be used."""
+        self._table = ActionTable()
+        self._control = ControlState()
+        self._configured = mode or "live", 100 if ramp is None else ramp
+        self._serving = serving_under(self._control, *self._configured)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def put_action(self, key: bytes | None, value: bytes | None) -> None:
+        """Takes a record of the action topic. A bad one still ends the key's older action."""
+        name = None
+        try:
+            name = decode_key(key or b"")
+            if value is not None:
+                action = decode_action(value)
+                self._table.put(*name, action, action.checked_plan())
+                return
+        except UNREADABLE:
+            self.invalid += 1
+        if name is not None:
+            self._table.remove(*name)
+
+    def put_control(self, key: bytes | None, value: bytes | None) -> None:
+        """Takes a record of the control topic. It acts on the actions already cached."""
+        try:
+            self._control.take(key, value)
+        except DisaError as error:
+            log.error("%s", error)
+        self._serving = serving_under(self._control, *self._configured)
+
+    def expire(self, now_ms: int) -> None:
+        """Frees expired actions. Of a large cache, up to one key in 16 is left for a later call."""
+        self._table.expire(now_ms)
+
+    def lookup(
+        self, user_id: str | int, category_id: str | int, scenario: str | int, now_ms: int
+    ) -> Choice:
+        serving = self._serving if self._trusted() else NOT_SERVING
+        found = self._table.get(str(user_id), str(category_id))
+        return serving.choose(found, str(user_id), str(scenario), now_ms)
+
+    def rank(
+        self,
+        user_id: str | int,
+        candidates: Iterable[Mapping[str, Any]],
+        scenario: str | int,
+        now_ms: int,
+    ) -> list[dict[str, Any]]:
+        """Copies of the candidates with `delta` and `action_id`, best pCTR × bid × δ first.
+
+        A missing `pctr` counts as 1 and a missing `bid` as 0. Ties keep their order.
+        """
+        return ranked(
+            candidates, lambda names: [self.lookup(user_id, c, scenario, now_ms) for c in names]
+        )
+
+    def _trusted(self) -> bool:
+        return True

@@ -1,0 +1,97 @@
+"""The control topic's messages: what operators and controllers change while everything runs."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, MsgspecError, Struct, convert, json
+
+from disa_client.default_plan import DefaultPlan
+from disa_client.errors import DisaError
+
+_Amount = Annotated[float, Meta(ge=0, le=1e100)]
+
+
+class Period(Struct, frozen=True):
+    """A stretch of time's money: as measured, as the frontier foretold it, and their variances."""
+
+    measured: _Amount
+    foretold: _Amount
+    measured_variance: _Amount
+    foretold_variance: _Amount
+
+
+class Evidence(Struct, frozen=True):
+    """`factor` is the correction in force, and `periods` are what it rests on, oldest first."""
+
+    factor: Annotated[float, Meta(ge=0.1, le=10)] = 1.0
+    periods: tuple[Period, ...] = ()
+
+
+class SpendControl(Struct, frozen=True):
+    """The spend controller's whole state. Rewards before `until_ms` are in it."""
+
+    until_ms: int = 0
+    spend: Evidence = Evidence()
+    roas: Evidence = Evidence()
+
+
+VALUES: dict[str, Any] = {
+    "mode": Literal["live", "shadow", "off"],
+    "ramp": Annotated[float, Meta(ge=0, le=100)],
+    "pin": bool,
+    "refit": str,  # the request's id, which the resulting model repeats
+    "acknowledged": dict[str, int],  # the losses that are known, as workers count them
+    "acknowledged_topics": dict[str, int],  # by role, the ids of topics that were made again
+    "spend_control": SpendControl,
+    "default_plan": DefaultPlan | None,
+}
+OVERRIDES = ("mode", "ramp")
+"""These stand in for the settings of the same names."""
+TRIP_REASON = "spend guard: "
+"""How the reason begins in a message that the guard wrote."""
+
+
+class Control(Struct):
+    """The record's key is `setting`. A null record hands the setting back to the config."""
+
+    v: Literal[1]
+    setting: str
+    value: Any
+    ts: int = 0
+    reason: str = ""
+
+
+class ControlState:
+    """The newest message of each setting."""
+
+    def __init__(self) -> None:
+        self.in_force: dict[str, Control] = {}
+
+    def take(self, key: bytes | None, value: bytes | None) -> str | None:
+        """Returns the setting, unless it is unknown. A bad message raises, and changes nothing."""
+        setting = (key or b"").decode(errors="replace")
+        if setting not in VALUES:
+            return None
+        if value is None:
+            self.in_force.pop(setting, None)
+            return setting
+        try:
+            message = json.decode(value, type=Control)
+            message.value = convert(message.value, VALUES[setting])
+        except (MsgspecError, UnicodeError, RecursionError) as error:
+            raise DisaError(f"refused a control message for {setting}: {error}") from None
+        self.in_force[setting] = message
+        return setting
+
+    def get(self, setting: str) -> Any:
+        return self.in_force[setting].value if setting in self.in_force else None
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return {name: self.get(name) for name in OVERRIDES if name in self.in_force}
+
+
+def control_record(setting: str, value: object, ts_ms: int, reason: str) -> tuple[bytes, bytes]:
+    """A key and a value. Raises `DisaError` rather than word what readers would refuse."""
+    record = setting.encode(), json.encode(Control(1, setting, value, ts_ms, reason))
+    ControlState().take(*record)
+    return record

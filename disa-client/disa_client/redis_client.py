@@ -1,0 +1,127 @@
+"""Looks δ up in the Redis that `disa sink` fills."""
+
+import logging
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, cast
+
+from redis import Redis
+
+from disa_client.errors import DisaError
+from disa_client.lookup import NOT_SERVING, NOTHING, UNREADABLE, Choice, Serving, ranked
+from disa_client.redis_connection import redis_target
+from disa_client.redis_format import Keys, read_action, read_serving
+from disa_client.settings import ClientSettings
+
+log = logging.getLogger(__name__)
+
+_FAILURES_IN_A_ROW = 3
+_REST_S = 0.5
+_QUIET_S = 10
+
+
+class RedisClient:
+    """A call is one `MGET`, and any failure of it gives δ = 1. Threads may share one client.
+
+    After three failures in a row it asks only twice a second, so that a Redis that hangs does not
+    cost every request its time-out.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        config: str | os.PathLike[str] | None = None,
+        *,
+        topic_prefix: str | None = None,
+        timeout_s: float = 0.1,
+    ) -> None:
+        """Raises `DisaError` for a bad setting. It connects when it is first asked."""
+        if not 0 < timeout_s < 1e6:
+            raise DisaError("timeout_s must be a number of seconds above 0")
+        settings = ClientSettings.load(config, redis_url=url, topic_prefix=topic_prefix)
+        self.failures = 0
+        """Calls that gave δ = 1 because Redis failed, or was being rested."""
+        self.invalid = 0
+        """Actions in Redis that could not be used."""
+        self._keys = Keys(settings.topic_prefix)
+        self._target = redis_target(settings, timeout_s)
+        self._redis = Redis(**self._target.options)
+        self._failures_in_a_row = 0
+        self._rest_until = self._quiet_until = 0.0
+
+    @property
+    def connected(self) -> bool:
+        """Asks Redis whether it holds `disa:serving`. While this is false, every δ is 1."""
+        values = self._get([self._keys.serving])
+        return values is not None and read_serving(values[0]) is not NOT_SERVING
+
+    def close(self) -> None:
+        self._redis.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def lookup(
+        self, user_id: str | int, category_id: str | int, scenario: str | int, now_ms: int
+    ) -> Choice:
+        return self._choices(str(user_id), [str(category_id)], str(scenario), now_ms)[0]
+
+    def rank(
+        self,
+        user_id: str | int,
+        candidates: Iterable[Mapping[str, Any]],
+        scenario: str | int,
+        now_ms: int,
+    ) -> list[dict[str, Any]]:
+        """As `Client.rank`, with one `MGET` for all the categories."""
+        return ranked(
+            candidates, lambda names: self._choices(str(user_id), names, str(scenario), now_ms)
+        )
+
+    def _choices(
+        self, user_id: str, categories: list[str], scenario: str, now_ms: int
+    ) -> list[Choice]:
+        try:
+            keys = [self._keys.action(user_id, category) for category in categories]
+        except UnicodeError:  # half a surrogate pair, which no event may hold either
+            return [NOTHING] * len(categories)
+        if (values := self._get([self._keys.serving, *keys])) is None:
+            return [NOTHING] * len(categories)
+        serving = read_serving(values[0])
+        return [self._choose(serving, value, user_id, scenario, now_ms) for value in values[1:]]
+
+    def _choose(
+        self, serving: Serving, value: bytes | None, user_id: str, scenario: str, now_ms: int
+    ) -> Choice:
+        try:
+            return serving.choose(read_action(value), user_id, scenario, now_ms)
+        except UNREADABLE:
+            self.invalid += 1
+            return NOTHING
+
+    def _get(self, keys: list[str]) -> list[bytes | None] | None:
+        if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+            if time.monotonic() < self._rest_until:
+                self.failures += 1
+                return None
+            self._rest_until = time.monotonic() + _REST_S  # other threads leave it to this one
+        try:
+            values = self._redis.mget(keys)
+        except Exception as error:  # whatever it is, the auction must go on
+            self._note_failure(error)
+            return None
+        self._failures_in_a_row = 0
+        return cast(list[bytes | None], values)
+
+    def _note_failure(self, error: Exception) -> None:
+        now = time.monotonic()
+        self.failures += 1
+        self._failures_in_a_row += 1
+        self._rest_until = now + _REST_S
+        if now >= self._quiet_until:
+            self._quiet_until = now + _QUIET_S
+            log.warning("δ is 1, as %s", self._target.explain(error))

@@ -1,1 +1,0 @@
-../../streams/source_settings.py

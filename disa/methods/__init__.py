@@ -1,0 +1,1 @@
+"""One folder for each way of learning. `disa.method_table` lists them."""

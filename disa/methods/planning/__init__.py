@@ -1,0 +1,1 @@
+"""Plans from impressions alone: a likelihood with lost auctions, and value iteration."""

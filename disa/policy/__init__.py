@@ -1,1 +1,0 @@
-"""Serving a policy, in NumPy alone."""

@@ -1,0 +1,1 @@
+"""What a deployment needs of Kafka before it starts: topics and ACLs."""

@@ -1,0 +1,87 @@
+"""One worker's part in guarding and steering spend.
+
+Each worker adds up the money of its own users, and reports those sums with its status. Each also
+reads the others' reports, and judges the total. So any one of them can drop the mode to shadow.
+"""
+
+from msgspec import structs
+
+from disa_client.control import SpendControl
+from streams.messages.status import Spend, SpendSums, Target, WorkerStatus
+from streams.serving import Serving
+from streams.settings import Settings, to_ms
+from streams.spend.controller import is_enough, observe
+from streams.spend.guard import judge
+from streams.spend.sums import Arms, Window, added
+
+_HEARD_WITHIN_MS = 15_000
+
+
+class SpendKeeper:
+    """For one order. What was spent under another mode or ramp says nothing of this one."""
+
+    def __init__(self, settings: Settings, order: str) -> None:
+        self.order = order
+        self._settings = settings
+        self._window = window = Window(to_ms(settings.spend_window_s))
+        period_s = min(settings.spend_period_s, settings.spend_window_s / 2)
+        self._period_slices = max(1, round(to_ms(period_s) / window.slice_ms))
+        self._aiming_since_ms: int | None = None
+        self._reports: dict[str, WorkerStatus] = {}
+
+    def add(self, payments: list[tuple[str, float, float]], serving: Serving, now_ms: int) -> None:
+        for user_id, revenue, cost in payments:
+            self._window.add(serving.place_of(user_id)[0], user_id, revenue, cost, now_ms)
+
+    def own_sums(self, serving: Serving, now_ms: int) -> SpendSums:
+        """Periods begin at the same times on every worker."""
+        window, slices = self._window, self._period_slices
+        self._aiming_since_ms = (self._aiming_since_ms or now_ms) if serving.aim else None
+        end = now_ms // window.slice_ms // slices * slices
+        period = None
+        if self._aiming_since_ms and self._aiming_since_ms <= (end - slices) * window.slice_ms:
+            period = window.sums(now_ms, range(end - slices, end))
+        return SpendSums(self.order, window.sums(now_ms), end * window.slice_ms, period)
+
+    def take(self, report: WorkerStatus) -> None:
+        """Any worker's, this one's too."""
+        self._reports[report.name] = report
+
+    def judge(self, serving: Serving, now_ms: int) -> Spend:
+        arms = added(sums.window for sums in self._heard(now_ms))
+        spend = judge(arms, serving.treatment, self._settings)
+        return structs.replace(spend, target=_target(serving, spend, arms))
+
+    def correction(self, serving: Serving, now_ms: int) -> SpendControl | None:
+        """The controller's next state, once every worker has reported the end of a period."""
+        treatment, heard = serving.treatment, self._heard(now_ms)
+        if serving.aim is None or treatment.mode != "live" or treatment.blind:
+            return None
+        ends = {sums.period_end_ms for sums in heard}
+        periods = [sums.period for sums in heard if sums.period]
+        if not periods or len(ends) > 1 or max(ends) <= serving.control.until_ms:
+            return None
+        return observe(serving.control, serving.aim, added(periods), treatment.shares, max(ends))
+
+    def _heard(self, now_ms: int) -> list[SpendSums]:
+        recent = {n: r for n, r in self._reports.items() if now_ms - r.ts <= _HEARD_WITHIN_MS}
+        self._reports = recent
+        return [r.sums for r in recent.values() if r.sums and r.sums.order == self.order]
+
+
+def _target(serving: Serving, spend: Spend, arms: Arms) -> Target | None:
+    if (objective := serving.objective) is None:
+        return None
+    aim, control, treated = serving.aim, serving.control, arms[0]
+    roas = treated.revenue.paid / treated.cost.paid if treated.cost.paid else None
+    figures = objective.spend_target, objective.min_roas, spend.ratio, roas
+    if aim is None:
+        return Target(*figures, None, "unserved", "no live policy has been trained for it yet")
+    if aim.obstacle:
+        return Target(*figures, aim.multiplier, "unreachable", aim.obstacle)
+    reason = spend.blind
+    if serving.treatment.mode != "live":
+        reason = f"the mode is {serving.treatment.mode}"
+    elif not is_enough(control.spend if objective.spend_target else control.roas):
+        reason = reason or "there is too little evidence to correct it"
+    return Target(*figures, aim.multiplier, "holding" if reason else "correcting", reason)
