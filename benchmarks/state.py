@@ -64,7 +64,7 @@ def one_event_a_batch(bench: Bench, steps: int) -> Figures:
     settings, keys, rounds = load(recipe="funnel"), 500, 400
     with tempfile.TemporaryDirectory(dir=bench.scratch) as folder:
         table = RocksDBStore(Path(folder))
-        serving = resolve(settings, read_model(bench.model()), offline=True)
+        serving = resolve(settings, read_model(bench.model()), fixed=True, offline=True)
         engine = Engine(serving, Inputs(settings), table)
         spent_s = written = 0.0
         for number in range(rounds + 1):

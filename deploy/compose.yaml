@@ -8,7 +8,6 @@ x-disa: &disa
     DISA_BROKER: kafka:19092
     DISA_MODE: shadow
     DISA_REQUESTS: "true"
-    DISA_SPEND_CEILING_RATIO: "2"
     DISA_HTTP_HOST: 0.0.0.0
     DISA_LOG_FORMAT: json
   read_only: true

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from disa.frontier import Objective
 from disa.method_table import METHODS, method_of
@@ -16,9 +16,9 @@ class LearnConfig:
     """`revenue_weight` is λ, `boost_markup` β, `discount` γ, `vectors` n and `power` z.
 
     A round makes its rewards from the records' money under λ and β, unless `spend_target` or
-    `min_roas` sets another objective. `exploration` is what that objective has to allow for.
+    `min_roas` sets another objective.
     `discount` defaults to the recipe's own. `max_em_steps` and `max_policy_rows` bound a round's
-    time and memory. With `gate`, a new policy goes live only if held-out trajectories speak for it.
+    time and memory. With `gate`, only what the experiment has shown to cause a gain is served.
     """
 
     recipe: str = "funnel"
@@ -41,8 +41,7 @@ class LearnConfig:
     gate: bool = True
     spend_target: float | None = None
     min_roas: float | None = None
-    exploration: float = 0.2
-    default_plan: bool = False
+    spend_scope: Literal["total", "category"] = "total"
 
     @classmethod
     def for_recipe(cls, recipe: str, **others: Any) -> Self:
@@ -65,8 +64,7 @@ class LearnConfig:
         method = method_of(recipe)
         if shape.get("requests", self.requests) not in method.defaults.holds_target_if_requests:
             shape |= {"spend_target": None, "min_roas": None}
-        default_plan = self.default_plan and method.recipe.reads_plans
-        return replace(self, recipe=recipe, default_plan=default_plan, **shape)
+        return replace(self, recipe=recipe, **shape)
 
     def continuing(self, live: Model) -> Self:
         """A round keeps the live model's shape. The config's own is only for a fresh fit."""
@@ -90,6 +88,11 @@ class LearnConfig:
             self.spend_target, self.min_roas, self.revenue_weight, self.boost_markup
         )
 
+    @property
+    def goal(self) -> Objective:
+        """`objective`, or the reward as one."""
+        return self.objective or Objective.reward(self.revenue_weight, self.boost_markup)
+
     def _rules(self) -> dict[str, tuple[bool, str]]:
         deltas, edges = self.deltas, self.gap_edges_ms
         method, under = method_of(self.recipe), f"under the {self.recipe} recipe"
@@ -100,7 +103,6 @@ class LearnConfig:
             "requests": (method.defaults.reads_requests or not self.requests, f"false {under}"),
             "spend_target": (self.spend_target is None or (aims and self.spend_target > 0), aimed),
             "min_roas": (self.min_roas is None or (aims and self.min_roas > 0), aimed),
-            "default_plan": (method.recipe.reads_plans or not self.default_plan, f"false {under}"),
             "states": (1 <= self.states <= MAX_STATES, f"from 1 to {MAX_STATES}"),
             "blend": (0 <= self.blend <= 1, "from 0 to 1"),
             "deltas": (

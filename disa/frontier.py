@@ -3,6 +3,9 @@
 Under a multiplier μ a policy maximises revenue - μ cost, so μ is the return on spend that the last
 click must still bring. The frontier is known at a few multipliers. Between two of them, users are
 split, which makes spend and revenue exactly linear there.
+
+It lets a policy that was handed over hold a spend target. Its revenue is what is credited to ads,
+which is no forecast of a gain.
 """
 
 from dataclasses import dataclass
@@ -16,6 +19,12 @@ from disa.arrays import Bools, Floats
 from disa.stored import checked_array, require_rising
 
 _STOPS_BETWEEN = 100
+EXPLORATION = np.array([0.0, 0.2, 1.0])
+"""The chances of a random action at which a frontier is traced."""
+
+
+class UnteachableError(Exception):
+    """The log cannot teach a policy. The text is a clause that says why."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,11 @@ class Objective:
         """None for the reward, with its λ and β. A floor alone never spends more than that."""
         if spend_target is not None:
             return cls(spend_target, min_roas)
-        return None if min_roas is None else cls(None, min_roas, markup / max(weight, 1e-9))
+        return None if min_roas is None else cls.reward(weight, markup, min_roas)
+
+    @classmethod
+    def reward(cls, weight: float, markup: float, min_roas: float | None = None) -> Self:
+        return cls(None, min_roas, markup / max(weight, 1e-9))
 
 
 class Correction(NamedTuple):
@@ -66,6 +79,17 @@ class Frontier:
     revenue: Floats
     roas: float
     objective: Objective | None = None
+
+    @classmethod
+    def of(
+        cls, multipliers: Floats, money: Floats, manual: Floats, objective: Objective | None
+    ) -> Self:
+        """`money` is [exploration, multiplier, revenue or cost], and `manual` is δ = 1's."""
+        if not (manual > 0).all() or not np.isfinite(money).all():
+            raise UnteachableError("the log holds no revenue or no cost to measure spend against")
+        revenue, spend = np.moveaxis(money / manual, 2, 0).clip(1e-6, 1e6)
+        roas = float(np.clip(manual[0] / manual[1], 1e-12, 1e12))
+        return cls(multipliers, EXPLORATION, spend, revenue, roas, objective)
 
     def aim(
         self, objective: Objective, exploration: float, correction: Correction | None = None

@@ -1,14 +1,21 @@
-"""One learning round: check the data, fit and blend θ, then train and gate the policy."""
+"""One learning round: check the data, fit and blend θ, train a policy, and read the experiment.
+
+θ is judged by its likelihood on held-out trajectories. A policy is only a proposal: what is served
+is decided apart from both, by the experiment's ledger.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import json
 
 from disa.arrays import Floats
+from disa.causal.ledger import Ledger
+from disa.causal.verdict import judge
 from disa.config import LearnConfig
 from disa.estimator.parameters import Estimator
-from disa.evaluation.gate import judge
+from disa.evidence import Evidence, Forecast
 from disa.lineage import Lineage
 from disa.method import Scorer, Trained
 from disa.method_table import method_of
@@ -18,6 +25,7 @@ from disa.training.cleaning import cleaned
 from disa.training.drift import drift, measure_traffic, usual_traffic
 from disa.training.estimator import Fit, fit_afresh, fit_estimator
 from disa.training.heldout import is_clearly_better, is_loss, per_step
+from disa.training.multipliers import plan_multipliers
 from disa.training.policy import train_policy
 
 __all__ = ["Fit", "LearnConfig", "Round", "Trained", "fit_estimator", "learn_round", "train_policy"]
@@ -28,9 +36,9 @@ CHALLENGE_EVERY = 12
 
 @dataclass(frozen=True)
 class Round:
-    """`model` is None unless `report["outcome"]` is "fitted" or "blended".
+    """`report["outcome"]` is θ's: "fitted", "blended", "skipped", "held" or "dropped".
 
-    The other outcomes are "skipped", "held" and "dropped"; `report["reason"]` is a sentence.
+    `report["reason"]` is a sentence. `model` is None if neither θ nor the evidence is new.
     """
 
     model: Model | None
@@ -46,12 +54,53 @@ def learn_round(
     *,
     refit: bool = False,
     challenge: bool = False,
+    ledger: Ledger | None = None,
 ) -> Round:
     """The model that follows `live`, learned from `data` less its held-out tenth.
 
-    A `refit` starts from nothing, but its policy must still get past the live one. On a
-    `challenge`, and every `CHALLENGE_EVERY` rounds, a fresh fit competes with the blended one.
+    A `refit` starts from nothing. On a `challenge`, and every `CHALLENGE_EVERY` rounds, a fresh fit
+    competes with the blended one. Without a `ledger`, the model has no evidence of any gain.
     """
+    result = _fit_round(live, data, config, seed, refit=refit, challenge=challenge)
+    model, before = result.model or live, live.evidence if live else None
+    if result.report["outcome"] == "held":  # a broken feed is no ground for a verdict either
+        evidence = before or Evidence(Forecast(False, "The round was held."))
+    else:
+        options = {"has_plans": bool(model and model.plan_multipliers)}
+        options["on_trial"] = bool(model and model.on_trial)
+        evidence, on_trial = judge(ledger or Ledger(), config, before, **options)
+        if model and (result.model or evidence != before):
+            version = model.version + (result.model is None)
+            model = replace(model, version=version, evidence=evidence, on_trial=on_trial)
+            result = replace(result, model=model)
+    report = result.report | {
+        "forecast": json.decode(json.encode(_served(evidence, model, config)))
+    }
+    model = result.model and replace(result.model, info=result.model.info | {"round": report})
+    return Round(model, result.fitted, report)
+
+
+def _served(evidence: Evidence, model: Model | None, config: LearnConfig) -> Forecast:
+    """The evidence's forecast, unless the model stands in the way of it, or goes beyond it."""
+    forecast, count = evidence.forecast, evidence.forecast.purchases
+    if model is None and forecast.served:
+        reason = "Nothing is served until there is a first model (first_fit_trajectories)."
+        return Forecast(False, reason, purchases=count)
+    if model and model.policy and not (config.gate or forecast.served):
+        reason = "The policy is served only because gate = false. There is no forecast yet."
+        return Forecast(True, reason, None, None, count)
+    return forecast
+
+
+def _fit_round(
+    live: Model | None,
+    data: Trajectories,
+    config: LearnConfig,
+    seed: int,
+    *,
+    refit: bool,
+    challenge: bool,
+) -> Round:
     if live and not refit:
         config = config.continuing(live)
     report: dict[str, Any] = {
@@ -62,7 +111,7 @@ def learn_round(
         "policy_trained": False,
     }
     if not len(data):
-        return Round(None, None, report | _outcome("skipped", "There are no trajectories."))
+        return Round(None, None, report | _outcome("skipped", "There are no trajectories to fit."))
     data, counts = cleaned(data, config)
     usual = usual_traffic(live.info.get("traffic")) if live and not refit else {}
     if live and not refit and (change := drift(usual, data)):
@@ -72,7 +121,7 @@ def learn_round(
         )
         return Round(None, None, report | _outcome("held", reason))
     training, held_out = method_of(config.recipe).split(data)
-    learning = _Learning(live, training, held_out, config, seed, measure_traffic(data, usual))
+    learning = _Learning(training, held_out, config, seed, measure_traffic(data, usual))
     if live is None or refit:
         return learning.afresh(report | counts)
     return learning.blended(live, report | counts, challenge)
@@ -88,7 +137,6 @@ def last_challenge(model: Model) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Learning:
-    live: Model | None
     training: Trajectories
     held_out: Trajectories
     config: LearnConfig
@@ -103,7 +151,7 @@ class _Learning:
         if scorer := self._scorer(fit.model):
             report["log_likelihood"] = per_step(scorer, scorer.scores(fit.fitted), None)
         report |= _outcome("fitted", "The first fit is adopted whole.")
-        return self._with_policy(fit, self.live or fit.model, report, (0, report["steps"]))
+        return self._with_policy(fit, report, (0, report["steps"]))
 
     def blended(self, live: Model, report: dict[str, Any], challenge: bool) -> Round:
         method = method_of(live.recipe)
@@ -118,7 +166,8 @@ class _Learning:
         if scorer := self._scorer(live):
             scores, before = scorer.scores(fit.model.estimator), scorer.scores(live.estimator)
             report["log_likelihood"] = per_step(scorer, scores, before)
-            if challenge or challenged[0] >= CHALLENGE_EVERY:
+            # A policy on trial could not read the beliefs of another θ.
+            if (challenge or challenged[0] >= CHALLENGE_EVERY) and not live.on_trial:
                 challenged = 0, report["steps"]
                 if won := self._challenge(fit.model, scorer, scores, before, report):
                     return won
@@ -126,7 +175,7 @@ class _Learning:
                 reason = "The fit is worse than the live model on held-out trajectories."
                 return _dropped(fit, report, reason)
         reason = f"The fit is blended in with weight {self.config.blend:g}."
-        return self._with_policy(fit, fit.model, report | _outcome("blended", reason), challenged)
+        return self._with_policy(fit, report | _outcome("blended", reason), challenged)
 
     def _scorer(self, base: Model) -> Scorer | None:
         if not len(self.held_out):
@@ -147,59 +196,33 @@ class _Learning:
         reason = "A fresh fit is clearly better on held-out trajectories, and is adopted whole."
         won = report | _outcome("fitted", reason) | {"challenge": reason}
         won["log_likelihood"] = per_step(scorer, fresh, before)
-        result = self._with_policy(fit, blended, won, (0, report["steps"]))
-        if result.model and (result.model.policy or not blended.policy):
-            return result
-        report["challenge"] = f"A fresh fit was better, but lost. {result.report['policy']}"
-        return None
+        return self._with_policy(fit, won, (0, report["steps"]))
 
-    def _with_policy(
-        self, fit: Fit, rival: Model, report: dict[str, Any], challenged: tuple[int, int]
-    ) -> Round:
+    def _with_policy(self, fit: Fit, report: dict[str, Any], challenged: tuple[int, int]) -> Round:
         """The round with its model, provided that a worker would accept that."""
-        config, rival = self.config, _under_objective(rival, self.config)
-        trained = train_policy(fit.model, self.training, config, self.seed)
+        config, model = self.config, fit.model
+        trained = Trained(None, "No policy was trained, as the live one is on trial.")
+        if not model.on_trial:
+            trained = train_policy(model, self.training, config, self.seed)
+        kept = model.policy is not None and trained.policy is None
+        model = replace(model, policy=trained.policy or model.policy)
+        if model.policy:
+            multipliers = plan_multipliers(model, self.training, self.seed)
+            model = replace(model, plan_multipliers=multipliers)
         report = report | {"policy_trained": trained.policy is not None}
-        if trained.policy and config.gate:
-            new = replace(fit.model, policy=trained.policy)
-            report["gate"] = judge(new, rival, self.training, self.held_out, config)
-            trained = _gated(trained, report["gate"])
-            if not trained.policy and rival.policy and not fit.model.policy:
-                # The live policy cannot read the beliefs of an estimator that was fitted anew.
-                reason = f"The refit's policy did not pass the gate. {report['gate']['reason']}"
-                return _dropped(fit, report | {"policy": trained.sentence}, reason)
-        kept = rival.policy if fit.model.policy and not trained.policy else None
         noted = ("window_ms", "revenue_weight", "boost_markup", "gamma")
         info = {
-            "round": report
-            | {"policy": trained.sentence + " The live policy is kept." * bool(kept)},
+            "round": report | {"policy": trained.sentence + " The live policy is kept." * kept},
             "settings": {name: getattr(config, name) for name in noted},
             "traffic": self.traffic,
             "challenged": dict(zip(("rounds_ago", "steps"), challenged, strict=True)),
         }
-        model = replace(fit.model, policy=trained.policy or kept, lineage=Lineage(), info=info)
+        model = replace(model, lineage=Lineage(), info=info)
         try:
             Model.loads(model.dumps())
         except ModelError as error:
             return _dropped(fit, report, f"Not servable: {error}.")
         return Round(model, fit.fitted, info["round"])
-
-
-def _under_objective(model: Model, config: LearnConfig) -> Model:
-    """The model as it is served under these settings. A Q network cannot go back to the reward."""
-    policy = model.policy
-    if policy is None or policy.frontier is None:
-        return model
-    if config.objective is None and not model.features.rules.reads_plans:
-        return model
-    frontier = replace(policy.frontier, objective=config.objective)
-    return replace(model, policy=policy.with_frontier(frontier))
-
-
-def _gated(trained: Trained, gate: dict[str, Any]) -> Trained:
-    if gate["verdict"] == "passed":
-        return Trained(trained.policy, f"{trained.sentence} It passed the gate.")
-    return Trained(None, f"{trained.sentence} The gate held it back. {gate['reason']}")
 
 
 def _is_finite(fit: Fit) -> bool:

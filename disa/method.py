@@ -16,7 +16,6 @@ from disa.steps import Trajectories
 
 if TYPE_CHECKING:
     from disa.evaluation.estimates import Evaluator
-    from disa.evaluation.frontier import Curves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +25,8 @@ class Defaults:
     states: int
     gap_edges_ms: tuple[int, ...]
     discount: float
-    exploration: tuple[float, float, float]
-    """Before the first model, before the first policy, and from then on."""
+    exploration: float
+    """The chance of a random action, under a policy that is served with no experiment beside it."""
     most_deltas: int
     reads_requests: bool
     """Whether it can learn from a log that has the lost auctions too."""
@@ -41,10 +40,6 @@ class Trained:
 
     policy: Policy | None
     sentence: str
-
-
-class UnteachableError(Exception):
-    """The log cannot teach a policy. The text is a clause that says why."""
 
 
 class Scorer(Protocol):
@@ -100,16 +95,10 @@ class Method(Protocol):
     def improve(self, model: Model, data: Trajectories, config: LearnConfig, seed: int) -> Trained:
         """A policy for the model's θ. May raise `UnteachableError`."""
 
-    def evaluator(
-        self,
-        model: Model,
-        data: Trajectories,
-        config: LearnConfig,
-        *,
-        per_price: bool,
-        training: Trajectories | None = None,
-    ) -> "Evaluator":
-        """What judges such a model's policy on `data`. With `training`, a quick one for a round."""
+    def appetite(self, model: Model, carry: Floats, multiplier: float) -> float:
+        """Any measure of how much the policy buys for these carries, which is 0 if it buys none."""
 
-    def curves(self, model: Model, data: Trajectories, config: LearnConfig) -> "Curves":
-        """What the model's policy spends and earns on `data`. May raise `UnteachableError`."""
+    def evaluator(
+        self, model: Model, data: Trajectories, config: LearnConfig, *, per_price: bool
+    ) -> "Evaluator":
+        """What estimates the credited money of such a model's policy, on `data`."""

@@ -1,6 +1,6 @@
 """A published model: all that a worker needs to follow beliefs and choose δ, in NumPy alone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from zlib import crc32
@@ -12,6 +12,7 @@ from disa import model_file
 from disa.arrays import Floats
 from disa.estimator.filter import condition, relative
 from disa.estimator.parameters import Estimator
+from disa.evidence import Evidence, PlanMultipliers
 from disa.frontier import Frontier
 from disa.lineage import Lineage
 from disa.policy import Policy
@@ -45,6 +46,10 @@ class Model:
     requests: bool
     estimator: Estimator
     policy: Policy | None = None
+    on_trial: bool = False
+    """The operator handed the policy over, so it is served while the experiment tests it."""
+    plan_multipliers: PlanMultipliers | None = None
+    evidence: Evidence | None = None
     lineage: Lineage = field(default_factory=Lineage)
     info: dict[str, Any] = field(default_factory=dict)
 
@@ -93,6 +98,12 @@ class Model:
     def dumps(self) -> bytes:
         """The model as one JSON object, which `loads` reads back exactly."""
         return model_file.encode(vars(self))
+
+    def handed_over(self) -> "Model":
+        """As an operator's file: its policy is served, unless its evidence has shown a gain."""
+        if self.evidence and self.evidence.proven:
+            return self
+        return replace(self, on_trial=self.policy is not None, evidence=None)
 
     def start(self) -> Floats:
         """The carry of an empty trajectory. A carry means something only to its own model."""

@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from disa.arrays import Floats
 from disa.estimator.parameters import Estimator
+from disa.evidence import Evidence, PlanMultipliers
 from disa.lineage import Lineage
 from disa.method_table import METHODS, method_of
 from disa.model_upgrade import upgrade
@@ -23,6 +24,8 @@ MAX_BYTES = 900_000  # leaves room under a Kafka record's default limit
 MAX_STATES = 64
 MAX_GAP_EDGES = 255
 _MAX_DEPTH = 32
+_PLAIN = ("on_trial", "plan_multipliers", "evidence", "lineage")
+"""The fields that a `Model` has just as they are stored."""
 
 _Milliseconds = Annotated[int, Meta(ge=0, le=2**53)]
 
@@ -45,6 +48,9 @@ class StoredModel(msgspec.Struct):
     input_deltas: Deltas = ()
     ad_features: bool = False
     bin_edges: dict[str, list[float]] = {}
+    on_trial: bool = False
+    plan_multipliers: PlanMultipliers | None = None
+    evidence: Evidence | None = None
     lineage: Lineage = Lineage()
     info: dict[str, Any] = {}
 
@@ -59,7 +65,7 @@ def encode(parts: dict[str, Any]) -> bytes:
         **_fields(features),
         "estimator": _fields(parts["estimator"]),
         "policy": policy and {"type": policy.Stored.__struct_config__.tag} | policy.dump(features),
-        "lineage": msgspec.to_builtins(parts["lineage"]),
+        **{name: msgspec.to_builtins(parts[name]) for name in _PLAIN},
         "info": parts["info"],
     }
     return orjson.dumps(document, default=np.ascontiguousarray, option=orjson.OPT_SERIALIZE_NUMPY)
@@ -86,7 +92,7 @@ def decode(data: bytes) -> dict[str, Any]:
         "requests": raw.requests,
         "estimator": estimator,
         "policy": policy,
-        "lineage": raw.lineage,
+        **{name: getattr(raw, name) for name in _PLAIN},
         "info": raw.info,
     }
 

@@ -14,10 +14,14 @@ def upgrade(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_2(document: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 is a part of it. Each kind of policy had its own key, and `info` the lineage."""
+    """Format 1 is a part of it. Each kind of policy had its own key, and `info` the lineage.
+
+    Any policy was served then, so it goes on being served while the experiment tests it.
+    """
     for key, tag in (("policy", "q_network"), ("plan_set", "plan_set")):
         if isinstance(document.get(key), dict):
             document["policy"] = document[key] | {"type": tag}
+            document["on_trial"] = True
     if isinstance(info := document.get("info"), dict):
         document["lineage"] = {}
         for name in Lineage.__struct_fields__:

@@ -85,7 +85,6 @@ class _Trajectory(msgspec.Struct, gc=False):
     category_id: str | int | None = None
     plan_layout: _Layout | None = None
     default_plan: str | None = None
-    default_drawn: bool | None = None
 
 
 # Column: its type, and what null or absence means.
@@ -151,7 +150,7 @@ def _block(trajectories: list[_Trajectory], codes: dict[str, int]) -> dict[str, 
         "id_hash": _hashes(str(each.id) for each in trajectories),
         "user_hash": _hashes(map(_user, trajectories)),
         "key_hash": _hashes(f"{_user(each)}\0{each.category_id}" for each in trajectories),
-        "default_drawn": np.array([bool(each.default_drawn) for each in trajectories], bool),
+        "category": np.array([sys.intern(f"{each.category_id}") for each in trajectories], object),
         "ts_ms": np.array([step.ts for step in steps], np.int64),
         "scenario": np.array([codes.setdefault(name, len(codes)) for name in names], np.int32),
         "reported": np.array([step.action_id is not None for step in steps], bool),

@@ -18,7 +18,7 @@ AD_COLUMNS = tuple(
     for statistic in ("mean", "min", "max", "deviation")
 )
 _PER_TRAJECTORY = frozenset(
-    {"lengths", "capped", "arm", "id_hash", "user_hash", "key_hash", "default_drawn"}
+    {"lengths", "capped", "arm", "id_hash", "user_hash", "key_hash", "category"}
 )
 
 
@@ -75,7 +75,7 @@ class Trajectories(Steps):
 
     NaN stands for null. `reported` marks the steps whose record names an `action_id`.
     `next_plan` is the plan in force after the step. `capped`, `arm` (strings), the hashes (uint64)
-    and `default_drawn` (was its default plan drawn evenly from the δ?) are per trajectory.
+    and `category` (strings) are per trajectory.
     """
 
     cost: Floats
@@ -91,7 +91,7 @@ class Trajectories(Steps):
     user_hash: NDArray[np.uint64] | None = None
     key_hash: NDArray[np.uint64] | None = None
     next_plan: Ints | None = None
-    default_drawn: Bools | None = None
+    category: NDArray[Any] | None = None
 
     @property
     def users(self) -> NDArray[np.uint64]:
@@ -151,8 +151,8 @@ def _optional_columns(part: Trajectories, codes: dict[Plan, int]) -> dict[str, N
     lookup = np.full(len(part.plans) + 1, NO_PLAN, np.int32)
     for used in np.setdiff1d(np.concatenate([before, after]), [NO_PLAN]):
         lookup[used] = codes.setdefault(part.plans[used], len(codes))
-    drawn = np.zeros(len(part), bool) if part.default_drawn is None else part.default_drawn
-    plans = {"plan": lookup[before], "next_plan": lookup[after], "default_drawn": drawn}
+    category = np.full(len(part), "", object) if part.category is None else part.category
+    plans = {"plan": lookup[before], "next_plan": lookup[after], "category": category}
     return plans | {"user_hash": part.users, "key_hash": part.keys}
 
 

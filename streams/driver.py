@@ -8,17 +8,20 @@ from typing import Any
 
 import orjson
 
+from disa.model import Model
 from disa_client.control import control_record
 from disa_client.wall_clock import now_ms
 from streams.catalog import read_catalog
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Result
+from streams.learner.local import LocalLearner
 from streams.messages.inputs import KINDS, TOPIC_ROLES, Event, Refusal
 from streams.messages.outputs import OUTPUTS, TopicSource
 from streams.models.files import read_model, settings_to_try
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.events import parse, parse_screened
+from streams.serving import resolve
 from streams.settings import load
 
 
@@ -38,6 +41,8 @@ class Driver:
         self._decoders = {t: Decoder.of_topic(settings, t) for t in settings.source_topics}
         self._offsets: Counter[str] = Counter()
         self._counts: Counter[str] = Counter()
+        self._learner = LocalLearner(self._settings, served)
+        self._learner.note(self._engine.serving, 0)
 
     def send(self, kind: str, events: Iterable[Mapping[str, Any] | bytes | None]) -> None:
         """Processes events of one kind as one batch. Bad ones go to dead letters.
@@ -103,10 +108,31 @@ class Driver:
         unread, self._unread[output] = self._unread[output], []
         return [orjson.loads(value) for value in unread]
 
+    def learn(self) -> dict[str, Any]:
+        """Runs a round on all that was published, serves the result, and returns its report.
+
+        The new deal holds from the watermark on, so `advance` to the present first.
+        """
+        report = self._learner.round()
+        if (model := self.model) is not self._engine.serving.model:
+            self._engine.serve(resolve(self._settings, model, offline=True))
+            self._learner.note(self._engine.serving, max(self._engine.watermark + 1, 0))
+        return report
+
+    @property
+    def model(self) -> Model | None:
+        """The live one. Its `dumps()` is a model file."""
+        return self._learner.model
+
+    @property
+    def control(self) -> list[tuple[bytes, bytes]]:
+        """The control topic's records, for `ActionCache.put_control`. `learn` changes them."""
+        return [self.default_plan]
+
     @property
     def default_plan(self) -> tuple[bytes, bytes]:
-        """The control topic's record of the default plan, for `ActionCache.put_control`."""
-        return control_record("default_plan", self._engine.serving.default_plan, 0, "")
+        """The one among them that gives keys with no action their δ."""
+        return control_record("deal", self._engine.serving.published_deal, 0, "")
 
     @property
     def counts(self) -> Counter[str]:
@@ -117,3 +143,4 @@ class Driver:
         self._counts.update(result.counts)
         for output, records in result.records.items():
             self._unread[output] += [value for _, value in records]
+        self._learner.take(result.records)

@@ -10,13 +10,13 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from disa.config import LearnConfig
-from disa.frontier import Aim, Correction, Frontier, Objective
+from disa.frontier import Objective
 from disa.method_table import default_recipe, method_of
 from disa.model import Model
-from disa.recipes.features import ANY_SCENARIO
 from disa_client.arms import Arm
 from disa_client.control import ControlState, SpendControl
-from disa_client.default_plan import DefaultPlan
+from disa_client.deal import Deal
+from streams.dealing import Dealing
 from streams.errors import DisaError
 from streams.settings import Settings, to_ms
 from streams.treatment import Treatment
@@ -45,15 +45,7 @@ class Serving:
     gap_edges_ms: tuple[int, ...]
     issues_plans: bool
     """Whether δ may change between impressions. Plans are then logged, and the deck explores."""
-    exploration: float
-    objective: Objective | None
-    control: SpendControl
-    acts_first: bool
-    """Whether keys with no action get a default plan."""
-
-    @property
-    def frontier(self) -> Frontier | None:
-        return self.model.frontier if self.model and self.has_policy else None
+    dealing: Dealing
 
     @cached_property
     def place_of(self) -> Callable[[str], tuple[Arm, int]]:
@@ -61,22 +53,18 @@ class Serving:
         return lru_cache(_RECENT_USERS)(self.treatment.arms.place)
 
     @cached_property
-    def aim(self) -> Aim | None:
-        if self.frontier is None or self.objective is None:
-            return None
-        correction = Correction(self.control.spend.factor, self.control.roas.factor)
-        return self.frontier.aim(self.objective, self.exploration, correction)
+    def strategy_of(self) -> Callable[[str, str], tuple[int, bool]]:
+        """A treated key's strategy, and whether it has that for the experiment."""
+        deal = self.dealing.deal
+        if not (deal.experiment.share or deal.categories or deal.others.share < 1):
+            return lambda _user, _category: (deal.others.first, False)
+        return lru_cache(_RECENT_USERS)(deal.place)
 
-    @cached_property
-    def default_plan(self) -> DefaultPlan | None:
-        model, plan, treated = self.model, {ANY_SCENARIO: 1.0}, self.treatment
-        if not self.acts_first:
-            return None
-        if model and self.has_policy and model.policy and model.policy.default:
-            deltas = [self.deltas[choice] for choice in model.policy.default]
-            plan = dict(zip((*model.scenarios, ANY_SCENARIO), deltas, strict=True))
-        ramp = treated.ramp if treated.mode == "live" else 0
-        return DefaultPlan(plan, self.deltas, self.exploration, treated.holdout, treated.salt, ramp)
+    @property
+    def published_deal(self) -> Deal | None:
+        """What clients are told. Where no strategy has a default plan, they need not know."""
+        deal = self.dealing.deal
+        return deal if any(strategy.plan for strategy in deal.strategies) else None
 
 
 def resolve(
@@ -84,10 +72,14 @@ def resolve(
     model: Model | None = None,
     control: ControlState | None = None,
     *,
+    fixed: bool = False,
     offline: bool = False,
     obstacle: str | None = None,
 ) -> Serving:
-    """`offline` is for `Driver` and replays, which spend no money. An `obstacle` forces shadow."""
+    """`offline` is for `Driver` and replays, which spend no money. An `obstacle` forces shadow.
+
+    A `fixed` model was given as a file, and is served with no experiment.
+    """
     shape = learn_config(settings, model)
     method, policy = method_of(shape.recipe), model.policy if model else None
     has_policy = policy is not None and policy.deltas == settings.deltas
@@ -102,9 +94,19 @@ def resolve(
     treatment = Treatment.of(settings, control, offline=offline)
     if obstacle and treatment.mode == "live":
         treatment = replace(treatment, mode="shadow")
+    fixed, handed = fixed and model is not None, model is not None and model.on_trial
     exploration = settings.exploration
-    if exploration is None:
-        exploration = method.defaults.exploration[(model is not None) + has_policy]
+    exploration = method.defaults.exploration if exploration is None else exploration
+    dealing = Dealing(
+        settings=settings,
+        treatment=treatment,
+        model=model,
+        has_policy=has_policy,
+        fixed=fixed,
+        objective=wanted or (frontier.objective if frontier and (fixed or handed) else None),
+        stored_control=(control.get("spend_control") if control else None) or SpendControl(),
+        exploration=exploration * fixed,
+    )
     return Serving(
         window_ms=settings.window_ms,
         grace_ms=settings.grace_ms,
@@ -119,10 +121,7 @@ def resolve(
         deltas=settings.deltas,
         gap_edges_ms=shape.gap_edges_ms,
         issues_plans=method.recipe.reads_plans,
-        exploration=exploration,
-        objective=wanted or (frontier.objective if frontier else None),
-        control=(control.get("spend_control") if control else None) or SpendControl(),
-        acts_first=settings.default_plan and method.recipe.reads_plans,
+        dealing=dealing,
     )
 
 
@@ -142,16 +141,13 @@ def learn_config(settings: Settings, live: Model | None = None) -> LearnConfig:
         edges = tuple(map(to_ms, settings.gap_edges_s))
     elif method.recipe.reads_plans:
         edges = tuple(edge for edge in edges if edge < settings.window_ms)
-    explores = settings.exploration
     names = [field.name for field in fields(LearnConfig) if hasattr(settings, field.name)]
     values: dict[str, Any] = {name: getattr(settings, name) for name in names} | {
         "recipe": recipe,
         "requests": requests,
         "states": live.states if live else settings.states or method.defaults.states,
         "gap_edges_ms": live.gap_edges_ms if live else edges,
-        "exploration": method.defaults.exploration[-1] if explores is None else explores,
         "spend_target": settings.target,
-        "default_plan": settings.default_plan and method.recipe.reads_plans,
     }
     if requests not in method.defaults.holds_target_if_requests:
         values |= {"spend_target": None, "min_roas": None}

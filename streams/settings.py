@@ -47,7 +47,8 @@ class Settings(ClientSettings):
     boost_markup: Positive = 1.2
     spend_target: Ratio | Literal["none"] = 1.0
     min_roas: Ratio | None = None
-    default_plan: bool = False
+    spend_scope: Literal["total", "category"] = "total"
+    default_plan: bool = True
 
     recipe: Annotated[str | None, AUTO] = None
     ad_features: bool = False
@@ -68,6 +69,7 @@ class Settings(ClientSettings):
     topic_trajectories: Name = "disa.trajectories"
     topic_dead_letters: Name = "disa.dead-letters"
     topic_models: Name = "disa.models"
+    topic_ledger: Name = "disa.ledger"
     topic_events: Name = "disa.events"
     topic_changelog: Name = "disa.beliefs-changelog"
     replication_factor: Annotated[Count | None, AUTO] = None

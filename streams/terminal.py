@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from disa.evidence import Choice
+
 _LAST_MS = 253_402_300_799_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -55,7 +57,12 @@ def columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
-def progress_bars() -> Progress:
-    """On standard error."""
+def progress_bars(console: Console | None = None) -> Progress:
+    """On standard error, unless there is a `console`."""
     parts = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    return Progress(*parts, console=Console(stderr=True))
+    return Progress(*parts, console=console or Console(stderr=True))
+
+
+def choice_lines(choices: Iterable[Choice]) -> Iterator[str]:
+    rows = [(each.category or "(all others)", each.gets, each.why) for each in choices]
+    return table(("Category", "Gets", "Why"), rows)

@@ -5,7 +5,10 @@ from pkgutil import resolve_name
 import pytest
 
 RELEASED = {
-    "streams": "Driver Driver.send Driver.advance Driver.read Driver.counts Driver.default_plan",
+    "streams": (
+        "Driver Driver.send Driver.advance Driver.read Driver.counts Driver.default_plan "
+        "Driver.learn Driver.control Driver.model"
+    ),
     "streams.client": (
         "ActionCache Client Client.lookup Client.rank Client.connected DisaError "
         "RedisClient RedisClient.lookup RedisClient.rank RedisClient.connected RedisClient.close"

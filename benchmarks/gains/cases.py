@@ -43,14 +43,6 @@ def three_topics(size: Size, seed: int) -> Figures:
     return figures
 
 
-def default_plan(size: Size, seed: int) -> Figures:
-    model = trained(
-        logged(REFERENCE, size.logged, seed, default_plan=True), seed, default_plan=True
-    )
-    score = scored(REFERENCE, model, size.scored, 100 + seed, default_plan=True)
-    return {"default plan: share of the optimal gain, %": share(score)}
-
-
 def requests(size: Size, seed: int) -> Figures:
     log = logged(REFERENCE, size.logged, seed, requests=True)
     plain, aimed = (
@@ -72,7 +64,7 @@ def no_hidden_state(size: Size, seed: int) -> Figures:
     return {"no hidden state: score": scored(FLAT, model, size.scored // 2, 100 + seed).reward}
 
 
-CASES = (requests, three_topics, fatigue, default_plan, no_hidden_state)
+CASES = (requests, three_topics, fatigue, no_hidden_state)
 
 
 @cache

@@ -1,14 +1,12 @@
 """A simulated ad system on the driver: the product's own actions in, its own trajectories out."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
+from benchmarks.caused.driven import open_driver
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.study.play import START_MS, Score
@@ -34,7 +32,7 @@ def logged(world: World, episodes: int, seed: int, **settings: Any) -> Trajector
 
 
 def trained(log: Trajectories, seed: int, **settings: Any) -> Model:
-    """As by `disa train`, gate included."""
+    """As by `disa train`."""
     result = run_round(None, log, load(**{"spend_target": "none"} | settings), seed)
     if result.model is None:
         raise RuntimeError(result.report["reason"])
@@ -49,24 +47,13 @@ def scored(world: World, model: Model, episodes: int, seed: int, **settings: Any
     return Score(reward, revenue, cost, float(money[:, 0].std() / np.sqrt(len(money))))
 
 
-@contextmanager
-def _driver(model: Model | None, settings: dict[str, Any]) -> Iterator[Driver]:
-    with tempfile.TemporaryDirectory() as folder:
-        config, path = Path(folder, "disa.toml"), Path(folder, "model.json")
-        config.write_text(
-            "".join(f"{k} = {orjson.dumps(v).decode()}\n" for k, v in settings.items())
-        )
-        path.write_bytes(model.dumps() if model else b"")
-        yield Driver(config, path if model else None)
-
-
 def _play(
     world: World, model: Model | None, episodes: int, seed: int, settings: dict[str, Any]
 ) -> Iterator[tuple[Any, Any]]:
     """For each batch of episodes: their money, and a function that seals their trajectories."""
     rng, late_s = np.random.default_rng(seed), settings.pop("late_s", 0)
     for first in range(0, episodes, _AT_ONCE):
-        with _driver(model, settings) as driver:
+        with open_driver(model, **settings) as driver:
             count, requests = min(_AT_ONCE, episodes - first), settings.get("requests", False)
             money = _play_batch(world, driver, first, count, requests, late_s, rng)
 
@@ -88,7 +75,8 @@ def _play_batch(
 ) -> Any:
     going, cache, money = world.episodes(count, rng), ActionCache(), np.zeros((count, 3))
     clock_ms = START_MS + rng.integers(_ARRIVALS_MS, size=count)
-    cache.put_control(*driver.default_plan)
+    for record in driver.control:
+        cache.put_control(*record)
     feedback: list[tuple[str, int, dict[str, Any]]] = []
 
     def deliver(until_ms: Any) -> None:

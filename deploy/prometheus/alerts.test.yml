@@ -91,6 +91,7 @@ tests:
       - {series: 'disa_finding{kind="stalled", subject="ads.clicks"}', values: 1500x40}
       - {series: 'disa_finding{kind="skew", subject="ads.clicks"}', values: 1500x40}
       - {series: 'disa_finding{kind="all_refused", subject="ads.clicks"}', values: 1500x40}
+      - {series: 'disa_finding{kind="no_default_plans", subject="ads.clicks"}', values: 1500x40}
       - {series: 'disa_finding{kind="unattributed", subject="ads.clicks"}', values: 1500x40}
       - {series: 'disa_finding{kind="behind", subject="ads.clicks"}', values: 1500x40}
       - {series: 'disa_finding{kind="gave_up", subject="ads.clicks"}', values: 1500x40}
@@ -98,7 +99,7 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing", subject="ads.clicks"})
         eval_time: 35m
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 12}]
     alert_rule_test:
       - alertname: DisaRecordsLost
         eval_time: 1m

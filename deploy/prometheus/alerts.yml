@@ -112,6 +112,13 @@ groups:
         annotations:
           summary: "All of the last {{ $value }} records were refused."
           description: "`disa tail dead-letters` says why. Mend the producer or the mapping, then `disa resend`."
+      - alert: DisaNoDefaultPlans
+        expr: max by (subject) (disa_finding{kind="no_default_plans"})
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The ad server applies no default plans, so about half of the gain is lost."
+          description: "Upgrade its client, or have it read the deal."
       - alert: DisaUnattributed
         expr: max by (subject) (disa_finding{kind="unattributed"})
         for: 15m
@@ -138,7 +145,7 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations:
-          summary: "Kafka has not answered the monitor for {{ $value | humanizeDuration }}, so spend is not guarded."
+          summary: "Kafka has not answered the monitor for {{ $value | humanizeDuration }}."
           description: "Bring Kafka back. The monitor goes on by itself, and ad servers that are cut off serve δ = 1."
 
   - name: disa-models

@@ -1,4 +1,4 @@
-"""The newest action of each key. A key without one has the default plan, or else δ = 1."""
+"""The newest action of each key. A key without one has its default plan, or else δ = 1."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -68,8 +68,8 @@ class ActionCache:
         self, user_id: str | int, category_id: str | int, scenario: str | int, now_ms: int
     ) -> Choice:
         serving = self._serving if self._trusted() else NOT_SERVING
-        found = self._table.get(str(user_id), str(category_id))
-        return serving.choose(found, str(user_id), str(scenario), now_ms)
+        key = str(user_id), str(category_id)
+        return serving.choose(self._table.get(*key), *key, str(scenario), now_ms)
 
     def rank(
         self,

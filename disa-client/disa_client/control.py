@@ -4,14 +4,14 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, MsgspecError, Struct, convert, json
 
-from disa_client.default_plan import DefaultPlan
+from disa_client.deal import Deal, DefaultPlan, Experiment
 from disa_client.errors import DisaError
 
 _Amount = Annotated[float, Meta(ge=0, le=1e100)]
 
 
 class Period(Struct, frozen=True):
-    """A stretch of time's money: as measured, as the frontier foretold it, and their variances."""
+    """A stretch of time's money: as measured, as it was foretold, and their variances."""
 
     measured: _Amount
     foretold: _Amount
@@ -32,6 +32,15 @@ class SpendControl(Struct, frozen=True):
     until_ms: int = 0
     spend: Evidence = Evidence()
     roas: Evidence = Evidence()
+    basis: str = "policy"
+    """What foretold the spend. A correction says nothing of another basis."""
+
+
+class Stage(Struct, frozen=True):
+    """The experiment as it ran from this event time until the next stage's."""
+
+    from_ms: int
+    experiment: Experiment
 
 
 VALUES: dict[str, Any] = {
@@ -42,6 +51,8 @@ VALUES: dict[str, Any] = {
     "acknowledged": dict[str, int],  # the losses that are known, as workers count them
     "acknowledged_topics": dict[str, int],  # by role, the ids of topics that were made again
     "spend_control": SpendControl,
+    "deal": Deal | None,
+    "stages": tuple[Stage, ...],
     "default_plan": DefaultPlan | None,
 }
 OVERRIDES = ("mode", "ramp")
@@ -84,6 +95,12 @@ class ControlState:
 
     def get(self, setting: str) -> Any:
         return self.in_force[setting].value if setting in self.in_force else None
+
+    @property
+    def deal(self) -> Deal | None:
+        old = self.get("default_plan")
+        deal: Deal | None = self.get("deal") if "deal" in self.in_force else old and old.deal
+        return deal
 
     @property
     def overrides(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from msgspec import Meta, MsgspecError, Raw, Struct, json
 
 from disa_client.arms import ramp_limit
 from disa_client.control import ControlState
-from disa_client.default_plan import DefaultPlan
+from disa_client.deal import DEFAULT_ID, Deal
 
 T = TypeVar("T")
 
@@ -89,39 +89,48 @@ _shared: Callable[[Any], Any] = lru_cache(maxsize=100)(_same)
 _shared_row: Callable[[_Row], _Row] = lru_cache(maxsize=10_000)(_same)
 
 
-class Serving(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class Serving(NamedTuple):
     """What holds for all keys."""
 
-    v: Literal[1]
-    mode: Literal["live", "shadow", "off"]
-    ramp: Annotated[float, Meta(ge=0, le=100)]
-    default_plan: DefaultPlan | None = None
+    mode: str
+    ramp: float
+    deal: Deal | None = None
 
-    def choose(self, found: Found | None, user_id: str, scenario: str, now_ms: int) -> Choice:
-        """A key with no action has the default plan, or else δ = 1."""
+    def choose(
+        self, found: Found | None, user_id: str, category_id: str, scenario: str, now_ms: int
+    ) -> Choice:
+        """A key with no action has its strategy's default plan, or else δ = 1."""
         if found is not None:
             action_id, ts, expires_at, ramp_bucket, plan = found
             if now_ms <= expires_at:
                 treated = self._treats(ramp_bucket)
                 return Choice(plan.delta(scenario, now_ms - ts) if treated else 1.0, action_id)
-        if self.default_plan is None:
+        if self.deal is None or self.mode != "live":
             return NOTHING
-        default, ramp_bucket = self.default_plan.of(user_id)
-        if default is None or not self._treats(ramp_bucket):
+        try:
+            return self._default(self.deal, user_id, category_id, scenario)
+        except UnicodeError:  # half a surrogate pair, which no event may hold either
             return NOTHING
-        return Choice(default.plan.get(scenario, default.plan["*"]), default.id)
+
+    def _default(self, deal: Deal, user_id: str, category_id: str, scenario: str) -> Choice:
+        arm, ramp_bucket = deal.experiment.arms.place(user_id)
+        if arm != "treatment" or not self._treats(ramp_bucket):
+            return NOTHING
+        strategy = deal.strategies[deal.place(user_id, category_id)[0]]
+        if (plan := strategy.plan) is None:
+            return NOTHING
+        return Choice(plan.get(scenario, plan["*"]), DEFAULT_ID + strategy.name)
 
     def _treats(self, ramp_bucket: int) -> bool:
         return self.mode == "live" and ramp_bucket < ramp_limit(self.ramp)
 
 
-NOT_SERVING = Serving(v=1, mode="off", ramp=0)
+NOT_SERVING = Serving("off", 0)
 
 
 def serving_under(control: ControlState, mode: str, ramp: float) -> Serving:
     """`mode` and `ramp` hold unless the control topic says otherwise."""
-    in_force: dict[str, Any] = {"mode": mode, "ramp": ramp} | control.overrides
-    return Serving(v=1, default_plan=control.get("default_plan"), **in_force)
+    return Serving(mode, ramp, control.deal)._replace(**control.overrides)
 
 
 def ranked(

@@ -8,10 +8,11 @@ from typing import Any, Self, cast
 
 from redis import Redis
 
+from disa_client.deal import Deal
 from disa_client.errors import DisaError
 from disa_client.lookup import NOT_SERVING, NOTHING, UNREADABLE, Choice, Serving, ranked
 from disa_client.redis_connection import redis_target
-from disa_client.redis_format import Keys, read_action, read_serving
+from disa_client.redis_format import Keys, read_action, read_deal, read_serving
 from disa_client.settings import ClientSettings
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,7 @@ class RedisClient:
         self._keys = Keys(settings.topic_prefix)
         self._target = redis_target(settings, timeout_s)
         self._redis = Redis(**self._target.options)
+        self._deal: tuple[str | None, Deal | None] = None, None
         self._failures_in_a_row = 0
         self._rest_until = self._quiet_until = 0.0
 
@@ -54,7 +56,7 @@ class RedisClient:
     def connected(self) -> bool:
         """Asks Redis whether it holds `disa:serving`. While this is false, every δ is 1."""
         values = self._get([self._keys.serving])
-        return values is not None and read_serving(values[0]) is not NOT_SERVING
+        return values is not None and read_serving(values[0]) is not None
 
     def close(self) -> None:
         self._redis.close()
@@ -91,14 +93,36 @@ class RedisClient:
             return [NOTHING] * len(categories)
         if (values := self._get([self._keys.serving, *keys])) is None:
             return [NOTHING] * len(categories)
-        serving = read_serving(values[0])
-        return [self._choose(serving, value, user_id, scenario, now_ms) for value in values[1:]]
+        serving = self._serving(values[0])
+        return [
+            self._choose(serving, value, user_id, category, scenario, now_ms)
+            for category, value in zip(categories, values[1:], strict=True)
+        ]
+
+    def _serving(self, value: bytes | None) -> Serving:
+        """Reads the deal only when it has changed, and then with the value that names it."""
+        stored, (name, deal) = read_serving(value), self._deal
+        if stored and stored.deal and stored.deal != name:
+            both = self._get([self._keys.serving, self._keys.deal]) or [None, None]
+            stored, deal = read_serving(both[0]), read_deal(both[1])
+            if stored and both[1]:
+                self._deal = stored.deal, deal
+        if stored is None:
+            return NOT_SERVING
+        old = stored.default_plan.deal if stored.default_plan else None
+        return Serving(stored.mode, stored.ramp, deal if stored.deal else old)
 
     def _choose(
-        self, serving: Serving, value: bytes | None, user_id: str, scenario: str, now_ms: int
+        self,
+        serving: Serving,
+        value: bytes | None,
+        user_id: str,
+        category_id: str,
+        scenario: str,
+        now_ms: int,
     ) -> Choice:
         try:
-            return serving.choose(read_action(value), user_id, scenario, now_ms)
+            return serving.choose(read_action(value), user_id, category_id, scenario, now_ms)
         except UNREADABLE:
             self.invalid += 1
             return NOTHING

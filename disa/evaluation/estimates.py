@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from disa.arrays import Floats, Ints
+from disa.arrays import Floats
 from disa.config import LearnConfig
 from disa.evaluation.choices import chosen_deltas
 from disa.evaluation.decisions import COST, REVENUE, REWARD, read_decisions
@@ -127,8 +127,8 @@ class OffPolicy:
             weights.effective_sample,
         )
 
-    def by_part(self, chosen: Floats, part: Ints) -> Floats | None:
-        """[part, money] under these δ, for numbered parts of the log. They sum to the mean."""
+    def mean_money(self, chosen: Floats) -> Floats | None:
+        """A trajectory's, under these δ, and with no question of support."""
         decisions = self.decisions
         try:
             fitted = None if self._too_little else fit_q(decisions, self._features, chosen)
@@ -136,13 +136,8 @@ class OffPolicy:
             return None
         if fitted is None or not fitted.settles:
             return None
-        money = []
-        for members in part == np.arange(part.max() + 1)[:, None]:
-            starts = np.zeros(len(decisions))
-            starts[decisions.firsts] = members[decisions.lengths > 0]
-            money.append(decisions.opening[members].sum(axis=0) + fitted.total(starts)[0])
-        means: Floats = np.array(money) / len(part)
-        return means
+        mean: Floats = self._value(fitted).replicates[0]
+        return mean
 
     def _value(self, fitted: FittedQ) -> Estimate:
         return Estimate(self.decisions.per_trajectory(fitted.onward()))

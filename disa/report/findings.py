@@ -9,6 +9,7 @@ from disa.records import TrajectoryRecord
 from disa.report.attribution import Chances, buying_chances
 from disa.report.check import Check, check_states
 from disa.report.credits import CreditTotals, total_credits
+from disa.report.foresight import Foresight, compare_foresight
 from disa.report.names import State, name_states
 from disa.report.paths import Path, examples, follow
 from disa.report.plan_map import PlanMap, map_plans
@@ -33,6 +34,7 @@ class Findings:
     other_scenarios: int
     warnings: list[str]
     check: Check
+    foresight: Foresight | None
     profile: Profile
     states: list[State]
     stages: list[Stage]
@@ -64,6 +66,7 @@ def examine(
             other_scenarios=len(_seen_scenarios(data) - set(model.scenarios)),
             warnings=_warnings(model, log),
             check=check,
+            foresight=compare_foresight(model, data),
             profile=profile,
             states=states,
             stages=stages,

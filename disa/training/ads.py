@@ -14,7 +14,6 @@ PRICED, UNPRICED, BIDLESS = range(3)
 
 _DEAREST_CLICK = 1e6
 _GROUP_FACTOR = 1.1
-_BANDS = 8
 _FEWEST_EVENTS = 10
 _PRICE_UNITS = 100
 _MOST_MONEY = 1e100
@@ -26,11 +25,10 @@ class Ads:
 
     `share` is a group's part of the keys. A click costs it `cost`, and a purchase earns it
     `revenue`, as calibrated on the log: an auction may charge less than the bid, and a basket may
-    hold more than the item. `group` is per trajectory.
+    hold more than the item.
     """
 
     scales: tuple[float, ...]
-    group: Ints
     share: Floats
     bid: Floats
     price: Floats
@@ -63,24 +61,12 @@ class Ads:
             unit = np.maximum(unit, 1 / _MOST_MONEY)
         return cls(
             scales=clipped,
-            group=group,
             share=keys / keys.sum(),
             bid=data.bid[firsts][example],
             price=data.price[firsts][example],
             cost=np.bincount(group, cost[firsts] / unit) / keys,
             revenue=np.bincount(group, revenue[firsts] / unit) / keys,
         )
-
-    @property
-    def click_price(self) -> Floats:
-        return click_prices(self.scales, bid_ratio(self.bid, self.price), self.price == 0)
-
-    @property
-    def band(self) -> Ints:
-        """Each group's place among a few bands of about equal cost."""
-        spent = self.share * self.cost / (self.share @ self.cost + 1e-300)
-        middles = ((spent.cumsum() - spent / 2) * _BANDS).astype(np.int64)
-        return np.unique(middles, return_inverse=True)[1]
 
 
 def _calibrated(

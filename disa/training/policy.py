@@ -1,7 +1,8 @@
 """Policy improvement, for any method: first, whether the log can teach a policy at all."""
 
 from disa.config import LearnConfig
-from disa.method import Trained, UnteachableError
+from disa.frontier import UnteachableError
+from disa.method import Trained
 from disa.method_table import method_of
 from disa.model import Model
 from disa.steps import Trajectories

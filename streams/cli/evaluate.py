@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec import to_builtins
 from rich.console import Console
 from rich.table import Table
 
+from disa.evidence import Evidence, Forecast
 from streams.cli.frontier import plot_frontier, show_frontier
 from streams.cli.options import AsJson, Broker, Config, Data
 from streams.errors import DisaError
 from streams.settings import Settings, load
+from streams.terminal import choice_lines, printable
 
 if TYPE_CHECKING:
     from disa.model import Model
@@ -53,10 +56,9 @@ def evaluate(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Estimate from logged trajectories what a model's policy would earn."""
+    """Show what a model was shown to cause, and what its policy would be credited with."""
+    from disa.causal.explanation import spend_levels
     from disa.evaluation import report
-    from disa.method import UnteachableError
-    from disa.spend_levels import spend_levels
     from disa.training.heldout import split
     from streams.models.files import read_model, settings_of_log
     from streams.serving import learn_config
@@ -85,15 +87,19 @@ def evaluate(
     found = report.evaluate(candidate, incumbent, log, shape, per_price=per_price)
     if broker and incumbent is None:
         found["notes"].append("No model has been published, so the live policy is δ = 1.")
+    evidence = candidate.evidence or Evidence(Forecast(False, "No experiment has tested it."))
+    found["forecast"] = to_builtins(evidence.forecast)
     if frontier:
-        try:
-            found["frontier"] = spend_levels(candidate, log, shape, settings.target)
-        except UnteachableError as error:
-            raise DisaError(f"cannot estimate the frontier: {error}") from None
+        found["frontier"] = spend_levels(candidate, settings.target)
+        if found["frontier"] is None:
+            raise DisaError(f"the model in {model} has no frontier: train it with a spend_target")
         plot_frontier(found["frontier"], plot)
     if as_json:
         typer.echo(json.dumps(found, ensure_ascii=False, allow_nan=False))
         return
+    typer.echo(f"What it causes, by the experiment: {printable(str(evidence.forecast))}")
+    for line in choice_lines(evidence.forecast.categories) if evidence.forecast.categories else ():
+        typer.echo(line)
     _show(found)
     if frontier:
         show_frontier(found["frontier"], plot)
@@ -116,6 +122,8 @@ def _live_model(settings: Settings) -> "Model | None":
 def _show(found: Evaluation) -> None:
     unit = "" if found["unit"] == "money" else f" and per {found['unit']}"
     typer.echo(
+        "\nWhat its policy is credited with, by the log. This counts purchases that would have "
+        "come with no ad, so it is no forecast of a gain.\n"
         f"{found['trajectories']:,} trajectories with {found['decisions']:,} decisions.\n"
         f"Figures are per trajectory{unit}, with 95% intervals."
     )
@@ -172,6 +180,8 @@ def _conclusions(found: Evaluation) -> list[str]:
             outcome = "this log cannot support an answer"
         else:
             side = "better" if gain["low"] > 0 else "worse" if gain["high"] < 0 else None
-            outcome = f"{side or 'no clear difference'}, with a reward gain of {_figure(gain)}"
+            outcome = (
+                f"{side or 'no clear difference'}, with a credited reward gain of {_figure(gain)}"
+            )
         sentences.append(f"{model.capitalize()} against {_label(found, name)}: {outcome}.")
     return sentences

@@ -22,10 +22,11 @@ def show_frontier(frontier: dict[str, Any], plot: Path) -> None:
         table.add_row(*figures, f"{level['multiplier']:.3g}", moved)
     typer.echo("\nThe frontier, against δ = 1 and without exploration")
     Console(highlight=False).print(table)
-    typer.echo(
-        "The last column is the part of the gain that comes from moving spend to categories with "
-        "cheaper clicks. It is lost if each category must keep to the same multiple."
-    )
+    if frontier["caused"]:
+        typer.echo(
+            "The last column is the part of the gain that comes from moving spend between "
+            'categories. It is lost with spend_scope = "category".'
+        )
     typer.echo("\n".join([*frontier["notes"], f"The plot is in {plot}."]))
 
 
@@ -38,7 +39,7 @@ def plot_frontier(frontier: dict[str, Any], path: Path) -> None:
     axes.plot(1, 1, "ko", label="δ = 1")
     axes.axline((0, 0), (1, 1), color="0.6", linestyle=":", label="The same ROI as δ = 1")
     axes.set(xlabel="Spend, as a multiple of δ = 1's", ylabel="Revenue, as a multiple of δ = 1's")
-    axes.set_title("Estimated revenue at each level of spend")
+    axes.set_title(f"{'Caused' if frontier['caused'] else 'Credited'} revenue by spend")
     axes.grid(alpha=0.3)
     axes.legend()
     try:

@@ -51,6 +51,9 @@ def report(
     typer.echo(f"Wrote {out}, from {findings.totals.trajectories:,} trajectories.")
     labels = ", ".join(state.label for state in findings.states)
     typer.echo(_VERDICTS[findings.check.verdict].format(labels=labels))
+    if seen := findings.foresight:
+        scores = f"AUC {seen.belief:.3f} against {seen.counts:.3f}"
+        typer.echo(f"The belief foretells a purchase {seen.verdict} than three counts: {scores}.")
     for warning in findings.warnings:
         typer.echo(f"warning: {warning}", err=True)
 

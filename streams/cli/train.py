@@ -47,6 +47,8 @@ def train(
 def describe_round(report: dict[str, Any]) -> list[str]:
     scores = report["log_likelihood"]
     sentences = [report["reason"], report["policy"]]
+    if report["policy_trained"]:
+        sentences.append("A log cannot show what it causes. Once published, it is put to the test.")
     if users := report.get("users_left_out"):
         sentences.append(f"{users:,} users with implausibly many steps were left out.")
     if steps := report.get("steps_capped"):

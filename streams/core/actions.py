@@ -4,8 +4,10 @@ from hashlib import blake2b
 from struct import Struct
 
 import numpy as np
-from msgspec import Raw
+from msgspec import Raw, structs
 
+from disa.arrays import Floats
+from disa.strategies import BOOST, EXPLORE, NAMES, PLANS, POLICY, RESTRAIN, UNTIL_CLICK
 from disa_client.arms import RAMP_BUCKETS, Arm
 from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.plans import PlanLayout
@@ -21,73 +23,96 @@ _CACHED_PLANS = 20_000
 _BUCKET_DRAWS = np.arange(RAMP_BUCKETS) * 6_181 % RAMP_BUCKETS / RAMP_BUCKETS
 """Splits users between multipliers: a number for each bucket, even over any ramp."""
 
+_Place = tuple[Arm, int, int | None, bool]
+"""A key's arm, ramp bucket and strategy, and whether it has that for the experiment."""
+
 
 class Decider:
     """Built anew when the model or the control topic changes."""
 
     def __init__(self, serving: Serving, updater: BeliefUpdater | None) -> None:
-        treatment, model, exploration = serving.treatment, serving.model, serving.exploration
+        treatment, model, dealing = serving.treatment, serving.model, serving.dealing
         self._updater = updater
         self._version = model.version if model else None
         self._has_policy = serving.has_policy
         scenarios = model.scenarios if model and self._has_policy else ()
         shape = scenarios, serving.gap_edges_ms, serving.deltas
-        self.layout = PlanLayout(*shape, exploration, deck=serving.issues_plans)
-        self._explorers, self._keep = self.layout.explorers, self.layout.neutral
+        exploration = dealing.exploration if dealing.basis == "policy" else 0.0
+        self.layout = layout = PlanLayout(*shape, exploration, deck=serving.issues_plans)
+        self._exploring = structs.replace(layout, exploration=1.0)
+        self.layouts = [layout, *[self._exploring] * bool(dealing.deal.experiment.share)]
+        self._explorers, self._keep = layout.explorers, layout.neutral
+        self._constants = [self._keep] * len(NAMES)
+        for strategy, extreme in ((RESTRAIN, min), (BOOST, max), (UNTIL_CLICK, max)):
+            self._constants[strategy] = layout.constant(extreme(serving.deltas))
         self._multipliers = None
-        if serving.frontier and serving.aim:
-            self._multipliers = serving.frontier.split(serving.aim.multiplier, _BUCKET_DRAWS)
+        if dealing.frontier and dealing.policy_aim:
+            self._multipliers = dealing.frontier.split(dealing.policy_aim.multiplier, _BUCKET_DRAWS)
         self._mode = treatment.mode
-        self._place_of = serving.place_of
+        self._place_of, self._strategy_of = serving.place_of, serving.strategy_of
         self._window_ms = serving.window_ms
         self._salted = blake2b(treatment.salt.encode())
         self._explore_below = round(exploration * _SPAN)
-        self.stamp = encode([self.layout.id, self._version, treatment.mode])
+        self.stamp = encode([layout.id, self._version, treatment.mode])
         self._plans: dict[bytes, Raw] = {}
 
     def decide(self, changed: list[KeyState], counts: Counts) -> list[Record]:
-        place_of = self._place_of
-        places = [place_of(key_state.user_id) for key_state in changed]
+        places = list(map(self._place, changed))
         return list(map(self._action, changed, places, *self._evaluate(changed, places, counts)))
 
+    def _place(self, key_state: KeyState) -> _Place:
+        arm, ramp_bucket = self._place_of(key_state.user_id)
+        if arm != "treatment" or self._mode == "off":
+            return arm, ramp_bucket, None, False
+        return arm, ramp_bucket, *self._strategy_of(key_state.user_id, key_state.category_id)
+
     def _evaluate(
-        self, key_states: list[KeyState], places: list[tuple[Arm, int]], counts: Counts
+        self, key_states: list[KeyState], places: list[_Place], counts: Counts
     ) -> tuple[list[list[float] | None], list[bytes]]:
-        count = len(key_states)
+        """The beliefs, and the greedy choices, which are empty where there is no strategy."""
+        strategies = [place[2] for place in places]
+        greedy = [b"" if each is None else self._constants[each] for each in strategies]
+        for at, strategy in enumerate(strategies):
+            if strategy == UNTIL_CLICK and key_states[at].head.steps[-1].clicks:
+                greedy[at] = self._constants[RESTRAIN]
         if self._updater is None:
-            return [None] * count, [self._keep] * count
+            return [None] * len(greedy), greedy
         model, carries = self._updater.model, self._updater.follow(key_states)
         beliefs = carries[:, : model.states]
         for state, keys in enumerate(np.bincount(beliefs.argmax(axis=1)).tolist()):
             counts[f"state:{state}"] += keys
-        choices = np.tile(np.frombuffer(self._keep, np.uint8), (count, 1))
-        treated = [place for place, (arm, _) in enumerate(places) if arm == "treatment"]
-        if self._has_policy and treated:
-            multipliers = self._multipliers
-            if multipliers is not None:
-                multipliers = multipliers[[places[place][1] for place in treated]]
-            decision = model.decide(carries[treated], multipliers)
+
+        def follow_policy(own: list[int], multipliers: Floats | None) -> None:
+            decision = model.decide(carries[own], multipliers)
             if decision.plan is not None and decision.single is not None:
-                plans = decision.plan.reshape(len(treated), -1)
-                choices[treated] = np.column_stack([decision.single, plans])
-        return beliefs.tolist(), as_bytes(choices)
+                choices = np.column_stack([decision.single, decision.plan.reshape(len(own), -1)])
+                for at, chosen in zip(own, as_bytes(choices), strict=True):
+                    greedy[at] = chosen
+
+        if self._has_policy and (own := [at for at, s in enumerate(strategies) if s == POLICY]):
+            split = self._multipliers
+            follow_policy(own, None if split is None else split[[places[at][1] for at in own]])
+        planned = {at: s for at, s in enumerate(strategies) if s is not None and s in PLANS}
+        if planned and (known := model.plan_multipliers):
+            prices = [known.of(s, key_states[at].category_id) for at, s in planned.items()]
+            follow_policy(list(planned), np.array(prices))
+        return beliefs.tolist(), greedy
 
     def _action(
-        self, key_state: KeyState, place: tuple[Arm, int], belief: list[float] | None, greedy: bytes
+        self, key_state: KeyState, place: _Place, belief: list[float] | None, greedy: bytes
     ) -> Record:
-        last, layout = key_state.head.steps[-1], self.layout
-        arm, ramp_bucket = place
+        arm, ramp_bucket, strategy, experimenting = place
+        explores = strategy == EXPLORE
+        last, layout = key_state.head.steps[-1], self._exploring if explores else self.layout
         # One draw for each key and last step, so that republishing repeats it.
         draw = self._salted.copy()
         draw.update(key_state.key + f"{last.id}{last.ts}".encode())
         digest = draw.digest()
         explored = None
-        if arm != "treatment" or self._mode == "off":
-            greedy = b""
-        elif (numbers := _first_two(digest))[0] < self._explore_below:
+        if greedy and ((numbers := _first_two(digest))[0] < self._explore_below or explores):
             explored = numbers[1] % len(self._explorers)
         live = self._mode == "live" and greedy != b""
-        action_id = short_hash(digest + self.stamp + greedy)
+        action_id = short_hash(digest + self.stamp + greedy + b"?" * explores)
         if not last.issued or last.issued[-1].id != action_id:
             issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
             if last.issued and layout.deck:
@@ -114,6 +139,8 @@ class Decider:
         if greedy and not live:
             action.shadow_delta = layout.deltas[chosen[0]]
             action.shadow_plan = self._plans.get(chosen) or self._word(chosen)
+        if strategy is not None and (experimenting or strategy != POLICY):
+            action.strategy, action.experiment = NAMES[strategy], experimenting
         return key_state.key, encode(action)
 
     def _word(self, choices: bytes) -> Raw:

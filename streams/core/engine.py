@@ -177,7 +177,7 @@ class Engine:
             if key_state.head.pending
             for placed in self._attribution.credit_provisionally(key_state)
         ]
-        self._layouts.keep(self._decider.layout, result.changes)
+        self._layouts.keep(self._decider.layouts, result.changes)
         result.records["actions"] += self._decider.decide(changed, result.counts)
         result.counts["actions"] += len(changed)
         for placed in provisional:
@@ -188,7 +188,7 @@ class Engine:
         for key_state in key_states:
             self._advance(key_state, sealed)
         if sealed:
-            self._layouts.keep(self._decider.layout, result.changes)
+            self._layouts.keep(self._decider.layouts, result.changes)
             result.records["trajectories"] += self._outputs.trajectories(sealed)
             result.counts["trajectories"] += len(sealed)
             result.counts["steps"] += sum([len(steps) for _, steps, _ in sealed])

@@ -22,7 +22,7 @@ class LocalEngine(Engine):
     ) -> None:
         self.store = MemoryStore()
         self._publish = publish
-        serving = resolve(settings, model, offline=True)
+        serving = resolve(settings, model, fixed=True, offline=True)
         super().__init__(serving, Inputs(settings), self.store, catalog=catalog)
 
     def run(self, events: list[Event], watermark: int, result: Result) -> None:

@@ -122,6 +122,7 @@ class OutputBuilder:
             # Exact sums, so that the order of arrival cannot show in the last digit.
             cost, revenue = fsum(costs), fsum(revenues)
             reward = self._shaped(step, cost, revenue)
+        expected = [i.expected_cost for i in step.impressions if i.expected_cost is not None]
         untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
         next_delta = next_propensity = shadow_delta = None
         if step.issued:
@@ -151,4 +152,5 @@ class OutputBuilder:
             next_propensity,
             shadow_delta,
             step.ads,
+            expected_cost=fsum(expected) if expected else None,
         )

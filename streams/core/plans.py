@@ -48,18 +48,18 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
 
     @cached_property
     def neutral(self) -> bytes:
-        return self._constant(self.deltas.index(1))
+        return self.constant(1)
 
     @cached_property
     def explorers(self) -> list[bytes]:
         """The choices to explore with. A deck plan's single δ is its first cell of `*`."""
         if self.deck:
             return [plan[-1, :1].tobytes() + plan.tobytes() for plan in deck(self.layout)]
-        return [self._constant(choice) for choice in range(len(self.deltas))]
+        return list(map(self.constant, self.deltas))
 
-    def _constant(self, choice: int) -> bytes:
+    def constant(self, delta: float) -> bytes:
         """The same choice as the single δ and in every cell."""
-        return bytes([choice]) * (1 + (len(self.scenarios) + 1) * self.columns)
+        return bytes([self.deltas.index(delta)]) * (1 + (len(self.scenarios) + 1) * self.columns)
 
     @cached_property
     def _served(self) -> list[list[list[tuple[float, float]]]]:
@@ -84,6 +84,12 @@ class PlanLayout(Struct, array_like=True, omit_defaults=True, frozen=True, dict=
         cells = [self.deltas[choice] for choice in choices[1:]]
         rows = enumerate((*self.scenarios, ANY_SCENARIO))
         return {name: cells[row * self.columns : (row + 1) * self.columns] for row, name in rows}
+
+    def stored(self, default_plan: dict[str, float]) -> bytes:
+        """A plan with one δ for each scenario, as a step keeps it."""
+        others = default_plan[ANY_SCENARIO]
+        rows = [default_plan.get(name, others) for name in (*self.scenarios, ANY_SCENARIO)]
+        return self.id_bytes + b"".join(bytes([self.deltas.index(d)]) * self.columns for d in rows)
 
     def chosen(self, issued: IssuedAction) -> bytes:
         """The choices that were published or, in shadow mode, would have been."""
@@ -135,10 +141,11 @@ class PlanLayouts(dict[int, PlanLayout]):
         (row,) = self._store.get_many([PLAN_LAYOUT + layout_id.to_bytes(_ID_BYTES)])
         return self.setdefault(layout_id, msgpack.decode(row or b"", type=PlanLayout))
 
-    def keep(self, layout: PlanLayout, changes: Changes) -> None:
-        if layout.id not in self:
-            self[layout.id] = layout
-            changes[PLAN_LAYOUT + layout.id_bytes] = msgpack.encode(layout)
+    def keep(self, layouts: list[PlanLayout], changes: Changes) -> None:
+        for layout in layouts:
+            if layout.id not in self:
+                self[layout.id] = layout
+                changes[PLAN_LAYOUT + layout.id_bytes] = msgpack.encode(layout)
 
     def in_force_after(self, step: Step) -> bytes | None:
         """A step that drew no action of its own leaves the plan as it was."""

@@ -4,7 +4,7 @@ from math import fsum
 
 from disa.recipes.features import ANY_SCENARIO
 from disa.steps import same_delta, summarise_ads
-from disa_client.default_plan import DEFAULT_ID, Default, DefaultPlan
+from disa_client.deal import DEFAULT_ID
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.result import Counts
 from streams.core.state.keyed import AWAITED, KeyState
@@ -16,7 +16,8 @@ from streams.serving import Serving
 class StepMaker:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
         self._layout = layout
-        self._default_plan = serving.default_plan
+        self._place_of, self._strategy_of = serving.place_of, serving.strategy_of
+        self._deal = serving.published_deal if serving.treatment.mode == "live" else None
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
         self._requests = serving.requests
@@ -35,7 +36,7 @@ class StepMaker:
                 step.impressions += lone.impressions
                 step.issued += lone.issued
                 key_state.remove(lone, self._window_ms)
-        counts[_how_served(key_state, step)] += 1
+        self._note_service(key_state, step, counts)
 
     def add_impression(
         self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
@@ -49,36 +50,37 @@ class StepMaker:
                 step.awaits = awaits
                 key_state.note(AWAITED, awaits)
             key_state.insert(step, self._window_ms)
-            if self._layout.deck:
-                self._note_plan(key_state, step)
-            counts[_how_served(key_state, step)] += 1
+            self._note_service(key_state, step, counts)
         ad = ads[0]
         click_cost = (ad.bid or 0.0) if event.amount is None else 0.0
-        step.impressions.append(Impression(event.ts, event.id, click_cost, ad.price or 0.0, []))
+        expected = ad.bid * ad.pctr if ad.bid and ad.pctr is not None else None
+        step.impressions.append(
+            Impression(event.ts, event.id, click_cost, ad.price or 0.0, [], expected)
+        )
         if event.amount is not None:
             charge = Feedback(event.ts, event.kind, event.id, event.amount, event.id)
             key_state.head.pending.append(charge)
 
-    def _note_plan(self, key_state: KeyState, step: Step) -> None:
+    def _note_service(self, key_state: KeyState, step: Step, counts: Counts) -> None:
+        """Which plan was in force before a new step, and whether the ad server went by it."""
         steps = key_state.head.steps
-        if step.position:
+        counts[_how_served(key_state, step)] += 1
+        if step.position and self._layout.deck:
             before = steps[-2] if step is steps[-1] else steps[steps.index(step) - 1]
             step.plan = self._layouts.in_force_after(before)
-        if self._default_plan and step.action_id and step.action_id.startswith(DEFAULT_ID):
-            default, _ = self._default_plan.of(key_state.user_id)
-            if default and default.id == step.action_id:
-                self._note_default(self._default_plan, default, step)
-
-    def _note_default(self, published: DefaultPlan, default: Default, step: Step) -> None:
-        layout, plan = self._layout, default.plan
-        if same_delta(step.delta, delta := plan.get(step.scenario, plan[ANY_SCENARIO])):
-            step.propensity = published.propensity(step.scenario, delta)
-        if not step.position:
-            rows = [
-                plan.get(name, plan[ANY_SCENARIO]) for name in (*layout.scenarios, ANY_SCENARIO)
-            ]
-            cells = [bytes([layout.deltas.index(each)]) * layout.columns for each in rows]
-            step.plan, step.default_drawn = b"".join([layout.id_bytes, *cells]), default.drawn
+        if step.position or self._deal is None:
+            return
+        if self._place_of(key_state.user_id)[0] != "treatment":
+            return
+        place, _ = self._strategy_of(key_state.user_id, key_state.category_id)
+        if (plan := (strategy := self._deal.strategies[place]).plan) is None:
+            return
+        applied = same_delta(step.delta, plan.get(step.scenario, plan[ANY_SCENARIO]))
+        counts["default:applied" if applied else "default:missed"] += 1
+        if applied and step.action_id == DEFAULT_ID + strategy.name:
+            step.propensity = 1.0
+            if self._layout.deck:
+                step.plan, step.default_drawn = self._layout.stored(plan), False
 
     def _answers(self, impression_ts: int, request: Step) -> bool:
         return -self._grace_ms <= impression_ts - request.ts <= self._window_ms

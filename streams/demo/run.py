@@ -9,74 +9,68 @@ from contextlib import ExitStack, suppress
 from math import inf
 from pathlib import Path
 
-import numpy as np
 import orjson
 from rich.console import Console
 
-from disa.study.world import REFERENCE
-from disa_client.control import control_record
+from disa.study.marketplace import KIND
 from disa_client.kafka.reader import Reader
 from disa_client.wall_clock import now_ms
 from streams.broker import LocalBroker, free_port
-from streams.demo.ad_system import AdSystem
-from streams.demo.shoppers import Shoppers
-from streams.demo.summary import progress_line, require_policy, summarise
+from streams.dealing import Dealing
+from streams.demo.ad_server import serve_page
+from streams.demo.ad_system import FOLLOWED, AdSystem
+from streams.demo.summary import summarise
+from streams.errors import DisaError
+from streams.kafka.control import write_control
 from streams.kafka.topics import all_roles, ensure_topics
 from streams.kafka.writer import Writer
+from streams.models.live import LiveState, open_live
 from streams.ops.monitor.lift import read_comparison
 from streams.process.children import Child
 from streams.serving import resolve
 from streams.settings import Settings
+from streams.terminal import progress_bars
 
+_DAY_MS = 86_400_000
 _DEMO_DEFAULTS = {
     "mode": "live",
     "ramp": 100,
     "holdout": 0.5,
-    "learn_every_s": 5,
+    "learn_every_s": 2,
+    "sample_trajectories": 20_000,
     "partitions": 2,
-    "spend_alert_ratio": 2,
-    "spend_ceiling_ratio": 3,
-    "batch_ms": 10,  # each round waits for its actions
-}
-_THREE_TOPICS_DEFAULTS = {
-    "first_fit_trajectories": 20_000,
-    "learn_every_s": 10,
-    "spend_window_s": 300,
-    "spend_period_s": 10,
+    "batch_ms": 10,  # each page waits for its actions
 }
 _DEMO_NEEDS = {
-    "idle_s": 0,  # a pause between rounds is not silence in the shoppers' time
-    "grace_s": 3_600,  # a round spans up to this much of their time
+    "idle_s": 0,  # a pause between cohorts is not silence in the shoppers' time
+    "grace_s": 2 * 86_400,  # a cohort goes page by page, so its times are this far out of order
     "security_protocol": "PLAINTEXT",
     "http_port": None,
 }
-_DAYS_AGO = 30
-_NEWCOMERS = 400
-_NEWCOMERS_AT_FIRST = 150
-"""Fewer make the rounds quicker, and so the first trajectories are sealed sooner."""
-_LEARNING_LEAD, _LEARNING_PAUSE_S = 4, 0.5
-"""With so many times the first fit's shoppers, rounds leave the processor to the learner."""
-_LEAVING_S = 25
-_SHOW_EVERY_S = 5
+_COHORT = 10_000
+_STAGE_MS, _RESTING_MS = 12 * _DAY_MS, 4 * _DAY_MS
+"""From the start of a stage of the demo until it is sealed, and from then until the next."""
+_ROUNDS = (8_000, 20_000, 10_000, 20_000, 20_000)
+"""The shoppers before each. The first is for a model, and for what the strategies cost."""
 
 
 def run_demo(
     settings: Settings, shoppers: int, seconds: float | None, seed: int, *, stay: bool = False
 ) -> None:
     console = Console(highlight=False, soft_wrap=True)
-    if not resolve(settings).issues_plans:
+    if not (serving := resolve(settings)).issues_plans:
         settings = settings.model_copy(update={"requests": True})
-    defaults = _DEMO_DEFAULTS | (
-        {"spend_target": "none"} if settings.requests else _THREE_TOPICS_DEFAULTS
-    )
-    unset = {
-        name: defaults[name]
-        for name in defaults.keys() - settings.model_dump(exclude_defaults=True).keys()
-    }
+    if serving.obstacle:
+        settings = settings.model_copy(update={"spend_target": "none"})
+    given = settings.model_dump(exclude_defaults=True)
+    unset = {name: value for name, value in _DEMO_DEFAULTS.items() if name not in given}
     settings = settings.model_copy(update=unset | _DEMO_NEEDS)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="disa-demo-")))
-        console.print("Starting Kafka, a worker and the learner. The shoppers are simulated.")
+        console.print(
+            "Starting Kafka, a worker and the learner. The shoppers are simulated, and many buy "
+            "with no ad. To end in minutes, this shop is much kinder to ads than a real one."
+        )
         kafka = stack.enter_context(LocalBroker(folder / "kafka"))
         settings = settings.model_copy(update={"broker": kafka.address})
         counts = asyncio.run(ensure_topics(settings, all_roles(settings)))
@@ -93,10 +87,10 @@ def run_demo(
         dashboard = f"http://127.0.0.1:{port}/"
         console.print(f"Kafka: {kafka.address}   Dashboard: {dashboard}")
         console.print(f"While this runs, try: {_lift_command(settings, folder)}", markup=False)
-        play = _Play(settings, children, console, shoppers, time.monotonic() + (seconds or inf))
-        require_policy(ads := asyncio.run(play.run(counts, seed, dashboard)))
+        play = _Play(settings, children, console, seed, time.monotonic() + (seconds or inf))
+        dealing = asyncio.run(play.run(counts, shoppers))
         arms, _ = asyncio.run(read_comparison(settings, since_ms=0))
-        summarise(ads, arms, console, aimed=settings.target is not None)
+        summarise(dealing, arms, console)
         if stay:
             console.print("Kafka and the dashboard stay up until Ctrl-C.")
             with suppress(KeyboardInterrupt):
@@ -116,56 +110,75 @@ def _lift_command(settings: Settings, folder: Path) -> str:
 
 
 class _Play:
+    """First the experiment, until it shows a gain. Then that gain is measured on new shoppers."""
+
     def __init__(
         self,
         settings: Settings,
         children: list[Child],
         console: Console,
-        measured_shoppers: int,
+        seed: int,
         deadline: float,
     ) -> None:
         self._settings = settings
         self._children = children
-        self._console = console
-        self._measured_shoppers = measured_shoppers
+        self._bars = progress_bars(console)
+        self._seed = seed
         self._deadline = deadline
+        self._shoppers = self._now_ms = 0
 
     def _check(self) -> None:
         for child in self._children:
             child.check()
 
-    async def run(self, counts: dict[str, int], seed: int, dashboard: str) -> AdSystem:
+    async def run(self, counts: dict[str, int], measured: int) -> Dealing:
         settings = self._settings
-        start_ms = now_ms() - _DAYS_AGO * 86_400_000
-        span_ms = settings.grace_ms - 1_000  # feedback comes within a second of its request
-        shoppers = Shoppers(REFERENCE, start_ms, span_ms, np.random.default_rng(seed))
-        followed = {role: counts[role] for role in ("actions", "rewards", "models", "control")}
-        async with Reader.of(settings, followed) as reader, Writer(settings) as writer:
-            ads = AdSystem(REFERENCE, settings, reader, writer, self._check)
-            shown_at = time.monotonic()
-            while (newcomers := self._newcomers(ads)) or len(shoppers):
-                had_policy = ads.serving_policy
-                await ads.play_round(shoppers, newcomers)
-                if ads.serving_policy and not had_policy:  # this restarts the dashboard's window
-                    order = control_record("mode", settings.mode, now_ms(), "the first policy")
-                    await writer.write([(settings.topic("control"), 0, [order])])
-                enough = shoppers.arrived > _LEARNING_LEAD * settings.first_fit_trajectories
-                if enough and not (ads.serving_policy or settings.requests):
-                    await asyncio.sleep(_LEARNING_PAUSE_S)
-                now = time.monotonic()
-                if now - shown_at >= _SHOW_EVERY_S:
-                    shown_at = now
-                    hours = (shoppers.now_ms - start_ms) / 3.6e6
-                    self._console.print(progress_line(ads, hours, dashboard))
-                if now > self._deadline:
-                    self._console.print(f"Time is up, with {len(shoppers):,} visits cut short.")
-                    break
-        return ads
+        self._now_ms = now_ms() - (len(_ROUNDS) + 1) * (_STAGE_MS + _RESTING_MS)
+        async with (
+            open_live(settings) as live,
+            Reader.of(settings, {role: counts[role] for role in FOLLOWED}) as reader,
+            Writer(settings) as writer,
+        ):
+            ads = AdSystem(live, reader, writer, self._check)
+            with self._bars:
+                await self._experiment(ads, live)
+                # Setting the mode again restarts the comparison, and the pin keeps it to one model.
+                orders = {"pin": True, "mode": settings.mode}
+                await write_control(writer, settings, orders, "the demo measures")
+                await self._play(ads, "Measuring against the holdout", measured)
+            return live.serving.dealing
 
-    def _newcomers(self, ads: AdSystem) -> int:
-        """None near the end, so that those who have come can finish."""
-        if time.monotonic() > self._deadline - _LEAVING_S:
-            return 0
-        if self._settings.requests and not ads.serving_policy:
-            return _NEWCOMERS_AT_FIRST
-        return min(_NEWCOMERS, self._measured_shoppers - ads.measured)
+    async def _experiment(self, ads: AdSystem, live: LiveState) -> None:
+        await ads.await_deal()
+        for shoppers in _ROUNDS:
+            await self._play(ads, "Experimenting", shoppers)
+            bar = self._bars.add_task("Learning", total=1)
+            await ads.await_round()
+            await ads.await_deal()
+            self._bars.advance(bar)
+            forecast = live.serving.dealing.forecast
+            self._bars.console.print(f"After {self._shoppers:,} shoppers: {forecast}", markup=False)
+            if forecast.served:
+                return
+            if time.monotonic() > self._deadline:
+                raise DisaError("there is nothing to compare: time is up (try more --seconds)")
+        raise DisaError("there is nothing to compare: the experiment has shown no gain")
+
+    async def _play(self, ads: AdSystem, title: str, shoppers: int) -> None:
+        """A cohort that has begun is played to its end."""
+        bar, requests = self._bars.add_task(title, total=shoppers), self._settings.requests
+        for done in range(0, shoppers, _COHORT):
+            count = min(_COHORT, shoppers - done)
+            cohort = KIND.shoppers(count, self._seed * 1_000_003 + self._shoppers)
+            place = KIND.scenarios, self._shoppers, self._now_ms
+            while len(cohort):
+                await ads.report(
+                    serve_page(cohort, ads.cache.lookup, *place, requests=requests).events
+                )
+                self._bars.update(bar, completed=done + count - len(cohort))
+            self._shoppers += count
+            if (late := time.monotonic() > self._deadline) or done + count == shoppers:
+                await ads.skip_to(self._now_ms + _STAGE_MS)
+                self._now_ms += _STAGE_MS + _RESTING_MS
+            if late:
+                return

@@ -1,59 +1,46 @@
-"""What the demo prints of its two arms: the figures of its dashboard and of `disa lift`."""
+"""What the demo prints at its end: the forecast, beside the figures of `disa lift`."""
 
-from contextlib import suppress
 from math import isnan
-from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-import orjson
 from rich.console import Console
 from rich.table import Table
 
 from disa.arrays import Floats
+from disa.evidence import Change
 from disa.lift import Contrast, Lift
-from streams.demo.ad_system import AdSystem
-from streams.errors import DisaError
+from streams.dealing import Dealing
 from streams.ops.monitor.comparison import Comparison
+from streams.terminal import choice_lines
 
 _ERRORS_95 = 1.96
 
 
-def progress_line(ads: AdSystem, hours: float, dashboard: str) -> str:
-    line = f"hour {hours:5.1f}  {ads.events:>9,} events  model {ads.model or '-':>3}  "
-    if not ads.serving_policy:
-        return line + "exploring, until there is a policy"
-    with (
-        suppress(OSError),
-        build_opener(ProxyHandler({})).open(dashboard + "view.json", timeout=2) as page,
-    ):
-        if (lift := (orjson.loads(page.read()) or {}).get("lift")) is not None:
-            treated, held = lift["reward"]["treatment"], lift["reward"]["holdout"]
-            return line + f"reward a shopper: treatment {treated:6.1f}, holdout {held:6.1f}"
-    return line + "serving a policy"
-
-
-def require_policy(ads: AdSystem) -> None:
-    if not ads.measured:
-        raise DisaError(
-            "there is nothing to compare: no policy was learned in time (try more --seconds)"
-        )
-
-
-def summarise(ads: AdSystem, arms: Comparison, console: Console, *, aimed: bool) -> None:
-    result = arms.lift()
+def summarise(dealing: Dealing, arms: Comparison, console: Console) -> None:
+    result, forecast = arms.lift(), dealing.forecast
+    for line in ["", *choice_lines(forecast.categories)]:
+        console.print(line, markup=False)
     console.print(
-        f"\nSince the first policy (model {ads.policy_model}; now model {ads.model}): "
-        f"about {result.users[0]:,} treated and {result.users[1]:,} held-out shoppers, simulated."
+        f"\nSince it has been served: about {result.users[0]:,} treated and "
+        f"{result.users[1]:,} held-out shoppers, simulated."
     )
     console.print(_table(result))
+    if forecast.revenue and forecast.spend:
+        share = dealing.deal.experiment.share
+        revenue, spend = (_diluted(each, 1 - share) for each in (forecast.revenue, forecast.spend))
+        console.print(f"\nWith the {share:.0%} of treated shoppers who still experiment:")
+        console.print(f"Forecast: revenue {revenue}, spend {spend}")
     if result.reward.too_few:
         console.print("Too few users came to tell the arms apart.")
-    elif aimed:
-        console.print(_verdict(arms))
-    elif result.reward.low > 0:
-        console.print("Treatment beats the holdout on reward: the interval is clear of zero.")
     else:
-        console.print("This run does not show that treatment beats the holdout on reward.")
+        treated, held = arms.arms()
+        revenue, spend = _change(treated.revenue, held.revenue), _change(treated.cost, held.cost)
+        console.print(f"Measured: revenue {revenue}, spend {spend}")
+
+
+def _diluted(change: Change, served: float) -> Change:
+    """The experiment is taken to earn and cost what δ = 1 does."""
+    return Change(served * change.value, served * change.low, served * change.high)
 
 
 def _table(result: Lift) -> Table:
@@ -73,23 +60,11 @@ def _table(result: Lift) -> Table:
     return table
 
 
-def _verdict(arms: Comparison) -> str:
-    treated, held = arms.arms()
-    gain, low, high = _change(treated.revenue, held.revenue)
-    spent, least, most = _change(treated.cost, held.cost)
-    spend = "the same spend" if least <= 0 <= most else "more spend" if spent > 0 else "less spend"
-    return (
-        f"In simulation, treatment earned {abs(gain):.0%} {'more' if gain >= 0 else 'less'} "
-        f"revenue (95% interval {low:+.0%} to {high:+.0%}) at {spend} "
-        f"({spent:+.0%}, interval {least:+.0%} to {most:+.0%})."
-    )
-
-
-def _change(treated: Floats, held: Floats) -> list[float]:
+def _change(treated: Floats, held: Floats) -> Change:
     """The ratio of the means less 1, and its interval by the delta method on the logarithm."""
     with np.errstate(divide="ignore", invalid="ignore"):
         error = np.sqrt(
             sum(arm.var(ddof=1) / len(arm) / arm.mean() ** 2 for arm in (treated, held))
         )
         ratios = treated.mean() / held.mean() * np.exp(_ERRORS_95 * error * np.array([0, -1, 1]))
-    return [float(ratio - 1) for ratio in ratios]
+    return Change(*(ratios - 1).tolist())

@@ -23,6 +23,7 @@ class StepLabels(msgspec.Struct, gc=False):
     shadow_delta: float | None = None
     ads: list[float | None] | None = None
     next_plan: str | None = None
+    expected_cost: float | None = None
 
 
 class Labels(msgspec.Struct, gc=False):

@@ -64,6 +64,7 @@ def _facts(batch: ExportBatch, first_number: int) -> dict[str, Any]:
         "action_id": _texts(step.action_id for step in steps),
         "shadow_delta": [step.shadow_delta for step in steps],
         "ads": [step.ads for step in steps],
+        "expected_cost": [step.expected_cost for step in steps],
     }
 
 

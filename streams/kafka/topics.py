@@ -17,7 +17,7 @@ from streams.settings import Settings, to_ms
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 """Room for a trajectory or a row whose every id has the greatest length allowed."""
 TOMBSTONE_MS = 24 * 3_600_000
-_SINGLE = ("models", "control", "status")
+_SINGLE = ("models", "control", "status", "ledger")
 _HOUR_MS = 3_600_000
 _ONE_NODE_DOWN = 2
 
@@ -35,8 +35,12 @@ def input_roles(settings: Settings) -> list[str]:
     return [role for role in roles if settings.topic(role) not in settings.source_topics]
 
 
+def worker_roles(settings: Settings) -> list[str]:
+    return [*input_roles(settings), *OUTPUTS, "events", "changelog", "models", "control", "status"]
+
+
 def all_roles(settings: Settings) -> list[str]:
-    return [*input_roles(settings), *OUTPUTS, "events", "changelog", *_SINGLE]
+    return [*worker_roles(settings), "ledger"]
 
 
 def _configuration(settings: Settings, role: str) -> dict[str, object]:
@@ -49,6 +53,7 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
         "status": expiring | {"retention.ms": _HOUR_MS},
         "changelog": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
         "models": compacted,
+        "ledger": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
         # An old mode or ramp stays for as long as the rewards that were earned under it.
         "control": compacted | {"min.compaction.lag.ms": to_ms(settings.retention_s)},
     }

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import orjson
 
 from disa.arrays import first_rows
+from disa.causal.ledger import Ledger
 from disa.learn import Round, last_challenge, learn_round
 from disa.model import Model
 from disa.records import sift
@@ -23,7 +25,7 @@ _STEPS_PER_TRAJECTORY = 40
 
 
 def run_round(
-    live: Model | None, data: Trajectories, settings: Settings, seed: int, **how: bool
+    live: Model | None, data: Trajectories, settings: Settings, seed: int, **how: Any
 ) -> Round:
     try:
         config = learn_config(settings, None if how.get("refit") else live)
@@ -66,12 +68,16 @@ class ReplayBuffer:
             self.sample()
 
     def sample(self) -> Trajectories:
-        """The newest trajectories that fit. Older ones are let go."""
+        """The trajectories that ended last, as many as fit. Older ones are let go.
+
+        Their order on the topic would not do: when the watermark leaps, buyers' are sealed first.
+        """
         data, limit = Trajectories.concat(self._parts), self._settings.sample_trajectories
-        steps_back = np.cumsum(data.lengths[::-1][:limit])
+        by_end = np.argsort(data.ts_ms[data.lengths.cumsum() - 1], kind="stable")
+        steps_back = np.cumsum(data.lengths[by_end[::-1][:limit]])
         keep = max(1, int(np.searchsorted(steps_back, limit * _STEPS_PER_TRAJECTORY, "right")))
         if keep < len(data):
-            data = data.take(np.arange(len(data) - keep, len(data)))
+            data = data.take(np.sort(by_end[-keep:]))
         self._parts, self._held = [data], len(data)
         return data
 
@@ -89,10 +95,18 @@ class ReplayBuffer:
         """No new trajectories, no round; and a first fit waits for enough of them."""
         return self.fresh >= (1 if live else self._settings.first_fit_trajectories)
 
-    def round(self, live: Model | None, refit: bool = False, *, last: bool = False) -> Round:
+    def round(
+        self,
+        live: Model | None,
+        refit: bool = False,
+        ledger: Ledger | None = None,
+        *,
+        last: bool = False,
+    ) -> Round:
         """The live model is challenged whenever the sample has doubled, and in a `last` round."""
         self.fresh, data = 0, self.sample()
         if live is None:
-            return run_round(None, data, self._settings, 0)
+            return run_round(None, data, self._settings, 0, ledger=ledger)
         challenge = last or len(data.ts_ms) >= 2 * last_challenge(live)[1]
-        return run_round(live, data, self._settings, live.version, refit=refit, challenge=challenge)
+        how = {"refit": refit, "challenge": challenge, "ledger": ledger}
+        return run_round(live, data, self._settings, live.version, **how)

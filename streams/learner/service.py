@@ -1,8 +1,8 @@
 """The learner: a round on the newest trajectories every `learn_every_s`.
 
-It keeps no state of its own. A model names the offsets that it learned from, so publishing it is
-the whole of a round: a crash loses no half, and a restart applies none twice. Every round
-starts from the model that is live on the topic, whoever published it.
+It keeps no state on its own disk. A model names the offsets that it learned from, and so does the
+ledger: a crash loses no half of a round, and a restart applies none twice. Every round starts from
+the model that is live on the topic, whoever published it.
 """
 
 import asyncio
@@ -14,14 +14,16 @@ from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec import to_builtins
+
 from disa.lineage import Lineage
 from disa_client.kafka.reader import Offsets, Reader
 from disa_client.liveness import STATUS_EVERY_S
 from disa_client.wall_clock import now_ms
-from streams.kafka.control import send_control
 from streams.kafka.topics import ensure_topics
 from streams.kafka.writer import Writer
 from streams.learner.buffer import ReplayBuffer
+from streams.learner.ledger_topic import LedgerTopic
 from streams.messages.status import LearnerStatus
 from streams.models.files import write_model
 from streams.models.live import LiveState, open_live
@@ -32,6 +34,7 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.5
+_ROLES = ("trajectories", "rewards", "ledger", "status", "models", "control")
 
 
 class Learner:
@@ -51,46 +54,41 @@ class Learner:
         """Returns after SIGTERM or SIGINT, abandoning the round in hand."""
         settings = self._settings
         with own_folder(self._data_dir):
-            counts = await ensure_topics(settings, ["trajectories", "status", "models", "control"])
+            counts = await ensure_topics(settings, _ROLES)
             async with (
                 open_live(settings) as live,  # refuses wrong settings before anyone is fenced
                 Writer(settings, f"{settings.group_id}-learner") as models,
                 Writer(settings) as reports,
                 Reader.of(settings, {"trajectories": counts["trajectories"]}) as reader,
+                Reader.of(settings, {role: counts[role] for role in _ROLES[:2]}) as accounts,
             ):
+                self._ledger = await LedgerTopic.open(settings)
                 stop = stop_signal()
                 log.info("looking for new trajectories every %g s", settings.learn_every_s)
-                await until_first(
-                    stop.wait(), self._learn(live, reader, models), self._report(live, reports)
-                )
+                learning = self._learn(live, reader, accounts, models)
+                await until_first(stop.wait(), learning, self._report(live, reports))
                 self._state = "stopped"
                 await asyncio.wait([asyncio.create_task(self._tell(live, reports))], timeout=2)
 
-    async def _learn(self, live: LiveState, reader: Reader, writer: Writer) -> None:
+    async def _learn(
+        self, live: LiveState, reader: Reader, accounts: Reader, writer: Writer
+    ) -> None:
         loop = asyncio.get_running_loop()
         while True:
             next_round = loop.time() + self._settings.learn_every_s
-            await live.catch_up()
-            await self._publish_default_plan(live)
+            self._state = "learning"
+            await self._ledger.catch_up(accounts, live)
             request = live.refit_request
             offsets = await self._read_newest(reader, live.lineage)
             self._buffer.forget(live.forgotten)
             if obstacle := self._obstacle(live):
-                self._skip(obstacle)
+                self._skip(obstacle, live)
             elif self._refit_due(live) or self._buffer.ready(live.model):
-                self._state = "learning"
                 await self._round(live, writer, offsets)
-                self._state = "waiting"
+            await self._ledger.save(writer)
+            self._state = "waiting"
             while (left_s := next_round - loop.time()) > 0 and live.refit_request == request:
-                await self._publish_default_plan(live)
                 await live.poll(min(left_s, _POLL_S))
-
-    async def _publish_default_plan(self, live: LiveState) -> None:
-        """Keeps the control topic's default plan that of the live model, whoever published that."""
-        plan = live.serving.default_plan
-        if plan != live.control.get("default_plan"):
-            await send_control(live.settings, {"default_plan": plan}, "the live model's")
-            await live.catch_up()
 
     def _has_enough(self) -> bool:
         needed = min(self._settings.first_fit_trajectories, self._settings.sample_trajectories)
@@ -108,7 +106,7 @@ class Learner:
             return "Since the rollback there are too few trajectories (first_fit_trajectories)."
         return None
 
-    def _skip(self, reason: str) -> None:
+    def _skip(self, reason: str, live: LiveState) -> None:
         if self._last_round is None or self._last_round["reason"] != reason:
             log.info("skipping rounds. %s", reason)
         self._rounds["skipped"] += 1
@@ -119,6 +117,7 @@ class Learner:
             "log_likelihood": dict.fromkeys(("new", "live", "one_state")),
             "policy": "No policy was trained.",
             "policy_trained": False,
+            "forecast": to_builtins(live.serving.dealing.forecast),
         }
 
     async def _read_newest(self, reader: Reader, lineage: Lineage) -> dict[str, int]:
@@ -152,16 +151,17 @@ class Learner:
         answered = self._tried_refit if self._tried_refit == live.refit_request else None
         lineage = Lineage("refit" if refit else "learner", offsets=offsets, refit=answered)
         lineage = lineage.after(live.lineage)
-        result = await in_thread(self._buffer.round, parent, refit)
+        result = await in_thread(self._buffer.round, parent, refit, self._ledger.books.ledger)
+        await self._ledger.save(writer)  # first, as the verdict may have made it forget
         report = result.report
-        if result.model is None and refit:
+        if refit and report["outcome"] != "fitted":
             self._buffer.fresh = fresh  # an ordinary round is still owed
         if result.model is not None:
             model = replace(result.model, lineage=lineage)
             try:
                 model = await publish(writer, live, model, parent, unless_pinned=True)
                 write_model(model, self._data_dir / "model.json")
-                log.info("published model %d. %s", model.version, report["policy"])
+                log.info("published model %d. %s", model.version, report["forecast"]["reason"])
             except OvertakenError as error:
                 self._buffer.fresh = fresh  # so that it is run again
                 self._tried_refit = None if refit else self._tried_refit

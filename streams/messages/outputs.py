@@ -35,6 +35,8 @@ class Action(Struct, omit_defaults=True, gc=False):
     model: int | None
     shadow_delta: float | None = None
     shadow_plan: Raw | None = None
+    strategy: str | None = None
+    experiment: bool = False
 
 
 class Reward(Struct, gc=False):
@@ -78,6 +80,7 @@ class TrajectoryStep(Struct, omit_defaults=True, gc=False):
     shadow_delta: float | None = None
     ads: list[float | None] | None = None
     next_plan: str | None = None
+    expected_cost: float | None = None
 
 
 class PlanLayoutMessage(Struct, gc=False):

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import MsgspecError, Struct, json
 
+from disa.evidence import Forecast
+
 LATENCY_BUCKETS_S = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 
 
@@ -173,6 +175,8 @@ class WorkerStatus(Struct, tag="worker", tag_field="role"):
     sums: SpendSums | None = None
     spend: Spend | None = None
     """Its spend guard's judgement, from the sums of all the workers."""
+    forecast: Forecast | None = None
+    """Of what it serves."""
 
 
 class LearnerStatus(Struct, tag="learner", tag_field="role"):

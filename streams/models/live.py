@@ -52,7 +52,9 @@ class LiveState:
     def serving(self) -> Serving:
         if self._resolved is None or self._resolved[0] != self.revision:
             given = self.settings, self.model, self.control
-            serving = resolve(*given, offline=self._offline, obstacle=self._obstacle)
+            serving = resolve(
+                *given, fixed=self._fixed, offline=self._offline, obstacle=self._obstacle
+            )
             self._resolved = self.revision, serving
         return self._resolved[1]
 

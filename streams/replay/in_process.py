@@ -28,12 +28,13 @@ def replay_in_process(
             results.write(output, [value for _, value in records])
 
     bar = bars.add_task("Replaying", total=len(log))
+    fixed = results.model is not None
     engine = LocalEngine(settings, results.model, publish, catalog)
     for batch in _batches(log, slice_ms(settings)):
         bars.advance(bar, len(batch))
         engine.run(batch, batch[-1].ts - settings.grace_ms, Result())
         if results.learn():
-            engine.serve(resolve(settings, results.model, offline=True))
+            engine.serve(resolve(settings, results.model, fixed=fixed, offline=True))
     engine.run([], END_OF_TIME, Result())
 
 

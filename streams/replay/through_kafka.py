@@ -15,7 +15,7 @@ from msgspec import json
 from rich.progress import Progress
 
 from disa_client.kafka.reader import Message, Reader
-from streams.kafka.topics import all_roles, delete_topics, ensure_topics
+from streams.kafka.topics import delete_topics, ensure_topics, worker_roles
 from streams.kafka.writer import Writer
 from streams.logs import SortedLog
 from streams.messages.outputs import OUTPUTS
@@ -60,7 +60,7 @@ class _KafkaReplay:
 
     async def run(self) -> None:
         settings = self._settings
-        counts = await ensure_topics(settings, all_roles(settings))
+        counts = await ensure_topics(settings, worker_roles(settings))
         try:
             await send_log(self._log, settings, Pace(), self._bars, refusals=False)
             with (

@@ -36,8 +36,11 @@ async def list_models(settings: Settings, limit: int, *, as_json: bool) -> Async
 async def show_model(
     settings: Settings, version: int | None, out: Path | None, *, as_json: bool
 ) -> AsyncIterator[str]:
-    model = (await read_history(settings)).find(version)
-    for line in [json.dumps(json.loads(model.dumps()))] if as_json else details(model):
+    history = await read_history(settings)
+    model = history.find(version)
+    for line in (
+        [json.dumps(json.loads(model.dumps()))] if as_json else details(model, history.settings)
+    ):
         yield line
     if out is not None:
         write_model(model, out)

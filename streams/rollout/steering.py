@@ -59,10 +59,12 @@ async def publish_file(
     async with open_live(settings) as live:
         if pin:
             await send_control(settings, {"pin": True}, reason)
-        model = await _publish(live, outside, Lineage("file", reason=reason))
+        model = await _publish(live, outside.handed_over(), Lineage("file", reason=reason))
         yield f"Model {model.version} is live, from {path}."
-        if model.policy is None:
-            yield "It has no policy, so its greedy choice is δ = 1."
+        if model.on_trial:
+            yield "Its policy is served while the experiment tests it."
+        elif model.policy is None:
+            yield "It has no policy."
         yield _PINNED if live.pinned else "The learner goes on from it."
     yield await _taken_up(settings, model)
 

@@ -8,7 +8,9 @@ import orjson
 from disa.lineage import Lineage
 from disa.model import Model
 from streams.models.history import Published
-from streams.terminal import columns, utc
+from streams.serving import resolve
+from streams.settings import Settings
+from streams.terminal import choice_lines, columns, printable, utc
 
 
 def summary(each: Published, live_version: int | None, *, pinned: bool) -> dict[str, Any]:
@@ -26,7 +28,7 @@ def summary(each: Published, live_version: int | None, *, pinned: bool) -> dict[
         "policy": bool(each.model and each.model.policy),
         "trajectories": report.get("trajectories"),
         "log_likelihood": _part(report, "log_likelihood").get("new"),
-        "gate": _part(report, "gate").get("verdict"),
+        "gate": _verdict(each.model) if each.model else None,
         "reason": lineage.reason or None,
         "refused": each.problem and f"offset {each.offset}: {each.problem}",
     }
@@ -44,7 +46,16 @@ def table(summaries: list[dict[str, Any]]) -> Iterator[str]:
     return columns(rows)
 
 
-def details(model: Model) -> Iterator[str]:
+def _verdict(model: Model) -> str | None:
+    if model.on_trial:
+        return "on trial"
+    if model.evidence is None:
+        return None
+    gain = model.evidence.forecast.revenue
+    return f"passed, {gain.value:+.1%}" if gain and model.evidence.proven else "experimenting"
+
+
+def details(model: Model, settings: Settings) -> Iterator[str]:
     report = _part(model.info, "round")
     facts = {
         "version": model.version,
@@ -57,8 +68,13 @@ def details(model: Model) -> Iterator[str]:
         "policy": f"over δ in {list(model.policy.deltas)}" if model.policy else "none, so δ = 1",
     }
     yield from _section("Model", facts)
-    yield from _section("Round", {name: value for name, value in report.items() if name != "gate"})
-    yield from _section("Gate", _part(report, "gate"))
+    yield from _section(
+        "Round", {name: value for name, value in report.items() if name != "forecast"}
+    )
+    dealing = resolve(settings, model, offline=True).dealing
+    yield f"Forecast\n  {printable(str(dealing.forecast))}"
+    if choices := dealing.choices():
+        yield from choice_lines(choices)
 
 
 def _section(title: str, facts: dict[str, Any]) -> Iterator[str]:

@@ -16,13 +16,12 @@ from contextlib import contextmanager
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from msgspec import json
 from redis import RedisError
 from redis.asyncio import Redis
 
 from disa_client.lookup import Serving
 from disa_client.redis_connection import redis_target
-from disa_client.redis_format import Keys
+from disa_client.redis_format import Keys, serving_values
 from streams.errors import DisaError
 from streams.settings import Settings
 
@@ -133,7 +132,7 @@ class Store:
         """
         offset, until_ms, serving = control
         own = [number for partition, pair in share.items() for number in (partition, *pair)]
-        common = epoch, partitions, offset, until_ms, json.encode(serving)
+        common = epoch, partitions, offset, until_ms, *serving_values(serving)
         return int(_current(await self._run("vouch", *common, *own)))
 
     async def withdraw(self, epoch: str, partitions: Iterable[int]) -> None:
@@ -143,7 +142,7 @@ class Store:
         await self._run("withdraw", epoch, "all")
 
     async def _run(self, script: str, *arguments: str | bytes | int) -> Any:
-        keys = self.keys.sink, self.keys.serving
+        keys = self.keys.sink, self.keys.serving, self.keys.deal
         with self._explained():
             return await self._redis.eval(_SCRIPTS[script], len(keys), *keys, *arguments)
 

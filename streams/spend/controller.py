@@ -1,4 +1,4 @@
-"""The spend controller: by what factor is the frontier off, going by treatment against holdout?
+"""The spend controller: by what factor is the forecast off, going by treatment against holdout?
 
 It corrects the forecast and not the multiplier, so that what it knows outlasts a change of model.
 One period is too noisy to steer by. So periods are pooled with fading weights, a thin one is
@@ -30,6 +30,7 @@ def observe(
         until_ms,
         _with(control.spend, _period(treated.cost, held.cost, aim.spend * shares[0] / shares[1])),
         _with(control.roas, _period(treated.revenue, treated.cost, aim.roas)),
+        control.basis,
     )
 
 

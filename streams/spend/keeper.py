@@ -26,7 +26,8 @@ class SpendKeeper:
         self._window = window = Window(to_ms(settings.spend_window_s))
         period_s = min(settings.spend_period_s, settings.spend_window_s / 2)
         self._period_slices = max(1, round(to_ms(period_s) / window.slice_ms))
-        self._aiming_since_ms: int | None = None
+        self._basis: str | None = None
+        self._aiming_since_ms = 0
         self._reports: dict[str, WorkerStatus] = {}
 
     def add(self, payments: list[tuple[str, float, float]], serving: Serving, now_ms: int) -> None:
@@ -36,10 +37,11 @@ class SpendKeeper:
     def own_sums(self, serving: Serving, now_ms: int) -> SpendSums:
         """Periods begin at the same times on every worker."""
         window, slices = self._window, self._period_slices
-        self._aiming_since_ms = (self._aiming_since_ms or now_ms) if serving.aim else None
+        if (basis := serving.dealing.aim and serving.dealing.basis) != self._basis:
+            self._basis, self._aiming_since_ms = basis, now_ms
         end = now_ms // window.slice_ms // slices * slices
         period = None
-        if self._aiming_since_ms and self._aiming_since_ms <= (end - slices) * window.slice_ms:
+        if basis and self._aiming_since_ms <= (end - slices) * window.slice_ms:
             period = window.sums(now_ms, range(end - slices, end))
         return SpendSums(self.order, window.sums(now_ms), end * window.slice_ms, period)
 
@@ -55,13 +57,14 @@ class SpendKeeper:
     def correction(self, serving: Serving, now_ms: int) -> SpendControl | None:
         """The controller's next state, once every worker has reported the end of a period."""
         treatment, heard = serving.treatment, self._heard(now_ms)
-        if serving.aim is None or treatment.mode != "live" or treatment.blind:
+        aim, control = serving.dealing.aim, serving.dealing.control
+        if aim is None or treatment.mode != "live" or treatment.blind:
             return None
         ends = {sums.period_end_ms for sums in heard}
         periods = [sums.period for sums in heard if sums.period]
-        if not periods or len(ends) > 1 or max(ends) <= serving.control.until_ms:
+        if not periods or len(ends) > 1 or max(ends) <= control.until_ms:
             return None
-        return observe(serving.control, serving.aim, added(periods), treatment.shares, max(ends))
+        return observe(control, aim, added(periods), treatment.shares, max(ends))
 
     def _heard(self, now_ms: int) -> list[SpendSums]:
         recent = {n: r for n, r in self._reports.items() if now_ms - r.ts <= _HEARD_WITHIN_MS}
@@ -70,18 +73,18 @@ class SpendKeeper:
 
 
 def _target(serving: Serving, spend: Spend, arms: Arms) -> Target | None:
-    if (objective := serving.objective) is None:
+    if (objective := serving.dealing.objective) is None:
         return None
-    aim, control, treated = serving.aim, serving.control, arms[0]
+    aim, control, treated = serving.dealing.aim, serving.dealing.control, arms[0]
     roas = treated.revenue.paid / treated.cost.paid if treated.cost.paid else None
     figures = objective.spend_target, objective.min_roas, spend.ratio, roas
     if aim is None:
         return Target(*figures, None, "unserved", "no live policy has been trained for it yet")
     if aim.obstacle:
-        return Target(*figures, aim.multiplier, "unreachable", aim.obstacle)
+        return Target(*figures, aim.multiplier or None, "unreachable", aim.obstacle)
     reason = spend.blind
     if serving.treatment.mode != "live":
         reason = f"the mode is {serving.treatment.mode}"
     elif not is_enough(control.spend if objective.spend_target else control.roas):
         reason = reason or "there is too little evidence to correct it"
-    return Target(*figures, aim.multiplier, "holding" if reason else "correcting", reason)
+    return Target(*figures, aim.multiplier or None, "holding" if reason else "correcting", reason)

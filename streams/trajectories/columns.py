@@ -31,6 +31,7 @@ _OF_STEP = {
     "action_id": ("action_id", _TEXT),
     **{n: (n, _REAL) for n in ("propensity", "next_delta", "next_propensity", "shadow_delta")},
     "ads": ("ads", _VECTOR),
+    "expected_cost": ("expected_cost", _REAL),
 }
 _OF_TRANSITION = {
     "belief_model": _WHOLE,
@@ -56,8 +57,8 @@ SCHEMA = pa.schema(_FACTS | _OF_TRANSITION | _OF_PLANS)
 
 
 def upgrade(row: dict[str, Any]) -> dict[str, Any]:
-    """In version 1, a part whose trajectories had no plans lacked their columns."""
-    return dict.fromkeys(_OF_PLANS) | row
+    """Version 1 had no expected cost, and a part with no plans lacked their columns."""
+    return dict.fromkeys([*_OF_PLANS, "expected_cost"]) | row
 
 
 def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
@@ -73,7 +74,7 @@ def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
 
 def _step_record(row: dict[str, Any]) -> TrajectoryRecord:
     step = {field: row[column] for column, (field, _) in _OF_STEP.items()}
-    for optional in ("shadow_delta", "ads"):
+    for optional in ("shadow_delta", "ads", "expected_cost"):
         if step[optional] is None:
             del step[optional]
     if row["next_plan"]:

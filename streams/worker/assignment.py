@@ -9,7 +9,7 @@ from disa_client.wall_clock import now_ms
 from streams.core.checkpoint import Checkpoint
 from streams.core.partition import BatchResult
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
-from streams.kafka.topics import all_roles, ensure_topics, source_partitions
+from streams.kafka.topics import ensure_topics, source_partitions, worker_roles
 from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.serde.decoder import Decoder
@@ -55,7 +55,7 @@ class Assignment:
     ) -> None:
         async def start() -> None:
             settings = self._live.settings
-            counts = await ensure_topics(settings, all_roles(settings))  # they may have grown
+            counts = await ensure_topics(settings, worker_roles(settings))  # they may have grown
             await source_partitions(settings, decoders)
             if self._closed:
                 return

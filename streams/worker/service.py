@@ -27,7 +27,7 @@ from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
 from streams.kafka.records import fetch_light_records
-from streams.kafka.topics import all_roles, ensure_topics, existing_topics, source_partitions
+from streams.kafka.topics import ensure_topics, existing_topics, source_partitions, worker_roles
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, WorkerStatus
 from streams.models.live import open_live
@@ -40,6 +40,7 @@ from streams.worker.faust_bridge import BatchApp
 from streams.worker.group import ConsumerGroup, FetchedRecords
 from streams.worker.own_topics import OwnTopics
 from streams.worker.spending import Spending
+from streams.worker.task import StreamTask
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class Worker:
                 Writer(settings) as writer,
             ):
                 self._live = live
-                self._spending = Spending(live, self._leads)
+                self._spending = Spending(live, self._first_task)
                 self._topics = OwnTopics(live, writer)
                 await self._topics.start()
                 self._group = group = self._join()
@@ -183,9 +184,8 @@ class Worker:
 
     # Watching and reporting
 
-    def _leads(self) -> bool:
-        """What only one worker should do falls to the owner of the first partition."""
-        return self._assignment is not None and 0 in self._assignment.tasks
+    def _first_task(self) -> StreamTask | None:
+        return self._assignment.tasks.get(0) if self._assignment else None
 
     def _measure(self, batch: BatchResult) -> None:
         self._spending.add(batch)
@@ -249,12 +249,13 @@ class Worker:
             file_model=self._file_model,
             obstacle=live.serving.obstacle,
             spend=self._spending.spend,
+            forecast=live.serving.dealing.forecast,
         )
 
 
 async def _check_topics(settings: Settings) -> None:
     await source_partitions(settings, settings.source_topics)
-    counts = await ensure_topics(settings, all_roles(settings))
+    counts = await ensure_topics(settings, worker_roles(settings))
     for role in ("events", "changelog"):
         if counts[role] != settings.partitions:
             raise changed_setting("partitions", counts[role], settings.partitions)

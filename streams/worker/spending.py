@@ -1,4 +1,4 @@
-"""Runs the spend guard and the spend controller in a worker.
+"""Runs the spend guard and the spend controller in a worker, and publishes the deal.
 
 A worker that may not read the others' reports, or may not write to the control topic, could not
 stop a loss. So it stays in shadow, and its status says why.
@@ -17,20 +17,24 @@ from streams.kafka.control import write_control
 from streams.kafka.writer import Writer
 from streams.messages.status import Spend, SpendSums, WorkerStatus, read_status
 from streams.models.live import LiveState
+from streams.process.lifecycle import until_first
 from streams.spend.guard import trip_reason
 from streams.spend.keeper import SpendKeeper
+from streams.worker.announcing import news
+from streams.worker.task import StreamTask
 
 log = logging.getLogger(__name__)
 
 _RETRY_S = 10
+_ANNOUNCE_EVERY_S = 0.25
 
 
 class Spending:
-    def __init__(self, live: LiveState, leads: Callable[[], bool]) -> None:
-        """The worker that `leads` also runs the controller."""
+    def __init__(self, live: LiveState, first: Callable[[], StreamTask | None]) -> None:
+        """What only one worker should do falls to the one that has the `first` partition."""
         self.spend: Spend | None = None
         self._live = live
-        self._leads = leads
+        self._first = first
         self._keeper = SpendKeeper(live.settings, "")
 
     def add(self, batch: Result) -> None:
@@ -64,15 +68,18 @@ class Spending:
         status = [(settings.topic("status"), 0)]
         async with Reader(settings, status) as reader, Writer(settings) as writer:
             reader.seek(await reader.ends())
-            # Only a write shows that it is allowed. Readers pass over a key that they do not know.
-            await writer.write([(settings.topic("control"), 0, [(b"guard", None)])])
-            while True:
-                for message in await reader.poll(STATUS_EVERY_S):
-                    if isinstance(report := read_status(message.value), WorkerStatus):
-                        self._current().take(report)
-                        self._live.hold(None)
-                await self._act(writer)
-                await asyncio.sleep(STATUS_EVERY_S / 2)
+            # Only a write shows that it is allowed. Clients of 0.1 would go on serving this record.
+            await writer.write([(settings.topic("control"), 0, [(b"default_plan", None)])])
+            await until_first(self._guard(reader, writer), self._announce(writer))
+
+    async def _guard(self, reader: Reader, writer: Writer) -> None:
+        while True:
+            for message in await reader.poll(STATUS_EVERY_S):
+                if isinstance(report := read_status(message.value), WorkerStatus):
+                    self._current().take(report)
+                    self._live.hold(None)
+            await self._act(writer)
+            await asyncio.sleep(STATUS_EVERY_S / 2)
 
     async def _act(self, writer: Writer) -> None:
         keeper, serving, settings = self._current(), self._live.serving, self._live.settings
@@ -80,5 +87,15 @@ class Spending:
         if spend.over_ceiling and serving.treatment.mode == "live":
             await write_control(writer, settings, {"mode": "shadow"}, trip_reason(spend))
             log.error("dropped the mode to shadow. %s", trip_reason(spend))
-        elif self._leads() and (control := keeper.correction(serving, now_ms())):
+        elif self._first() and (control := keeper.correction(serving, now_ms())):
             await write_control(writer, settings, {"spend_control": control}, "a period ended")
+
+    async def _announce(self, writer: Writer) -> None:
+        live = self._live
+        while True:
+            if first := self._first():
+                clock = first.partition.state.clock if first.partition else None
+                if values := news(live.serving, live.control, clock, live.settings):
+                    await write_control(writer, live.settings, values, "")
+                    await asyncio.sleep(STATUS_EVERY_S / 2)  # until it has been read back
+            await asyncio.sleep(_ANNOUNCE_EVERY_S)

@@ -15,7 +15,9 @@ WALL_MS = 1_800_000_000_000
 
 
 def open_partition(settings, store, model=None, catalog=None):
-    return Partition(settings, resolve(settings, model, offline=True), store, "test", catalog)
+    return Partition(
+        settings, resolve(settings, model, fixed=True, offline=True), store, "test", catalog
+    )
 
 
 class Pipeline:

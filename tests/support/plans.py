@@ -8,7 +8,7 @@ from disa.study.world import REFERENCE
 from tests.support.paths import FIXTURES
 from tests.support.shared import shared_model
 
-CONFIG = LearnConfig.for_recipe("censored", exploration=0.05)
+CONFIG = LearnConfig.for_recipe("censored")
 MODEL = FIXTURES / "model-v2.json"
 """Trained on the reference world, with `spend_target = 1` and a default plan."""
 

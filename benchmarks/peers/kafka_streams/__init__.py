@@ -29,7 +29,9 @@ class KafkaStreams(ExitStack):
         javac = [java, "--module", "jdk.compiler/com.sun.tools.javac.Main", "-encoding", "UTF-8"]
         sources = sorted(Path(__file__).parent.glob("*.java"))
         subprocess.run([*javac, "-cp", jars, "-d", self._folder, *sources], check=True)
-        stamp = Decider(resolve(load(), read_model(self._model), offline=True), None).stamp
+        stamp = Decider(
+            resolve(load(), read_model(self._model), fixed=True, offline=True), None
+        ).stamp
         options = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}:{self._folder}"]
         self.process = subprocess.Popen(
             [java, *options, "Peer", self._broker, self._model, stamp, self._folder / "state"],

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from disa.arrays import Bools, Floats, Ints, first_rows, rows_of
+from disa.arrays import Floats, Ints, first_rows, rows_of
 from disa.plans import Choices, Layout
 from disa.recipes.features import Features
 from disa.recipes.funnel import responses
@@ -41,7 +41,6 @@ class Episodes:
     lengths: Ints
     last_wait: Ints
     ending: Ints
-    default_drawn: Bools
     weight: Floats
 
     def __len__(self) -> int:
@@ -50,7 +49,7 @@ class Episodes:
     def take(self, chosen: Ints) -> "Episodes":
         rows = rows_of(self.lengths, chosen)
         per_step = {n: getattr(self, n)[rows] for n in ("wait", "gap", "scenario", "response")}
-        others = ("lengths", "last_wait", "ending", "default_drawn", "weight")
+        others = ("lengths", "last_wait", "ending", "weight")
         return replace(self, **per_step, **{name: getattr(self, name)[chosen] for name in others})
 
 
@@ -84,7 +83,6 @@ def build_episodes(features: Features, data: Trajectories) -> Episodes:
     lengths = np.minimum(whole, MOST_STEPS)
     rows = np.repeat(firsts[heads] - first_rows(lengths), lengths) + np.arange(lengths.sum())
     ending = np.where(watched[tails], GONE, SEALED)
-    drawn = np.zeros(len(data), bool) if data.default_drawn is None else data.default_drawn
     return Episodes(
         cells=np.concatenate([plans[plan], plans[fallback, :1]], axis=1),
         followed=followed,
@@ -95,7 +93,6 @@ def build_episodes(features: Features, data: Trajectories) -> Episodes:
         lengths=lengths,
         last_wait=waits[len(gap) + lasts[tails]],
         ending=np.where((whole > lengths) | data.capped[tails], CUT, ending),
-        default_drawn=drawn[heads] & followed,
         weight=_truncation_weights(starts_ms, ends_ms)[heads],
     )
 

@@ -48,7 +48,7 @@ class Forecast:
     def money(
         self, policy: Model | float, runs: list[Run], weight: float = 1.0, markup: float = 1.0
     ) -> Floats:
-        """[run, band of ads, money] for each key that δ = 1 would show an ad to.
+        """[run, money] for each key that δ = 1 would show an ad to.
 
         The reward is under this λ and β.
         """
@@ -68,23 +68,22 @@ class Forecast:
         run, key = np.divmod(np.arange(len(runs) * keys), keys)
         stakes = ads.share * sum(m / (ads.share @ m + 1e-300) for m in (ads.cost, ads.revenue))
         drawn = np.cumsum(stakes / stakes.sum()).searchsorted((np.arange(keys) + 0.5) / keys)
-        group, users = drawn[key], rng.random((3, keys))[:, key]
+        group, (multiplier_draw, state_draw) = drawn[key], rng.random((2, keys))[:, key]
         exploration = np.array([each.exploration for each in runs])[run]
-        multipliers = server.multipliers(runs, users[0].reshape(len(runs), keys))
-        default = server.draw_default(users[1], exploration)
-        state = np.cumsum(auctions.start)[:-1].searchsorted(users[2])
+        multipliers = server.multipliers(runs, multiplier_draw.reshape(len(runs), keys))
+        state = np.cumsum(auctions.start)[:-1].searchsorted(state_draw)
         plan, counts = np.full(len(key), server.new_key), np.zeros((len(key), 3))
         live, carry = np.arange(len(key)), server.start(len(key))
         for _ in range(_MOST_ROUNDS):
             draws = rng.random((5, keys))[:, key[live]]
-            wait = (plan * len(server.defaults) + default[live]) * len(auctions.start) + state
+            wait = plan * len(auctions.start) + state
             counts[live] += waits.counts[wait]
             gap, shown_in, scenario, response, state = waits.draw(wait, draws)
             stays = np.flatnonzero(shown_in & (state < len(auctions.start)))
             if not len(live := live[stays]):
                 break
             expired = gap[stays] == len(self._features.bounds_ms)
-            before = np.where(expired, len(server.plans) + default[live], plan[stays])
+            before = np.where(expired, len(server.plans), plan[stays])
             steps = self._steps(
                 server, before, gap[stays], scenario[stays], response[stays], group[live]
             )
@@ -94,10 +93,8 @@ class Forecast:
             state = state[stays]
         worth = np.column_stack([ads.revenue, ads.cost, ads.cost]) * ads.share[:, None]
         money = counts * worth[group] / np.bincount(drawn)[group, None]
-        bands = int(ads.band.max()) + 1
-        cell, size = run * bands + ads.band[group], len(runs) * bands
-        totals = np.column_stack([np.bincount(cell, each, size) for each in money.T])
-        return totals.astype(np.float64).reshape(len(runs), bands, 3)
+        totals: Floats = money.reshape(len(runs), keys, 3).sum(axis=1)
+        return totals
 
     def _steps(
         self, server: "_Server", plan: Ints, gap: Ints, scenario: Ints, response: Ints, group: Ints
@@ -116,24 +113,23 @@ class Forecast:
             bid=self._ads.bid[group],
             price=self._ads.price[group],
             plan=plan,
-            plans=(*server.plans, *server.defaults),
+            plans=(*server.plans, server.default),
         )
 
 
 class _Server:
-    """A policy's plans and then the deck's; its default plan and then those that explore."""
+    """A policy's plans and then the deck's, and its default plan."""
 
     def __init__(self, policy: Model | float, layout: Layout) -> None:
         self._model = policy if isinstance(policy, Model) else None
         self._policy = found = self._model.policy if self._model else None
         self.plans = [Plan.constant(1.0 if isinstance(policy, Model) else policy)]
-        self.defaults = [Plan.constant(1.0)]
+        self.default = Plan.constant(1.0)
         if self._model and isinstance(found, PlanSet):
             layout = self._model.features.layout._replace(deltas=found.deltas)
             self.plans = [Plan(layout, plan.tobytes()) for plan in (*found.plans, *deck(layout))]
             if found.default is not None:
-                default = Plan(layout._replace(gap_edges_ms=()), bytes(found.default))
-                self.defaults = [default, *map(Plan.constant, found.deltas)]
+                self.default = Plan(layout._replace(gap_edges_ms=()), bytes(found.default))
         self.new_key = len(self.plans)
 
     def start(self, keys: int) -> Floats:
@@ -146,11 +142,6 @@ class _Server:
             return np.repeat([run.multiplier for run in runs], draws.shape[1])
         own = [self._model.multipliers(d, r.exploration) for r, d in zip(runs, draws, strict=True)]
         return None if own[0] is None else np.concatenate(own)  # type: ignore[arg-type]
-
-    def draw_default(self, draws: Floats, exploration: Floats) -> Ints:
-        others = len(self.defaults) - 1
-        drawn = 1 + (draws / np.maximum(exploration, 1e-9) * others).astype(np.int64)
-        return np.where((draws < exploration) & (others > 0), drawn, 0)
 
     def explore(self, draws: Floats) -> Ints:
         return len(self.plans) - DECK + (draws * DECK).astype(np.int64)
@@ -170,17 +161,15 @@ class _Server:
 
 
 class _Waits:
-    """By plan, default plan and state: what the next impression is, and what it brings."""
+    """By plan and state: what the next impression is, and what it brings."""
 
     def __init__(self, auctions: Auctions, layout: Layout, server: _Server) -> None:
         plans = np.array([plan.on(layout).T for plan in (*server.plans, server.plans[0])])
-        defaults = np.array([plan.on(layout).T[:1] for plan in server.defaults])
-        plan, default = np.divmod(np.arange(len(plans) * len(defaults)), len(defaults))
-        cells = np.concatenate([plans[plan], defaults[default]], axis=1)
+        default = server.default.on(layout).T[:1]
+        cells = np.concatenate([plans, np.tile(default, (len(plans), 1, 1))], axis=1)
         held = auctions.between(cells)
-        new = plan == server.new_key
-        held[new] = 0
-        held[new, -1] = auctions.losses(auctions.shown(defaults[:, 0]), -1)[1]
+        held[server.new_key] = 0
+        held[server.new_key, -1] = auctions.losses(auctions.shown(default), -1)[1]
         won = auctions.wins(cells)[:, :, None] * auctions.scenario
         clicks = won * (1 - auctions.response[..., 0].T)
         boosted = clicks * (np.take(layout.deltas, cells) > 1)[:, :, None]

@@ -195,10 +195,6 @@ class _Batch:
         count, cells, episodes = self._counts[0], self._cells, self._episodes
         shown, opening = auctions.shown(cells), auctions.opening(cells[:, -1])
         seen = _rows((opening * shown[:, -1]).sum(dim=1), self._wait[:count])
-        if episodes.default_drawn.any():  # how many of each default's keys are seen tells too
-            drawn = np.tile(np.arange(auctions.win.shape[1])[:, None], cells.shape[2])
-            evenly = (auctions.opening(drawn) * auctions.shown(drawn)).sum(dim=1).mean()
-            seen = torch.where(torch.from_numpy(episodes.default_drawn), evenly, seen)
 
         # From the state at an impression with that response, to the auctions that follow it
         waits = torch.einsum("rij,pfjk->rpfik", auctions.moves[1:], auctions.between(cells))

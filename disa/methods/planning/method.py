@@ -9,12 +9,12 @@ from disa.config import LearnConfig
 from disa.estimator.parameters import Estimator, normalised
 from disa.evaluation.decisions import COST, REVENUE
 from disa.evaluation.estimates import Evaluator
-from disa.evaluation.frontier import EXPLORATION, Curves
-from disa.method import Defaults, Method, Trained, UnteachableError
+from disa.frontier import EXPLORATION, Frontier
+from disa.method import Defaults, Method, Trained
 from disa.methods.planning.episodes import build_episodes, by_key
 from disa.methods.planning.forecast import Forecast, Run
 from disa.methods.planning.model_based import ModelBased
-from disa.methods.planning.plan_set import PlanSet
+from disa.methods.planning.plan_set import CLICKS, PlanSet
 from disa.methods.planning.recipe import Censored
 from disa.methods.planning.training import plan, purchases_per_click, sees_no_losses
 from disa.methods.planning.value_iteration import LADDER
@@ -27,7 +27,6 @@ from disa.training.heldout import split
 from disa.training.vocabulary import choose_features, with_room
 
 _IMPRESSIONS = 100_000
-_HALVES, _QUICK_HALVES, _CURVE_HALVES = 6, 4, 2
 
 
 class Planning:
@@ -36,7 +35,7 @@ class Planning:
         states=6,
         gap_edges_ms=tuple(30_000 * 2**doubling for doubling in range(9)),
         discount=0.99,
-        exploration=(1.0, 0.2, 0.05),
+        exploration=0.05,
         most_deltas=MAX_PLAN_DELTAS,
         reads_requests=False,
         holds_target_if_requests=(False,),
@@ -88,36 +87,24 @@ class Planning:
         return _Scorer(base.features, training, held_out)
 
     def improve(self, model: Model, data: Trajectories, config: LearnConfig, seed: int) -> Trained:
-        def traced(multiplier: float | None) -> tuple[PlanSet, str]:
-            policy, sentence = plan(model, data, config, seed, multiplier)
-            if not data.cost.any():
-                return policy, sentence
-            curves = plan_curves(replace(model, policy=policy), data)
-            return policy.with_frontier(curves.frontier(config.objective)), sentence
-
-        policy, sentence = traced(None)
-        if policy.default is not None and policy.frontier and config.objective:
-            aim = policy.frontier.aim(config.objective, config.exploration)
-            policy, sentence = traced(aim.multiplier)
+        policy, sentence = plan(model, data, config, seed)
+        if data.cost.any():
+            money = _played(replace(model, policy=policy), data)
+            policy = policy.with_frontier(Frontier.of(*money, config.objective))
         return Trained(policy, sentence)
 
-    def evaluator(
-        self,
-        model: Model,
-        data: Trajectories,
-        config: LearnConfig,
-        *,
-        per_price: bool,
-        training: Trajectories | None = None,
-    ) -> Evaluator:
-        halves = _HALVES if training is None else _QUICK_HALVES
-        return ModelBased(model, data, config, halves, per_price=per_price)
+    def appetite(self, model: Model, carry: Floats, multiplier: float) -> float:
+        """The clicks that the chosen plans expect."""
+        if not isinstance(policy := model.policy, PlanSet):
+            raise TypeError("the model has no plans")
+        weights = policy.weights(model.tracker.money(carry), np.full(len(carry), multiplier))
+        ahead = model.tracker.ahead(carry).T
+        return float((ahead * policy.values[policy.choose(ahead, weights)[0], :, CLICKS]).sum())
 
-    def curves(self, model: Model, data: Trajectories, config: LearnConfig) -> Curves:
-        judges = ModelBased(model, data, config, _CURVE_HALVES, per_price=False)
-        if refusal := judges.refusal(model):
-            raise UnteachableError(refusal.reason)
-        return plan_curves(model, data, judges.judges)
+    def evaluator(
+        self, model: Model, data: Trajectories, config: LearnConfig, *, per_price: bool
+    ) -> Evaluator:
+        return ModelBased(model, data, config, per_price=per_price)
 
 
 class _Scorer:
@@ -152,25 +139,18 @@ def _regrouped_estimator(live: Model, features: Features, steps: Steps) -> Estim
     return replace(live.estimator, emission={**emission, **tables})
 
 
-def plan_curves(model: Model, data: Trajectories, judges: list[Forecast] | None = None) -> Curves:
-    """By playing the plans against the model's own θ, or without exploration against `judges`."""
+def _played(model: Model, data: Trajectories) -> tuple[Floats, Floats, Floats]:
+    """What `Frontier.of` takes, from playing the plans against the model's own θ."""
     ads = Ads.of(data)
     typical = (ads.share @ ads.cost + 1e-300) / (ads.share @ ads.revenue + 1e-300)
     multipliers = LADDER * np.clip(purchases_per_click(data) / typical, 1e-9, 1e9)
-    runs = [
-        Run(each, level) for level in EXPLORATION[: 1 if judges else -1] for each in multipliers
-    ]
-    if explored := not judges:
-        runs.append(Run(multipliers[0], 1.0))
-    judges = judges or [
-        Forecast(model.features, model.estimator, ads, min(_IMPRESSIONS, 4 * len(data.ts_ms)), 0)
-    ]
-    columns = [REVENUE, COST]
-    money = np.mean([judge.money(model, runs) for judge in judges], axis=0)[..., columns]
-    manual = np.mean([judge.money(1.0, [Run()])[0] for judge in judges], axis=0)[..., columns]
-    if explored:
-        money = np.concatenate([money, np.repeat(money[-1:], len(multipliers) - 1, axis=0)])
-    return Curves(multipliers, money.reshape(-1, len(multipliers), *manual.shape), manual)
+    runs = [Run(each, level) for level in EXPLORATION[:-1] for each in multipliers]
+    impressions = min(_IMPRESSIONS, 4 * len(data.ts_ms))
+    judge = Forecast(model.features, model.estimator, ads, impressions, 0)
+    money = judge.money(model, [*runs, Run(multipliers[0], 1.0)])[:, [REVENUE, COST]]
+    money = np.concatenate([money, np.repeat(money[-1:], len(multipliers) - 1, axis=0)])
+    manual = judge.money(1.0, [Run()])[0, [REVENUE, COST]]
+    return multipliers, money.reshape(len(EXPLORATION), -1, 2), manual
 
 
 CENSORED: Method = Planning()

@@ -10,7 +10,7 @@ import numpy as np
 from disa.config import LearnConfig
 from disa.evaluation.estimates import Abstention, Estimate
 from disa.evaluation.intervals import as_jackknife
-from disa.method import UnteachableError
+from disa.frontier import UnteachableError
 from disa.methods.planning.episodes import build_episodes
 from disa.methods.planning.forecast import Forecast, Run
 from disa.methods.planning.plan_set import PlanSet
@@ -20,6 +20,7 @@ from disa.steps import Trajectories
 from disa.training.ads import Ads
 
 _FEWEST_EPISODES = 100
+_HALVES = 6
 _IMPRESSIONS = 30_000
 
 
@@ -29,14 +30,14 @@ class ModelBased:
     name = "model_based"
 
     def __init__(
-        self, model: Model, data: Trajectories, config: LearnConfig, halves: int, *, per_price: bool
+        self, model: Model, data: Trajectories, config: LearnConfig, *, per_price: bool
     ) -> None:
         from disa.methods.planning.likelihood import BRIEF, fit_censored
 
         features, rng = model.features, np.random.default_rng(0)
         episodes, self._deltas = build_episodes(features, data), np.array(features.input_deltas)
         self._config, self._obstacle = config, None
-        self.judges: list[Forecast] = []
+        self._judges: list[Forecast] = []
         try:
             if len(episodes) < _FEWEST_EPISODES:
                 raise UnteachableError(f"there are only {len(episodes)} episodes")
@@ -45,19 +46,21 @@ class ModelBased:
             self._obstacle = Abstention(str(error))
             return
         ads = Ads.of(data, per_price=per_price)
-        for _ in range(halves // 2):
+        for _ in range(_HALVES // 2):
             for half in np.array_split(rng.permutation(len(episodes)), 2):
                 fitted = fit_censored(model.estimator, features, episodes.take(half), BRIEF, rng)
-                self.judges.append(Forecast(features, fitted, ads, _IMPRESSIONS, len(self.judges)))
+                self._judges.append(
+                    Forecast(features, fitted, ads, _IMPRESSIONS, len(self._judges))
+                )
 
     def estimate(self, policy: Model | float) -> Estimate | Abstention:
-        if refusal := self.refusal(policy):
+        if refusal := self._refusal(policy):
             return refusal
         weights = self._config.revenue_weight, self._config.boost_markup
-        money = [judge.money(policy, [Run()], *weights)[0].sum(axis=0) for judge in self.judges]
+        money = [judge.money(policy, [Run()], *weights)[0] for judge in self._judges]
         return Estimate(as_jackknife(np.array(money)))
 
-    def refusal(self, policy: Model | float) -> Abstention | None:
+    def _refusal(self, policy: Model | float) -> Abstention | None:
         if self._obstacle:
             return self._obstacle
         if not isinstance(policy, Model):

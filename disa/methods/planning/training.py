@@ -4,10 +4,10 @@ import numpy as np
 
 from disa.arrays import Bools, Floats
 from disa.config import LearnConfig
-from disa.method import UnteachableError
+from disa.frontier import UnteachableError
 from disa.methods.planning.auctions import Auctions
 from disa.methods.planning.episodes import Episodes, build_episodes
-from disa.methods.planning.plan_set import PlanSet, count_weights
+from disa.methods.planning.plan_set import PlanSet
 from disa.methods.planning.value_iteration import LADDER, Problem, spread_out
 from disa.model import Model
 from disa.steps import Trajectories
@@ -18,10 +18,8 @@ _BELIEF_STEPS = 10_000
 _FEWEST_PURCHASES = 10
 
 
-def plan(
-    model: Model, data: Trajectories, config: LearnConfig, seed: int, multiplier: float | None
-) -> tuple[PlanSet, str]:
-    """The plans, and a sentence. A default plan is chosen for `multiplier`, or for the reward."""
+def plan(model: Model, data: Trajectories, config: LearnConfig, seed: int) -> tuple[PlanSet, str]:
+    """The plans, and a sentence."""
     episodes, deltas = build_episodes(model.features, data), np.array(model.features.input_deltas)
     allowed = tried(episodes, deltas, config.min_action_rows)
     if sees_no_losses(model):
@@ -36,13 +34,6 @@ def plan(
     markup = config.boost_markup if config.objective is None else 1.0
     plans, values = problem.solve(beliefs, prices, markup)
 
-    chooses_default = config.default_plan and episodes.default_drawn.sum() >= config.min_action_rows
-    if chooses_default:
-        weights = count_weights(ads.click_price, config.revenue_weight, markup)
-        weights = weights if multiplier is None else count_weights(ads.click_price * multiplier)
-        problem = problem.with_best_default(values, weights, ads.share * ads.revenue)
-        plans, values = problem.solve(beliefs, prices, markup)
-
     places = deltas.searchsorted(config.deltas)
     ours = np.argsort(places).astype(np.uint8)
     policy = PlanSet(
@@ -54,7 +45,6 @@ def plan(
         scales=ads.scales,
         revenue_weight=config.revenue_weight,
         boost_markup=config.boost_markup,
-        default=tuple(ours[problem.default].tolist()) if chooses_default else None,
     )
     return policy, f"{len(plans)} plans were computed from {len(episodes):,} episodes."
 

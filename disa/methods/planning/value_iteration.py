@@ -5,7 +5,7 @@ that plan, and then, from the last gap back, gives each cell the δ that gains m
 work grows only linearly with the scenarios. This is done along a ladder of click prices.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -55,23 +55,6 @@ class Problem:
         now = np.einsum("dfijs,dfjsx->dix", shown, self._counts(cells))
         onward = np.einsum("dfijs,sjr,rjk->dik", shown, auctions.response, auctions.moves[1:])
         return np.linalg.solve(np.eye(len(auctions.start)) - onward, now)
-
-    def with_best_default(self, values: Floats, weights: Floats, stakes: Floats) -> "Problem":
-        """Chooses one scenario at a time, for new keys whose ads have these weights and stakes."""
-        auctions, default = self.auctions, self.default.copy()
-
-        def worth(cells: Ints) -> float:
-            shown = auctions.opening(cells)[:, None] * self._won(cells)
-            now = np.einsum("js,jsx,wx->w", shown, self._counts(cells), weights)
-            after = np.einsum("js,sjr,rjk->srk", shown, auctions.response, auctions.moves[1:])
-            later = np.einsum("srk,pkx,wx->wsrp", after, values, weights, optimize=True)
-            return float(stakes @ (now + later.max(axis=3).sum(axis=(1, 2))))
-
-        for scenario in [*range(len(default))] * 2:
-            options = np.tile(default, (len(self.deltas), 1))
-            options[:, scenario] = np.arange(len(self.deltas))
-            default = max(options[self.allowed[scenario]], key=worth)
-        return replace(self, default=default)
 
     def _sweep(
         self, beliefs: Floats, cells: Ints, values: Floats, weight: Floats

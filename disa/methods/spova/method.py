@@ -14,9 +14,9 @@ from disa.estimator.parameters import Chains, Estimator, normalised
 from disa.evaluation.choices import deltas_by_multiplier
 from disa.evaluation.decisions import COST, REVENUE
 from disa.evaluation.estimates import Evaluator, OffPolicy
-from disa.evaluation.frontier import EXPLORATION, Curves
 from disa.evaluation.hmm import QUICK, EvaluationHMM
-from disa.method import Defaults, Method, Trained, UnteachableError
+from disa.frontier import EXPLORATION, Frontier, UnteachableError
+from disa.method import Defaults, Method, Trained
 from disa.methods.spova.q_network import QNetwork
 from disa.methods.spova.training import q_multipliers, train_spova
 from disa.model import Model
@@ -26,7 +26,6 @@ from disa.recipes.paper import Paper
 from disa.recipes.recipe import Recipe
 from disa.steps import Trajectories
 from disa.stored import MAX_DELTAS
-from disa.training.ads import Ads
 from disa.training.heldout import sample, split
 from disa.training.vocabulary import choose_features, with_room
 from disa.transitions import MONEY_COLUMNS, context_width
@@ -92,33 +91,21 @@ class Spova:
         if trained.policy is None or config.objective is None:
             return trained
         some = sample(data, _FRONTIER_STEPS, np.random.default_rng(seed))
-        curves = q_curves(replace(model, policy=trained.policy), some, config, q_multipliers(data))
-        policy = trained.policy.with_frontier(curves.frontier(config.objective))
+        money = _estimated(replace(model, policy=trained.policy), some, config, q_multipliers(data))
+        policy = trained.policy.with_frontier(Frontier.of(*money, config.objective))
         return replace(trained, policy=policy)
 
-    def evaluator(
-        self,
-        model: Model,
-        data: Trajectories,
-        config: LearnConfig,
-        *,
-        per_price: bool,
-        training: Trajectories | None = None,
-    ) -> Evaluator:
-        if training is None:
-            return OffPolicy(data, config, per_price=per_price)
-        data = sample(data, config.max_em_steps, np.random.default_rng(0))
-        hmm = EvaluationHMM.fit(training, config, QUICK)
-        return OffPolicy(data, config, per_price=per_price, hmm=hmm)
+    def appetite(self, model: Model, carry: Floats, multiplier: float) -> float:
+        """How far up the deltas its choices are."""
+        plans = model.decide(carry, np.full(len(carry), multiplier)).plan
+        if plans is None or model.policy is None:
+            raise TypeError("the model has no policy")
+        return float(np.argsort(model.policy.deltas).argsort()[plans].mean())
 
-    def curves(self, model: Model, data: Trajectories, config: LearnConfig) -> Curves:
-        if not ({model.requests, config.requests} <= {*self.defaults.holds_target_if_requests}):
-            raise UnteachableError("it needs plans, or the funnel recipe and a log with requests")
-        if model.frontier is None:
-            aiming = config.under(model.recipe, spend_target=1.0)
-            model = replace(model, policy=train_spova(model, data, aiming, 0).policy)
-            return q_curves(model, data, config, q_multipliers(data))
-        return q_curves(model, data, config, model.frontier.multipliers)
+    def evaluator(
+        self, model: Model, data: Trajectories, config: LearnConfig, *, per_price: bool
+    ) -> Evaluator:
+        return OffPolicy(data, config, per_price=per_price)
 
 
 class _Scorer:
@@ -170,29 +157,30 @@ def _narrowed(estimator: Estimator, live: Estimator) -> Estimator:
     return Estimator(estimator.initial, estimator.transition, emission)
 
 
-def q_curves(model: Model, data: Trajectories, config: LearnConfig, multipliers: Floats) -> Curves:
-    """By fitted Q evaluation. Exploration is drawn once for each logged decision."""
+def _estimated(
+    model: Model, data: Trajectories, config: LearnConfig, multipliers: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """What `Frontier.of` takes, by fitted Q. Exploration is drawn once for each logged decision."""
     evaluator = OffPolicy(data, config, hmm=EvaluationHMM.fit(data, config, QUICK))
-    step, rng, ads = evaluator.decisions.step, np.random.default_rng(0), Ads.of(data)
+    step, rng = evaluator.decisions.step, np.random.default_rng(0)
     explored, draws = rng.choice(config.deltas, len(step)), rng.random(len(step))
     greedy = list(deltas_by_multiplier(model, data, step, multipliers))
 
     def money(chosen: Floats) -> Floats:
-        by_band = evaluator.by_part(chosen, ads.band[ads.group])
-        if by_band is None:
+        if (mean := evaluator.mean_money(chosen)) is None:
             raise UnteachableError("the log cannot tell what the policy would spend")
-        return by_band[:, [REVENUE, COST]]
+        return mean[[REVENUE, COST]]
 
     levels = [[money(np.where(draws < e, explored, g)) for g in greedy] for e in EXPLORATION[:-1]]
     levels.append([money(explored)] * len(multipliers))
-    return Curves(multipliers, np.array(levels), money(np.ones(len(step))))
+    return multipliers, np.array(levels), money(np.ones(len(step)))
 
 
 _DEFAULTS = Defaults(
     states=3,
     gap_edges_ms=(60_000, 900_000),
     discount=0.99,
-    exploration=(0.2, 0.2, 0.2),
+    exploration=0.2,
     most_deltas=MAX_DELTAS,
     reads_requests=True,
     holds_target_if_requests=(True,),

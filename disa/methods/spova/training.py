@@ -6,7 +6,8 @@ import numpy as np
 
 from disa.arrays import Floats
 from disa.config import LearnConfig
-from disa.method import Trained, UnteachableError
+from disa.frontier import UnteachableError
+from disa.method import Trained
 from disa.model import Model
 from disa.steps import Trajectories
 from disa.training.heldout import sample

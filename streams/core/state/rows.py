@@ -28,13 +28,15 @@ class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
     """A checksum of the item and money that it stated."""
 
 
-class Impression(Struct, array_like=True, gc=False):
+class Impression(Struct, array_like=True, omit_defaults=True, gc=False):
     ts: int
     id: str
     bid: float
     """What a click costs unless it says."""
     price: float
     credits: list[Feedback]
+    expected_cost: float | None = None
+    """Its bid × pCTR, if it states both."""
 
 
 class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -12,6 +12,7 @@ Kind = Literal[
     "stalled",
     "skew",
     "all_refused",
+    "no_default_plans",
     "unattributed",
     "behind",
     "gave_up",

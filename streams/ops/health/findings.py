@@ -121,5 +121,15 @@ def _traffic(report: Report) -> Iterator[Finding]:
     if served["served:unreported"] >= _ENOUGH_STEPS and not applied and report.mode != "off":
         advice = "Until its events carry delta and action_id, no policy can be learned."
         yield Finding("warning", f"The ad system reports no applied actions. {advice}")
+    defaults = recent if recent["in"] else Counter(report.totals)
+    if report.mode == "live" and defaults["default:missed"] >= max(
+        _ENOUGH_STEPS, defaults["default:applied"]
+    ):
+        missing = (
+            "The ad server does not apply default plans, or does not report them. So a key is "
+            "treated only after its first impression, and about half of the gain is lost. Upgrade "
+            "its client, or have it read the deal (docs/serving.md)."
+        )
+        yield Finding("warning", missing, "no_default_plans")
     if (report.latency_p99_s or 0) > _SLOW_S:
         yield Finding("warning", f"Events wait over {_SLOW_S} s; {report.lag:,} are unread.")

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from disa.evidence import Forecast
 from streams.kafka.backlog import Unread
 from streams.messages.status import (
     LATENCY_BUCKETS_S,
@@ -94,6 +95,7 @@ class Report(Struct):
     """Set where `latency_p99_s` is beyond the last bucket, which JSON cannot say."""
     obstacle: str | None = None
     """Why workers serve δ = 1 even in mode live."""
+    forecast: Forecast | None = None
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
@@ -141,6 +143,7 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
             if role == "changelog" or acknowledged.get(role) != new_id
         },
         obstacle=next((worker.obstacle for worker in workers if worker.obstacle), None),
+        forecast=workers[-1].forecast if workers else None,
         gave_up=cluster.last_cause(),
         latency_over_s=LATENCY_BUCKETS_S[-1] if latency_s == inf else None,
     )

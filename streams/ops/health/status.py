@@ -16,7 +16,7 @@ from streams.ops.health.mode import Rollout
 from streams.ops.health.report import Report, make_report
 from streams.ops.health.sinks import sink_summary
 from streams.settings import Settings
-from streams.terminal import moment, printable, span, table
+from streams.terminal import choice_lines, moment, printable, span, table
 
 _Section = tuple[Sequence[str], Sequence[Sequence[object]]]  # headings and rows
 
@@ -56,6 +56,9 @@ def report_lines(report: Report, found: list[Finding]) -> Iterator[str]:
             yield ""
     yield from _summary(report)
     yield ""
+    if report.forecast and report.forecast.categories:
+        yield from choice_lines(report.forecast.categories)
+        yield ""
     for finding in found:
         yield f"{finding.level}: {printable(finding.text)}"
     yield "Healthy." if is_healthy(found) else "Unhealthy."
@@ -108,6 +111,7 @@ def _summary(report: Report) -> Iterator[str]:
         "Erased": f"{totals['erased']:,} keys" if totals["erased"] else None,
         "Redis": sink_summary(report),
         "Last round": report.last_round,
+        "Forecast": report.forecast and str(report.forecast),
         "Spend": report.spend.sentence() if report.spend else None,
         "Target": report.spend.target.sentence() if report.spend and report.spend.target else None,
     }

@@ -1,8 +1,8 @@
 -- Notes until when a sink vouches for its partitions and for the mode, and lets the serving key
 -- live as long as all of them are vouched for. Returns that time, in milliseconds from now.
-local state, serving = KEYS[1], KEYS[2]
+local state, serving, deal = KEYS[1], KEYS[2], KEYS[3]
 local epoch, partitions = ARGV[1], tonumber(ARGV[2])
-local control_offset, control_until, value = ARGV[3], ARGV[4], ARGV[5]
+local control_offset, control_until, value, dealt = ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 
 local function number(field) return tonumber(redis.call('HGET', state, field) or '0') end
 local function extend(field, time)
@@ -10,13 +10,13 @@ local function extend(field, time)
 end
 
 if redis.call('HGET', state, 'epoch') ~= epoch then return false end
-for at = 6, #ARGV, 3 do
+for at = 7, #ARGV, 3 do
   if number('offset:' .. ARGV[at]) < tonumber(ARGV[at + 1]) then return false end
 end
 
-for at = 6, #ARGV, 3 do extend('until:' .. ARGV[at], ARGV[at + 2]) end
+for at = 7, #ARGV, 3 do extend('until:' .. ARGV[at], ARGV[at + 2]) end
 if tonumber(control_offset) >= number('offset:control') then
-  redis.call('HSET', state, 'offset:control', control_offset, 'serving', value)
+  redis.call('HSET', state, 'offset:control', control_offset, 'serving', value, 'deal', dealt)
   extend('until:control', control_until)
 end
 
@@ -28,5 +28,7 @@ if left <= 0 then
   redis.call('DEL', serving)
   return 0
 end
-redis.call('SET', serving, redis.call('HGET', state, 'serving'), 'PXAT', string.format('%.0f', limit))
+local expiry, held = string.format('%.0f', limit), redis.call('HMGET', state, 'serving', 'deal')
+redis.call('SET', serving, held[1], 'PXAT', expiry)
+if held[2] and held[2] ~= '' then redis.call('SET', deal, held[2], 'PXAT', expiry) end
 return left

@@ -1,22 +1,17 @@
 """The figures of docs/evaluation.md.
 
-python -m tests.disa.evaluation.measure accuracy|gate
+python -m tests.disa.evaluation.measure
 """
 
-import sys
-import time
-from collections import Counter, defaultdict
-from dataclasses import replace
+from collections import defaultdict
 
 import numpy as np
 
 from disa.evaluation.estimates import OffPolicy
-from disa.evaluation.gate import judge
 from disa.evaluation.hmm import EvaluationHMM
-from disa.learn import LearnConfig, train_policy
+from disa.learn import LearnConfig
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
-from disa.training.heldout import split
 from tests.disa.evaluation.worlds import (
     learned,
     true_reward,
@@ -58,24 +53,5 @@ def _print_accuracy(requests, found, truths):
         print(f"{per_price=}: ranked in {(np.diff(values, axis=0) > 0).all(axis=0).sum()} logs")
 
 
-def gate():
-    for requests in (True, False):
-        config, good = LearnConfig(requests=requests), learned(requests)
-        data = log_trajectories(REFERENCE, 5000, 0, requests=requests)
-        trained = train_policy(good, replace(data, reward=-data.reward), config, 0)
-        bad, manual = replace(good, policy=trained.policy), replace(good, policy=None)
-        for episodes, seeds in ((5000, SEEDS), (50_000, SEEDS[:3])):
-            verdicts, began_s = Counter(), time.process_time()
-            for seed in seeds:
-                log = log_trajectories(REFERENCE, episodes, seed, requests=requests, holdout=0.5)
-                parts = split(log)
-                verdicts["good", judge(good, manual, *parts, config)["verdict"]] += 1
-                began_s = time.process_time()
-                verdicts["corrupted", judge(bad, good, *parts, config)["verdict"]] += 1
-            print(
-                f"{requests=} {episodes}: {dict(verdicts)}, {time.process_time() - began_s:.2f} s"
-            )
-
-
 if __name__ == "__main__":
-    {"accuracy": accuracy, "gate": gate}[sys.argv[1]]()
+    accuracy()

@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from disa_client.control import control_record
 from streams.client import ActionCache, RedisClient
 from tests.support.paths import ROOT
 
@@ -24,11 +25,15 @@ func main() {
 		var c struct {
 			Name, User_id, Category_id, Scenario string
 			Serving, Action *json.RawMessage
+			Deal *Deal
 			Now_ms int64
 		}
 		if err := in.Decode(&c); err != nil { panic(err) }
 		raw := func(value *json.RawMessage) []byte { if value == nil { return nil }; return *value }
 		delta, id := Lookup(raw(c.Serving), raw(c.Action), c.Scenario, c.Now_ms)
+		if id == "" {
+			delta, id = Default(raw(c.Serving), c.Deal, c.User_id, c.Category_id, c.Scenario)
+		}
 		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), delta, id})
 	}
 }
@@ -48,6 +53,7 @@ def test_the_cache():
     for case in CASES:
         serving = case["serving"] if case["serving"] and case["serving"]["v"] == 1 else {}
         cache = ActionCache(serving.get("mode", "off"), serving.get("ramp", 100))
+        cache.put_control(*control_record("deal", case.get("deal"), 0, ""))
         value = case["action"] and json.dumps(case["action"]).encode()
         cache.put_action(case["key"].removeprefix("disa:action:").encode(), value)
         found[case["name"]] = cache.lookup(*asked(case))
@@ -58,12 +64,13 @@ def test_the_cache():
 @pytest.mark.slow
 def test_the_redis_client(redis):
     found = {}
-    with RedisClient(redis.url, topic_prefix="shop.", timeout_s=60) as client:
-        for case in CASES:
-            redis.client.flushall()
-            for key, value in [("disa:serving", case["serving"]), (case["key"], case["action"])]:
-                if value is not None:
-                    redis.client.set("shop." + key, json.dumps(value))
+    for case in CASES:
+        redis.client.flushall()
+        values = {"disa:serving": case["serving"], "disa:deal": case.get("deal")}
+        for key, value in (values | {case["key"]: case["action"]}).items():
+            if value is not None:
+                redis.client.set("shop." + key, json.dumps(value))
+        with RedisClient(redis.url, topic_prefix="shop.", timeout_s=60) as client:
             found[case["name"]] = client.lookup(*asked(case))
     assert found == WANTED
 
@@ -74,8 +81,9 @@ def test_the_go_of_the_serving_page(tmp_path):
     (code,) = blocks("serving.md", "go")
     (tmp_path / "lookup.go").write_text(code.replace("package lookup", "package main"))
     (tmp_path / "main.go").write_text(GO_RUNNER)
+    (tmp_path / "go.mod").write_text("module cases\ngo 1.21\nrequire golang.org/x/crypto v0.31.0\n")
     run = subprocess.run(
-        ["go", "run", "-gcflags=all=-N -l", "lookup.go", "main.go"],  # unoptimised compiles sooner
+        ["go", "run", "-mod=mod", "-gcflags=all=-N -l", "."],  # unoptimised compiles sooner
         cwd=tmp_path,
         env=os.environ | {"CGO_ENABLED": "0"},
         input=CASES_FILE.read_bytes(),

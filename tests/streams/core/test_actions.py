@@ -46,6 +46,7 @@ def test_before_a_model_the_action_keeps_the_ads_as_they_are(make_driver):
         "belief": None,
         "arm": "treatment",
         "model": None,
+        "strategy": "neutral",
     }
 
 
@@ -69,7 +70,7 @@ def test_the_belief_is_always_the_offline_filters(model_file, recipe, seed):
     pipeline, checked = Pipeline(settings, [1, 1, 1, 2]), 0  # a silent partition: nothing seals
     for count, one in enumerate(events, 1):
         model = models[count // 40 % 2]
-        pipeline.partitions[0].serve(resolve(settings, model, offline=True))
+        pipeline.partitions[0].serve(resolve(settings, model, fixed=True, offline=True))
         pipeline.produce(one)
         pipeline.tick()
         for action in pipeline.outputs.pop("actions", []):
@@ -129,7 +130,7 @@ def known_so_far(events, category):
 
 def test_exploration_is_one_repeatable_draw_and_spares_the_holdout(make_driver):
     def run():
-        driver = make_driver(recipe="funnel", exploration=0.3, holdout=0.25)
+        driver = make_driver(recipe="funnel", holdout=0.25)
         driver.feed(*crowd(6_000))
         return driver, driver.read("actions")
 
@@ -138,10 +139,12 @@ def test_exploration_is_one_repeatable_draw_and_spares_the_holdout(make_driver):
     deltas = Counter((action["arm"], action["delta"]) for action in actions)
     assert deltas.keys() == {("holdout", 1), *[("treatment", delta) for delta in (0.1, 1, 10)]}
     assert deltas["holdout", 1] == pytest.approx(1_500, abs=110)
-    assert [deltas["treatment", delta] for delta in (0.1, 10)] == pytest.approx([450, 450], abs=70)
+    explored = Counter(a["delta"] for a in actions if a.get("strategy") == "explore")
+    assert list(explored.values()) == pytest.approx([explored.total() / 3] * 3, abs=40)
     assert all(action["plan"] == {"*": [action["delta"]] * 3} for action in actions)
     driver.feed(*[event("click", "k", 5, user=action["user_id"]) for action in actions])
-    assert [a["delta"] for a in driver.read("actions")] == [a["delta"] for a in actions]
+    rested = [0.1 if a.get("strategy") == "boost-until-click" else a["delta"] for a in actions]
+    assert [a["delta"] for a in driver.read("actions")] == rested
 
 
 def test_propensities_are_those_of_the_cell_that_was_used(make_driver, model_file):

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -32,7 +32,7 @@ def serve(cache, driver):
 
 
 def test_the_recipes_own_settings_fill_in_only_what_is_unset():
-    own = LearnConfig.for_recipe("censored", exploration=0.05, spend_target=1)
+    own = LearnConfig.for_recipe("censored", spend_target=1)
     assert learn_config(load()) == own
     chosen = learn_config(load(states=4, gap_edges_s=[60]))
     assert (chosen.recipe, chosen.states, chosen.gap_edges_ms) == ("censored", 4, (60_000,))
@@ -45,18 +45,23 @@ def test_settings_that_cannot_work_together_are_named(make_driver):
         make_driver(recipe="censored", requests=True)
 
 
-@pytest.mark.parametrize(("settings", "plans"), [({}, 37), ({"exploration": 0}, 1)])
-def test_a_new_deployment_explores_with_the_deck_unless_told_not_to(make_driver, settings, plans):
-    driver = make_driver(**settings)
-    driver.feed(*crowd(2_000))
-    rows = {(a["arm"], tuple(a["plan"]["*"])) for a in driver.read("actions")}
-    assert {row for arm, row in rows if arm == "holdout"} == {(1,) * 10}
-    assert len({row for arm, row in rows if arm == "treatment"}) == plans
+def test_a_new_deployment_explores_with_the_deck_unless_told_not_to(make_driver):
+    def rows(**settings):
+        driver, found = make_driver(**settings), defaultdict(set)
+        driver.feed(*crowd(5_000))
+        for action in driver.read("actions"):
+            found[action.get("strategy")].add(tuple(action["plan"]["*"]))
+        return found
+
+    found = rows()
+    assert len(found.pop("explore")) > 30
+    deltas = {None: 1, "neutral": 1, "restrain": 0.1, "boost": 10, "boost-until-click": 10}
+    assert found == {name: {(delta,) * 10} for name, delta in deltas.items()}
+    assert rows(exploration=0) == {None: {(1,) * 10}, "neutral": {(1,) * 10}}
 
 
-@pytest.mark.parametrize("model", [None, MODEL])
-def test_every_applied_delta_has_its_true_propensity(make_driver, model):
-    driver, cache = make_driver(model, exploration=0.5, holdout=0, spend_target=9), ActionCache()
+def test_every_applied_delta_has_its_true_propensity(make_driver):
+    driver, cache = make_driver(MODEL, exploration=0.5, holdout=0, spend_target=9), ActionCache()
     driver.feed(*crowd(4_000, scenario="home"))
     serve(cache, driver)
     choices = [cache.lookup(f"u{n}", "c", "feed", T0 + 200_000) for n in range(4_000)]
@@ -168,11 +173,7 @@ def test_the_client_follows_the_default_plan_and_the_worker_logs_it(make_driver)
     trajectories = driver.finish()[1]
     treated = [each for each in trajectories if each["arm"] == "treatment"]
     assert {t["steps"][0]["action_id"] for t in trajectories if t["arm"] == "holdout"} == {None}
-    assert np.mean([t.get("default_drawn", 0) for t in treated]) == pytest.approx(0.3, abs=0.03)
-    counts = Counter((t["steps"][0]["delta"], t["steps"][0]["propensity"]) for t in treated)
-    assert len(counts) == 3
-    for (_, propensity), count in counts.items():
-        assert count / len(treated) == pytest.approx(propensity, abs=0.03)
+    assert {(t["steps"][0]["delta"], t["steps"][0]["propensity"]) for t in treated} == {(10, 1)}
     row = treated[0]["plan_layout"]["scenarios"].index("home")
     for each in treated:
         assert (0.1, 1, 10)[int(each["default_plan"].split()[row][0])] == each["steps"][0]["delta"]
@@ -180,7 +181,7 @@ def test_the_client_follows_the_default_plan_and_the_worker_logs_it(make_driver)
 
 
 @pytest.mark.parametrize(
-    "order", [("mode", "off"), ("mode", "shadow"), ("ramp", 0), ("default_plan", None)]
+    "order", [("mode", "off"), ("mode", "shadow"), ("ramp", 0), ("deal", None)]
 )
 def test_the_default_plan_obeys_the_operator(make_driver, order):
     cache = ActionCache()

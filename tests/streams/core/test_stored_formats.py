@@ -6,10 +6,14 @@ from collections import deque
 import pytest
 from msgspec import msgpack
 
+from disa.causal.ledger import Ledger
+from disa.causal.verdict import judge
+from disa.config import LearnConfig
 from disa.lineage import Lineage
 from disa.model import Model
 from disa.steps import Trajectories
 from disa_client.control import ControlState
+from disa_client.redis_format import read_deal, read_serving
 from streams.client import ActionCache
 from streams.core.plans import PlanLayout
 from streams.core.repartition.inputs import Inputs
@@ -53,6 +57,7 @@ def finish(partition, store, stored):
         ("state-v2", "model-v2"),
         ("sources-v2", None),
         ("refunds-v2", None),
+        ("state-v3", None),
     ],
 )
 @pytest.mark.parametrize("restarted", [False, True])
@@ -102,11 +107,33 @@ def test_control_messages_of_version_1_are_read():
 
 
 @pytest.mark.parametrize("form", ["parquet", "jsonl"])
-def test_an_export_of_version_1_with_plans_is_read(form):
-    folder = FIXTURES / "export-v1-plans"
+@pytest.mark.parametrize("name", ["export-v1-plans", "export-v2"])
+def test_an_export_with_plans_is_read(name, form):
+    folder = FIXTURES / name
     exported, wanted = (list(trajectory_records(str(f), load())) for f in (folder / form, folder))
     assert exported == wanted
     assert all(record["plan_layout"] for record in exported)
+
+
+def test_a_ledger_of_format_1_gives_its_verdict():
+    ledger = Ledger.loads((FIXTURES / "ledger-v1.npz").read_bytes())
+    (period,) = ledger.periods()
+    assert (ledger.counted, period.totals.sum()) == (5_249, pytest.approx(1_711_839.908))
+    config = LearnConfig.for_recipe("censored", spend_target=1)
+    assert judge(ledger, config, has_plans=False).evidence.proven
+
+
+def test_a_stored_deal_gives_a_key_the_strategy_that_it_had():
+    cache, control = ActionCache(), ControlState()
+    for line in (FIXTURES / "control-v1-deal.jsonl").read_text().splitlines():
+        record = [text.encode() for text in json.loads(line).values()]
+        cache.put_control(*record)
+        control.take(*record)
+    assert [cache.lookup("u1", category, "home", 0).delta for category in "017"] == [10, 0.1, 0.1]
+    assert control.get("stages")[0].experiment == control.deal.experiment
+    lines = (FIXTURES / "redis-v1-deal.jsonl").read_text().splitlines()
+    serving, deal = (json.loads(line)["value"].encode() for line in lines)
+    assert (read_serving(serving).mode, read_deal(deal)) == ("live", control.deal)
 
 
 def test_messages_of_version_1_are_read():

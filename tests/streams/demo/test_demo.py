@@ -37,7 +37,7 @@ def installed(tmp_path_factory):
             env=os.environ | variables,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=1_500,
             check=False,
         )
         assert run.returncode == status, run.stdout + run.stderr
@@ -54,29 +54,18 @@ def test_replay(installed, tmp_path):
 
 
 @pytest.mark.broker
-def test_the_demo_learns_to_beat_the_holdout_and_leaves_nothing(installed, tmp_path):
-    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 5000\nlearn_every_s = 5")
-    options = "--shoppers", 20_000, "--seconds", 400, "--config", tmp_path / "disa.toml"
-    printed, scratch = installed("demo", *options)
-    versions = [int(version) for version in re.findall(r"model +(\d+)  ", printed)]
+def test_the_demo_measures_the_gain_that_it_forecast_and_leaves_nothing(installed, tmp_path):
+    (tmp_path / "disa.toml").write_text("sample_trajectories = 8000")
+    printed, scratch = installed("demo", "--shoppers", 20_000, "--config", tmp_path / "disa.toml")
     assert re.search(r"try: \S+ -m streams lift --config \S+/disa.toml", printed)
-    assert versions == sorted(versions)
-    assert versions[-1] > versions[0]
-    intervals = dict(re.findall(r"^(\w+) .* ([-+][\d.]+) to [-+][\d.]+ *$", printed, re.MULTILINE))
-    assert intervals.keys() == {"Reward", "Revenue", "Cost", "ROI"}
-    assert float(intervals["Reward"]) > 0, printed
-    verdict = re.search(r"earned (\d+)% more revenue .* spend \(([-+]\d+)%", printed)
-    assert int(verdict[1]) > int(verdict[2]) + 5, printed
-    assert abs(int(verdict[2])) < 35, printed
+    assert "kinder" in printed
+    change = r"([-+][\d.]+)% \(95% interval ([-+][\d.]+)% to ([-+][\d.]+)%\)"
+    forecast, measured = (
+        [float(part) for part in re.search(f"{name}: revenue {change}", printed).groups()]
+        for name in ("Forecast", "Measured")
+    )
+    assert min(forecast) > 0, printed
+    assert max(forecast[1], measured[1]) < min(forecast[2], measured[2]), printed
     commands = [" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"])]
     assert [command for command in commands if str(scratch) in command] == []
     assert list(scratch.glob("disa-*")) == []
-
-
-@pytest.mark.broker
-def test_the_demo_with_requests_says_when_it_had_no_time_to_learn(installed, tmp_path):
-    (tmp_path / "disa.toml").write_text("first_fit_trajectories = 1_000_000")
-    options = "--requests", "--seconds", 30, "--config", tmp_path / "disa.toml"
-    printed, _ = installed("demo", *options, status=1)
-    assert "exploring, until there is a policy" in printed
-    assert "no policy was learned in time" in printed

@@ -5,7 +5,14 @@ from types import SimpleNamespace
 
 from disa_client.control import control_record
 from streams.messages.outputs import encode
-from streams.messages.status import InputStatus, LearnerStatus, PartitionStatus, WorkerStatus
+from streams.messages.status import (
+    InputStatus,
+    LearnerStatus,
+    PartitionStatus,
+    Spend,
+    Target,
+    WorkerStatus,
+)
 from streams.treatment import Treatment
 
 NOW = 1_800_000_000_000
@@ -57,6 +64,10 @@ def worker(ts=NOW, name="w1", **changes):
     fields |= {"mode": "live", "ramp": 100, "inputs": [clicks()], "partitions": [partition(0, ts)]}
     fields |= {"latency_counts": [0] * 14, "latency_sum_s": 0}
     return WorkerStatus(1, name, ts, **fields | changes)
+
+
+def aiming(spend_target):
+    return Spend(1.25, 1.5, target=Target(spend_target, None, None, None, 2.0, "holding"))
 
 
 def learner(ts=NOW, **changes):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from disa.evidence import Change, Choice, Forecast
 from disa.learn import LearnConfig, fit_estimator
 from disa.report import examine, render
 from disa.study.play import log_trajectories
@@ -20,6 +21,7 @@ from tests.streams.ops.records import (
     HOSTILE,
     NOW,
     action,
+    aiming,
     clicks,
     message,
     partition,
@@ -119,9 +121,10 @@ def test_figures_at_their_limits_are_worded_as_a_person_would(site):
     page, monitor, _ = site
     settings = Settings(holdout=0.05, spend_target=1.2)
     observer, slow = MonitorState(settings, NOW - 60_000), [0] * 13 + [9]
-    observer.take(
-        "status", [message(worker(NOW - 2_000)), message(worker(latency_counts=slow))], NOW
-    )
+    choice = Choice(HOSTILE[0], "boost", "It pays.")
+    forecast = Forecast(True, "Shown.", Change(0.097, 0.053, 0.141), Change(), categories=(choice,))
+    last = worker(latency_counts=slow, spend=aiming(1.2), forecast=forecast)
+    observer.take("status", [message(worker(NOW - 2_000)), message(last)], NOW)
     observer.take("models", [message(MODEL.read_bytes())], NOW)
     names = ["a" * 210, *[f"s{number}" for number in range(99)]]
     observer.take(
@@ -130,6 +133,7 @@ def test_figures_at_their_limits_are_worded_as_a_person_would(site):
     monitor.view = observer.view(NOW)
     for panel, words in {
         "tiles": "over 300 s",
+        "forecast": f"+5.3% to +14.1%Spend+0.0%+0.0% to +0.0%Shown.CategoryGetsWhy{HOSTILE[0]}",
         "lift": "too few users",
         "spend": "too little evidence",
         "target": "1.20×",

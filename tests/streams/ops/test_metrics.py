@@ -19,7 +19,16 @@ from streams.ops.telemetry.probes import stalled, unready
 from streams.ops.telemetry.samples import learner_samples, sink_samples, worker_samples
 from streams.process.service import JsonFormatter
 from streams.settings import Settings
-from tests.streams.ops.records import HOSTILE, NOW, learner, message, partition, reward, worker
+from tests.streams.ops.records import (
+    HOSTILE,
+    NOW,
+    aiming,
+    learner,
+    message,
+    partition,
+    reward,
+    worker,
+)
 from tests.support.paths import FIXTURES, ROOT
 
 SETTINGS = Settings(
@@ -41,6 +50,7 @@ def monitor_scrape(scenarios):
         reward(SETTINGS, f"u{n}", 1.0, n % 2, scenarios[n % len(scenarios)]) for n in range(200)
     ]
     observer.take("rewards", paid, NOW)
+    observer.take("status", [message(worker(spend=aiming(1)))], NOW)
     observer.take_backlog([], "it is not allowed")
     return scraped("monitor", monitor_samples(observer.view(NOW)))
 

@@ -41,7 +41,7 @@ def test_lines_and_totals_say_what_happened(entries):
     assert f"ann / {BIG}  click in home at δ=10  cost 2.00  reward -2.40" in text
     assert "bob / hats  purchase unattributed  revenue 9.00  reward +0.00" in text
     assert "steps 1  shown 1  clicks 1  purchases 0  cost 2.00" in text
-    assert f"action      ann / {BIG}  δ=1" in text
+    assert f"action      ann / {BIG}  δ=0.1" in text
     assert "dead letter malformed: " in text
     for each in entries:
         totals.add(each)

@@ -5,6 +5,7 @@ import pytest
 from streams import Driver
 from streams.messages.inputs import Refusal
 from streams.messages.outputs import file_dead_letter
+from streams.models.files import read_model
 from streams.rollout.schemas import schemas
 from streams.serde.events import parse
 from tests.streams.rollout.harness import MODEL, validator
@@ -76,7 +77,7 @@ def test_messages_from_before_any_model_and_from_files_fit_too():
         assert not validator(name).is_valid(message | {"v": 2})
     _, letter = file_dead_letter("malformed", "no ts", "log.csv", 3, b"\xff")
     validator("dead-letter").validate(json.loads(letter))
-    validator("model").validate(json.loads(MODEL.read_text()))
+    validator("model").validate(json.loads(read_model(MODEL).dumps()))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from tests.support.commands import disa
 
 pytestmark = pytest.mark.slow
 
-LIVE, OFF = (Serving(v=1, mode=mode, ramp=100) for mode in ("live", "off"))
+LIVE, OFF = (Serving(mode, 100) for mode in ("live", "off"))
 SOON = now_ms() + 3_600_000
 
 

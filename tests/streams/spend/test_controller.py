@@ -23,10 +23,10 @@ def factors(true_factors, clicks, seed=0):
     """`clicks` is how many the holdout pays for in a period."""
     rng, state, found = np.random.default_rng(seed), SpendControl(), []
     for period, factor in enumerate(true_factors):
-        treated = rng.poisson(9 * factor * clicks / 1024, 1024) / 9
+        treated = rng.poisson(9 * factor * clicks / 1024, 1024).astype(float)
         held = rng.poisson(clicks / 1024, 1024).astype(float)
         arms = arm_sums(np.array([[4 * treated, treated], [held, held]]).swapaxes(1, 2))
-        state = observe(state, AIM, arms, (1, 1), period)
+        state = observe(state, AIM, arms, (9, 1), period)
         state = json.decode(json.encode(state), type=SpendControl)
         found.append(state.spend.factor)
     return np.array(found), state
@@ -78,12 +78,21 @@ def test_a_period_raises_the_multiplier_once_and_the_state_outlasts_a_restart():
     assert f"for a target of 1; the multiplier is {after.multiplier:.3g}" in after.sentence()
 
 
-@pytest.mark.parametrize("changes", [{"mode": "shadow"}, {"holdout": 0}, {"model": None}])
+@pytest.mark.parametrize("changes", [{"mode": "shadow"}, {"holdout": 0}])
 def test_it_does_not_steer_without_a_comparison(changes):
     assert SpendKeeper.correction(*two_workers(**changes)) is None
-    assert SpendKeeper.judge(*two_workers(**changes)).target.state in ("holding", "unserved")
+    assert SpendKeeper.judge(*two_workers(**changes)).target.state == "holding"
 
 
 def test_a_target_out_of_reach_is_named():
     target = SpendKeeper.judge(*two_workers(spend_target=0.01)).target
     assert "unreachable: spend cannot be brought below" in target.sentence()
+
+
+def test_an_experiment_that_overspends_restrains_more_and_a_new_basis_starts_afresh():
+    def restrained(control):
+        return two_workers(control, model=None)[1].dealing.deal.experiment.restrained
+
+    due = SpendKeeper.correction(*two_workers(model=None))
+    assert (due.basis, restrained(due) > restrained(None)) == ("guess", True)
+    assert two_workers(due)[1].dealing.control.spend.factor == 1

@@ -32,6 +32,20 @@ function tiles({ report, rates, users }) {
     html("div", "tile", html("div", "note", name), html("div", "figure", value)));
 }
 
+function forecast({ report: { forecast: found } }) {
+  if (!found) return note(NO_REPORTS);
+  if (!found.served || !found.revenue) return html("p", "", found.reason);
+  const change = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}%`;
+  const figures = [["Revenue", found.revenue], ["Spend", found.spend]]
+    .map(([name, c]) => [name, change(c.value), `${change(c.low)} to ${change(c.high)}`]);
+  const choices = found.categories.map((c) => [c.category === null ? "(all others)" : shortened(c.category), c.gets, c.why]);
+  return [
+    table(["Outside the experiment", "Change", "95% interval"], figures),
+    note(found.reason),
+    choices.length ? table(["Category", "Gets", "Why"], choices) : "",
+  ];
+}
+
 function lift(view) {
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
@@ -120,7 +134,7 @@ function scenarios({ takings, other_scenarios: others }) {
 }
 
 const PANELS = {
-  tiles, lift, spend, target, states, deltas, models, scenarios,
+  tiles, forecast, lift, spend, target, states, deltas, models, scenarios,
   mode: ({ report }) => `Mode ${report.mode}, ramp ${report.ramp}%`,
   updated: ({ report }) => `${moment(report.ts)} UTC`,
   started: (view) => `since ${moment(view.started_ms)} UTC`,

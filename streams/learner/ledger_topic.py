@@ -1,0 +1,83 @@
+"""Keeps the ledger up with the reward and trajectory topics, and safe on a compacted topic.
+
+The ledger is stored with the offsets that it has read to, in one transaction. So a learner that is
+killed goes on from a whole ledger, and counts nothing twice.
+"""
+
+from typing import Self
+from zipfile import BadZipFile
+
+from disa.causal.ledger import Ledger
+from disa_client.kafka.reader import Reader
+from streams.errors import DisaError
+from streams.kafka.writer import ExpiredError, Writer
+from streams.learner.bookkeeper import Bookkeeper
+from streams.models.live import LiveState
+from streams.settings import Settings
+from streams.stages import Stages
+
+_PART_BYTES = 900_000
+
+
+class LedgerTopic:
+    def __init__(self, settings: Settings, parts: dict[bytes, bytes]) -> None:
+        self._topic, self._parts = settings.topic("ledger"), len(parts)
+        self._rewards = settings.topic("rewards")
+        try:
+            data = b"".join(parts[b"%d" % number] for number in range(len(parts)))
+            self.books = Bookkeeper(Ledger.loads(data) if data else None)
+        except (ValueError, KeyError, BadZipFile) as error:
+            raise DisaError(
+                f"{self._topic} holds no ledger that can be read: {error}. "
+                "Deleting the topic has the learner count the rewards that are left anew"
+            ) from None
+        self._saved = self._mark()
+
+    @classmethod
+    async def open(cls, settings: Settings) -> Self:
+        """Fence the earlier learner first."""
+        parts: dict[bytes, bytes] = {}
+        async with Reader.of(settings, {"ledger": 1}) as reader:
+            async for messages in reader.read_to(await reader.ends()):
+                parts |= {message.key or b"": message.value or b"" for message in messages}
+        return cls(settings, {key: part for key, part in parts.items() if part})
+
+    async def catch_up(self, reader: Reader, live: LiveState) -> None:
+        """`reader` has the reward and trajectory topics."""
+        books, firsts, ends = self.books, await reader.beginnings(), await reader.ends()
+        await live.catch_up()
+        stages = Stages(live.control.get("stages") or ())
+        offsets = books.ledger.notes.setdefault("offsets", {})
+        starts = {at: offsets.get("{}[{}]".format(*at), 0) for at in ends}
+        # An offset beyond the end is of a topic that has since been made again.
+        starts = {at: max(n * (n <= ends[at]), firsts[at]) for at, n in starts.items()}
+        reader.seek(starts if stages else ends)
+        async for messages in reader.read_to(ends):
+            books.take_rewards([m.value for m in messages if m.topic == self._rewards], stages)
+            books.take_trajectories([m.value for m in messages if m.topic != self._rewards], stages)
+        offsets |= {"{}[{}]".format(*at): n for at, n in (await reader.positions()).items()}
+        books.settle()
+        books.follow(live.model)
+
+    async def save(self, writer: Writer) -> None:
+        """`writer` must be transactional."""
+        if (mark := self._mark()) == self._saved:
+            return
+        data = self.books.ledger.dumps()
+        parts = [data[at : at + _PART_BYTES] for at in range(0, len(data), _PART_BYTES)]
+        values = [*parts, *[None] * (self._parts - len(parts))]
+        records = [(b"%d" % number, value) for number, value in enumerate(values)]
+        try:
+            await self._write(writer, records)
+        except ExpiredError:
+            await writer.renew()
+            await self._write(writer, records)
+        self._parts, self._saved = len(parts), mark
+
+    async def _write(self, writer: Writer, records: list[tuple[bytes, bytes | None]]) -> None:
+        async with writer.transaction():
+            await writer.write([(self._topic, 0, records)])
+
+    def _mark(self) -> str:
+        ledger = self.books.ledger
+        return f"{ledger.notes} {ledger.changes} {ledger.restrained} {list(ledger.recent)}"
