@@ -9,6 +9,7 @@ from disa.frontier import Objective
 from disa.method_table import METHODS, method_of
 from disa.model import Model
 from disa.model_file import MAX_GAP_EDGES, MAX_STATES
+from disa.strategies import levers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class LearnConfig:
     spend_target: float | None = None
     min_roas: float | None = None
     spend_scope: Literal["total", "category"] = "total"
+    default_plan: bool = True
 
     @classmethod
     def for_recipe(cls, recipe: str, **others: Any) -> Self:
@@ -87,6 +89,10 @@ class LearnConfig:
         return Objective.of(
             self.spend_target, self.min_roas, self.revenue_weight, self.boost_markup
         )
+
+    @property
+    def levers(self) -> str:
+        return levers(self.deltas, default_plan=self.default_plan)
 
     @property
     def goal(self) -> Objective:

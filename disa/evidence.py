@@ -66,6 +66,8 @@ class Evidence(Struct, frozen=True):
     """Of each strategy over all categories, as multiples of δ = 1's."""
     share: Annotated[float, Meta(ge=0, le=1)] = 1.0
     """Of the treated users: how many the experiment still needs."""
+    levers: str = "δ from 0.1 to 10"
+    """It holds only for strategies that use these."""
     premises: str = ""
     """Names all that it was worked out from, but for the ledger's newest entries."""
 

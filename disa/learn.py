@@ -61,6 +61,8 @@ def learn_round(
     A `refit` starts from nothing. On a `challenge`, and every `CHALLENGE_EVERY` rounds, a fresh fit
     competes with the blended one. Without a `ledger`, the model has no evidence of any gain.
     """
+    if live and live.policy and live.policy.deltas != config.deltas:
+        live = replace(live, on_trial=False)  # workers do not serve it, so no trial could end
     result = _fit_round(live, data, config, seed, refit=refit, challenge=challenge)
     model, before = result.model or live, live.evidence if live else None
     if result.report["outcome"] == "held":  # a broken feed is no ground for a verdict either

@@ -45,18 +45,18 @@ _LEAST_RESTRAINED, _MOST_RESTRAINED = 0.15, 0.9
 def dealt_shares(*, plans: bool, policy: bool) -> tuple[float, ...]:
     """By strategy, its share of the keys that are neither in the control nor restrained.
 
-    Until there are plans, their keys explore. They come last, so that no other key changes its
-    strategy when they begin.
+    Until there are plans, their keys explore. They are neighbours, so that no other key changes its
+    strategy when plans begin.
     """
     shares = np.zeros(len(NAMES))
     shares[[BOOST, UNTIL_CLICK, EXPLORE]] = 0.3, 0.15, 0.05
-    if policy:
-        shares[[*PLANS, POLICY]] = 0.05, 0.1, 0.1, 0.25
-    elif plans:
-        shares[PLANS] = 0.1, 0.2, 0.2
+    shares[POLICY] = 0.25 * policy
+    planned = (0.5 - shares[POLICY]) * np.array([0.2, 0.4, 0.4])
+    if plans:
+        shares[PLANS] = planned
     else:
-        shares[EXPLORE] += 0.5
-    return tuple(shares.tolist())
+        shares[EXPLORE] += planned.sum()
+    return tuple(shares.round(6).tolist())
 
 
 def restrained_share(costs: Sequence[float], dealt: Sequence[float], budget: float) -> float:
@@ -76,6 +76,11 @@ def chances(dealt: Sequence[float], restrained: float) -> Floats:
     shares: Floats = (1 - CONTROL_SHARE) * (1 - restrained) * np.array(dealt)
     shares[[NEUTRAL, RESTRAIN]] = CONTROL_SHARE, (1 - CONTROL_SHARE) * restrained
     return shares
+
+
+def levers(deltas: Sequence[float], *, default_plan: bool) -> str:
+    """Names the settings that decide what a strategy does."""
+    return f"δ from {min(deltas):g} to {max(deltas):g}" + ", no default plans" * (not default_plan)
 
 
 def lineup_of(dealt: Sequence[float]) -> int:

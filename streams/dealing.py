@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from msgspec import structs
 
 from disa import strategies
 from disa.allocation import Allocation, Effects, allocate
@@ -57,17 +56,18 @@ class Dealing:
 
     @property
     def forecast(self) -> Forecast:
-        found = self._evidence.forecast
+        found, mode = self._evidence.forecast, self.treatment.mode
         if self._on_trial and (self.fixed or not found.served):
             reason = "A policy that was handed over is served. There is no forecast of its gain."
-            return Forecast(True, reason, None, None, found.purchases)
-        if found.served and not self._serves:
-            return Forecast(False, "Nothing is served, as the settings have changed since a round.")
-        if self.treatment.mode != "live" and not found.served:
-            return structs.replace(
-                found, reason="The experiment runs only in mode live.", days=None
-            )
-        return found
+            found = Forecast(True, reason, None, None, found.purchases)
+        elif found.served and not self._serves:
+            found = Forecast(False, "Nothing is served, as the settings have changed.")
+        if mode == "live":
+            return found
+        idle = f"In mode {mode} nothing is served, and the experiment does not run."
+        return Forecast(
+            False, idle + f" In mode live: {found}" * found.served, purchases=found.purchases
+        )
 
     def choices(self) -> list[Choice]:
         """What every category gets outside the experiment, and why."""
@@ -125,7 +125,9 @@ class Dealing:
 
     @property
     def _evidence(self) -> Evidence:
-        return (self.model and self.model.evidence) or _NO_EVIDENCE
+        found, settings = self.model.evidence if self.model else None, self.settings
+        levers = strategies.levers(settings.deltas, default_plan=settings.default_plan)
+        return found if found and found.levers == levers else _NO_EVIDENCE
 
     @property
     def _has_plans(self) -> bool:

@@ -17,6 +17,7 @@ MOST_PURCHASES = 200_000
 _FEWEST_PURCHASES = 1_500
 _RECENT_SHARE = 1 / 3
 _OTHER_DESIGN, _ENOUGH_PURCHASES = 0.15, 20_000
+_MOST_UNCATEGORISED = 0.05
 _ERRORS = 3.5
 _COST_ERRORS, _LEAST_COST_CHANGE = 5.0, 0.15
 
@@ -25,8 +26,14 @@ def review(ledger: Ledger) -> str | None:
     """Returns a clause that says what has changed, if older evidence was dropped."""
     recent, older = ledger.periods(older=False), ledger.periods(recent=False)
     new, old = (sum(period.purchases for period in part) for part in (recent, older))
+    if lacks_categories(ledger):
+        # Those that follow an ad get its category, so what is left would flatter the ads.
+        ledger.drop(recent=True)
+        ledger.spoilt = True
+        return None
     if new < _FEWEST_PURCHASES:
         return None
+    ledger.spoilt = False
     if ledger.outdated:
         if new >= min(4 * old, _ENOUGH_PURCHASES):
             ledger.drop(recent=False)
@@ -35,18 +42,34 @@ def review(ledger: Ledger) -> str | None:
     now = Table.of(recent, ledger.categories, before.rows)
     if before.periods and now.periods and (change := _change(before, now)):
         ledger.drop(recent=False)
+        ledger.proven = False
     # What is recent at a change may have begun before it, and is soon tested in its turn.
     if change or new >= _RECENT_SHARE * old:
         ledger.fold(MOST_PURCHASES)
     return change
 
 
-def note_design(ledger: Ledger, restrained: float) -> None:
+def lacks_categories(ledger: Ledger) -> bool:
+    recent = sum(period.purchases for period in ledger.periods(older=False))
+    return ledger.uncategorised > _MOST_UNCATEGORISED * max(recent, _FEWEST_PURCHASES)
+
+
+def note_levers(ledger: Ledger, levers: str) -> None:
+    if ledger.levers not in ("", levers):
+        ledger.drop(recent=True)
+        ledger.drop(recent=False)
+        ledger.proven, ledger.restrained = False, None
+    ledger.levers = levers
+
+
+def note_design(ledger: Ledger, before: float, restrained: float) -> None:
     """If this share is far from that of the evidence so far, that evidence is outdated.
 
     A user's keys compete for slots, so a boost wins more among rivals that are mostly restrained.
     Outdated evidence tells what spend earns, but not what a strategy spends, and is soon dropped.
     """
+    if ledger.restrained is None:
+        ledger.restrained = before
     if abs(restrained - ledger.restrained) > _OTHER_DESIGN:
         ledger.fold(MOST_PURCHASES)
         ledger.restrained, ledger.outdated = restrained, True

@@ -15,7 +15,7 @@ import numpy as np
 import orjson
 
 from disa.arrays import Floats, Ints
-from disa.strategies import NAMES, UNMEASURED_COSTS, dealt_shares, in_lineup, restrained_share
+from disa.strategies import NAMES, in_lineup
 
 FORMAT = 1
 BUCKETS = 20
@@ -73,16 +73,21 @@ class Ledger:
         self.recent: dict[int, Floats] = {}
         self.older: dict[int, Floats] = {}
         """Both hold a period's totals by its lineup."""
-        self.counted = self.uncategorised = 0
-        """All purchases that were ever entered, and those that could not be."""
+        self.counted = 0
+        """All purchases that were ever entered."""
+        self.uncategorised = 0
+        self.spoilt = False
+        """The recent purchases that could not be, and whether the last block had too many."""
         self.first_ms = self.last_ms = 0
         self.changes = 0
         """How often evidence was let go all at once."""
-        self.restrained = restrained_share(
-            UNMEASURED_COSTS, dealt_shares(plans=False, policy=False), 1
-        )
+        self.restrained: float | None = None
         self.outdated = False
         """The restrained share of the recent evidence, and whether the older had quite another."""
+        self.proven = False
+        """Whether this ledger has passed the gate, and so may be held to the lower bar."""
+        self.levers = ""
+        """Names what the strategies did. Evidence says nothing of other levers."""
         self.notes: dict[str, Any] = {}
         """For whoever feeds it: free JSON that is stored with it."""
         self._prices: Floats = np.zeros((1, 3))
@@ -177,11 +182,12 @@ class Ledger:
         for totals in self.older.values():
             totals[:] *= np.clip((most_purchases - new) / max(old, 1), 0, 1)
         self.older = {each.lineup: each.totals for each in self._merged(recent=True, older=True)}
-        self.recent = {}
+        self.recent, self.uncategorised = {}, 0
 
     def drop(self, *, recent: bool) -> None:
         (self.recent if recent else self.older).clear()
         self.outdated &= recent
+        self.uncategorised *= not recent
         self.changes += 1
 
     def drop_strategies(self, strategies: list[int]) -> None:
@@ -224,7 +230,7 @@ class Ledger:
 
 _FACTS = (
     *("categories", "counted", "uncategorised", "first_ms", "last_ms"),
-    *("changes", "restrained", "outdated", "notes"),
+    *("changes", "restrained", "outdated", "spoilt", "proven", "levers", "notes"),
 )
 
 

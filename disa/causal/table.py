@@ -76,9 +76,11 @@ class Table:
         expected cost, and then towards what was paid, each time as far as the data bear out.
         """
         paid, by_bucket = self.paid.sum(axis=1), over_all_periods(self.periods, EXPECTED_COST)
-        # Where impressions state no bid, nothing is expected, and what was paid has to do.
-        bidless = ~by_bucket.any(axis=(1, 2))
-        by_bucket[bidless] = self.paid[bidless] * (ratio(by_bucket.sum(), paid.sum()) or 1)
+        # What was paid has to do where nothing is expected: in a category whose impressions state
+        # no bid, or under a strategy so new that none of its trajectories is sealed.
+        lacking = ~by_bucket.any(axis=(1, 2), keepdims=True) | ~by_bucket.any(axis=(0, 1))
+        scale = ratio(by_bucket.sum(), (self.paid * ~lacking).sum()) or 1
+        by_bucket = np.where(lacking, scale * self.paid, by_bucket)
         expected, weight = by_bucket.sum(axis=1), self.purchases + 1
         plain = ratio(np.outer(expected.sum(axis=1), expected.sum(axis=0)), expected.sum())
         cost = _moved(plain, by_bucket, weight)

@@ -16,7 +16,7 @@ from msgspec import structs
 from disa.allocation import Allocation, Effects, allocate
 from disa.arrays import Floats
 from disa.causal.explanation import choices
-from disa.causal.forgetting import note_design, review
+from disa.causal.forgetting import lacks_categories, note_design, note_levers, review
 from disa.causal.ledger import BUCKETS, Ledger
 from disa.causal.posterior import Posterior, sample
 from disa.causal.table import Table, ratio, relative_costs
@@ -44,12 +44,15 @@ _SHARPENING_SHARE = 0.5
 _TRIAL_PURCHASES = 5 * FEWEST_PURCHASES
 """A policy that was handed over is dropped if it has shown no gain by so many purchases."""
 _FALSE_ALARMS = 0.02
-_MOST_UNCATEGORISED = 0.05
 _COST_ERROR = 0.1
 _NEWS = 0.02
 """The verdict is worked out anew once the ledger has grown by this part."""
 _LISTED = 12
 _DAY_MS = 86_400_000
+_SPOILT = (
+    " New evidence is being dropped, as too many purchases have no category: give each a "
+    "category_id, or an item_id and a catalog."
+)
 
 
 class Verdict(NamedTuple):
@@ -67,31 +70,38 @@ def judge(
     on_trial: bool = False,
 ) -> Verdict:
     """`before` is the last verdict's evidence. It may make the ledger forget."""
+    note_levers(ledger, config.levers)
+    before = before if before and before.levers == config.levers else None
     options = config.objective, config.spend_scope, config.gate, has_plans, on_trial
-    if before and before.premises == f"{options} {ledger.changes}" and before.effects:
-        held = sum(period.purchases for period in ledger.periods())
-        if abs(ledger.counted - before.forecast.purchases) < _NEWS * held:
-            return Verdict(before, on_trial)
-    change = review(ledger)
-    costs = _strategy_costs(ledger, before.costs if before else UNMEASURED_COSTS)
-    dealt, budget = dealt_shares(plans=has_plans, policy=on_trial), min(config.spend_target or 1, 1)
-    note_design(ledger, restrained_share(costs, dealt, budget))
-    case = _Case(
-        ledger, config, has_plans, was_proven=bool(before and before.proven and not change)
-    )
+    if before and before.premises == f"{options} {ledger.changes}" and _stands(before, ledger):
+        return Verdict(before, on_trial)
+    change, dealt = review(ledger), dealt_shares(plans=has_plans, policy=on_trial)
+    old_costs = before.costs if before else UNMEASURED_COSTS
+    costs, budget = _strategy_costs(ledger, old_costs), min(config.spend_target or 1, 1)
+    note_design(ledger, *(restrained_share(each, dealt, budget) for each in (old_costs, costs)))
+    case = _Case(ledger, config, has_plans, was_proven=ledger.proven)
     forecast, on_trial = case.forecast(on_trial=on_trial)
-    if change:
-        reason = f"{forecast.reason} Older evidence was dropped, as {change}."
-        forecast = structs.replace(forecast, reason=reason)
+    reason = forecast.reason + f" Older evidence was dropped, as {change}." * bool(change)
+    reason += _SPOILT * ledger.spoilt
     evidence = Evidence(
-        structs.replace(forecast, purchases=ledger.counted),
+        structs.replace(forecast, reason=reason, purchases=ledger.counted),
         case.effects if case.has_table else None,
         proven=case.lack is None and not on_trial,
         costs=costs,
         share=TRIAL_SHARE if on_trial else case.share,
+        levers=config.levers,
         premises=f"{(*options[:-1], on_trial)} {ledger.changes}",
     )
+    ledger.proven = evidence.proven
     return Verdict(evidence, on_trial)
+
+
+def _stands(before: Evidence, ledger: Ledger) -> bool:
+    """Is too little new to work the verdict out again?"""
+    if before.effects is None or before.proven != ledger.proven or lacks_categories(ledger):
+        return False
+    held = sum(period.purchases for period in ledger.periods())
+    return abs(ledger.counted - before.forecast.purchases) < _NEWS * held
 
 
 def needed_errors(purchases: float) -> float:
@@ -171,11 +181,6 @@ class _Case:
     def lack(self) -> str | None:
         """A clause that says why no gain is shown, unless one is. One that was is kept on less."""
         ledger = self.ledger
-        if ledger.uncategorised > _MOST_UNCATEGORISED * max(ledger.counted, FEWEST_PURCHASES):
-            return (
-                f"{ledger.uncategorised:,} of its purchases have no category, and leaving them out "
-                "would flatter the ads: give each a category_id, or an item_id and a catalog"
-            )
         if (counted := self.purchases if self.was_proven else self._counting) < FEWEST_PURCHASES:
             needs = f"of the {FEWEST_PURCHASES:,} purchases that it needs"
             return (
@@ -280,12 +285,13 @@ class _Case:
         return revenue - self._caused * dose * min(change, 0)
 
     def _end_of_trial(self) -> str | None:
-        if self._tried is None:
-            return None
         periods = [each for each in self.table.periods if each.lineup >> POLICY & 1]
-        purchases, merit = sum(each.purchases for each in periods), self._merit(*self._tried)
+        purchases = sum(each.purchases for each in periods)
         if purchases < FEWEST_PURCHASES or not self.config.gate:
             return None
+        if self._tried is None:
+            return "showed no gain" if purchases >= _TRIAL_PURCHASES else None
+        merit = self._merit(*self._tried)
         if self.lack is None and self._merit(*self._gain).mean() >= merit.mean():
             return "earned less"
         if merit.mean() < -needed_errors(purchases) * merit.std():
@@ -297,7 +303,7 @@ class _Case:
         """At the rate so far, for the gain that it points to, or else for one of 5%."""
         ledger, needed = self.ledger, float(FEWEST_PURCHASES)
         if self._counting >= FEWEST_PURCHASES:
-            if not self.has_table or ledger.uncategorised > _MOST_UNCATEGORISED * ledger.counted:
+            if not self.has_table:
                 return None
             merit = self._merit(*self._gain)
             growth = max(2.0, (2.8 * merit.std() / 0.05) ** 2)
@@ -308,7 +314,7 @@ class _Case:
                 )
                 growth = max(1.05, *shortfalls) ** 2
             needed = self._counting + (growth - 1) * self.purchases
-        if ledger.last_ms <= ledger.first_ms:
+        if ledger.last_ms <= ledger.first_ms or ledger.spoilt:
             return None
         per_day = ledger.counted * _DAY_MS / (ledger.last_ms - ledger.first_ms)
         return float((needed - self._counting) / per_day)

@@ -69,8 +69,6 @@ class Bookkeeper:
         purchases: list[_Sum] = []
         refunds: list[_Sum] = []
         for reward in _readable(values, _Reward):
-            if reward.kind == "purchase" and not reward.attributed:
-                self._known_until(reward.ts)
             if reward.category_id is None:
                 uncounted = reward.kind == "purchase" and stages.includes(reward.user_id, reward.ts)
                 self.ledger.uncategorised += uncounted
@@ -78,6 +76,7 @@ class Bookkeeper:
             key = reward.user_id, reward.category_id, reward.ts
             if reward.kind == "purchase":
                 purchases.append((*key, reward.revenue))
+                self._known_until(0 if reward.attributed else reward.ts)
             elif reward.refunded:
                 refunds.append((*key, reward.refunded))
             elif reward.cost:

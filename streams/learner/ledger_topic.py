@@ -80,4 +80,5 @@ class LedgerTopic:
 
     def _mark(self) -> str:
         ledger = self.books.ledger
-        return f"{ledger.notes} {ledger.changes} {ledger.restrained} {list(ledger.recent)}"
+        decided = ledger.changes, ledger.restrained, ledger.proven, list(ledger.recent)
+        return f"{ledger.notes} {decided}"

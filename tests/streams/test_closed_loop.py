@@ -76,6 +76,8 @@ def test_a_proven_model_shows_what_each_category_gets_and_follows_the_target():
     shown = "\n".join(details(model, load()))
     assert "95% interval" in shown
     assert shown.count("Boosting causes") == KIND.categories
+    for other in ({"deltas": (0.5, 1, 100)}, {"default_plan": False}, {"mode": "shadow"}):
+        assert not resolve(load(**other), model, offline=True).dealing.forecast.served
     aims = [resolve(load(spend_target=at), model, offline=True).dealing.aim for at in (0.6, 1)]
     assert [aim.spend for aim in aims] == pytest.approx([0.6, 1], abs=0.03)
 

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from msgspec import structs
 
 from benchmarks.caused.direct import CONFIG, Trial, manual
 from disa.allocation import allocate
 from disa.causal import forgetting
-from disa.causal.ledger import REVENUE
+from disa.causal.ledger import COST, EXPECTED_COST, REVENUE
 from disa.causal.verdict import judge
 from disa.frontier import Objective
-from disa.strategies import BOOST, POLICY, RESTRAIN
+from disa.strategies import BOOST, POLICY, RESTRAIN, UNTIL_CLICK, dealt_shares
 from disa.study.experiment import Design, run_experiment
 from disa.study.marketplace import KIND
 
@@ -169,11 +168,35 @@ def test_a_policy_that_was_handed_over_is_served_until_the_experiment_has_spoken
     assert end in verdict.evidence.forecast.reason
 
 
-def test_purchases_without_a_category_keep_the_gate_shut():
+def test_purchases_without_a_category_keep_the_gate_shut_until_they_have_one():
+    trial = started(KIND, 0)
+    trial.ledger.uncategorised = 2_000
+    forecast = trial.run(40_000, 1).evidence.forecast
+    assert (forecast.served, "have no category" in forecast.reason) == (False, True)
+    forecast = trial.run(40_000, 2).evidence.forecast
+    assert (forecast.served, "have no category" in forecast.reason) == (True, False)
+
+
+def test_a_proof_from_elsewhere_or_for_other_deltas_counts_for_nothing():
+    trial, young = proven(), started(KIND, 1)
+    young.evidence = trial.evidence
+    assert "purchases that it needs" in young.verdict().forecast.reason
+    assert not young.ledger.proven
+    assert "has 0 of the 1,500" in trial.verdict(deltas=(0.5, 1, 100)).forecast.reason
+
+
+def test_a_strategy_with_no_sealed_trajectory_yet_is_not_taken_to_be_free():
     trial = proven()
-    trial.ledger.uncategorised = trial.ledger.counted // 10
-    trial.evidence = structs.replace(trial.evidence, premises="")
-    assert "have no category" in trial.verdict().forecast.reason
+    for totals in (*trial.ledger.recent.values(), *trial.ledger.older.values()):
+        totals[:, :, [RESTRAIN, UNTIL_CLICK], EXPECTED_COST] = totals[:, :, RESTRAIN, COST] = 0
+    effects = trial.verdict(min_roas=0.1).effects
+    assert effects.tables[1][:, effects.strategies.index("boost-until-click")].sum() > 0.8
+
+
+def test_a_trial_ends_even_where_nothing_costs_anything():
+    dealt, trial = dealt_shares(plans=False, policy=True), Trial(replace(KIND, bid_share=1e-9), 0)
+    run_experiment(trial.shop, Design(dealt, 0.7), None, trial.ledger, 30_000, 0)
+    assert not judge(trial.ledger, CONFIG, has_plans=False, on_trial=True).on_trial
 
 
 def test_the_ledger_is_stored_exactly_and_does_not_grow_with_users():
