@@ -22,6 +22,7 @@ from streams.settings import Settings, to_ms
 from streams.treatment import Treatment
 
 _RECENT_USERS = 4_096
+_LEARNED = fields(LearnConfig)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +142,7 @@ def learn_config(settings: Settings, live: Model | None = None) -> LearnConfig:
         edges = tuple(map(to_ms, settings.gap_edges_s))
     elif method.recipe.reads_plans:
         edges = tuple(edge for edge in edges if edge < settings.window_ms)
-    names = [field.name for field in fields(LearnConfig) if hasattr(settings, field.name)]
+    names = [field.name for field in _LEARNED if hasattr(settings, field.name)]
     values: dict[str, Any] = {name: getattr(settings, name) for name in names} | {
         "recipe": recipe,
         "requests": requests,

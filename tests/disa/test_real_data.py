@@ -87,7 +87,8 @@ def test_a_bot_leaves_the_model_as_it_is_without_it(log, live):
         None, Trajectories.concat([log, Trajectories.from_records(bot)]), QUICK, 0
     ).model
     assert model.info["round"]["users_left_out"] == 1
-    assert replace(model, info={}).dumps() == replace(live, info={}).dumps()
+    bare = {"info": {}, "plan_multipliers": None}  # which names the categories, if any has one
+    assert replace(model, **bare).dumps() == replace(live, **bare).dumps()
 
 
 def test_a_round_uses_the_revenue_weight_of_its_settings(log, live):
@@ -152,8 +153,11 @@ def test_a_challenge_comes_by_itself_now_and_then(log, live):
     assert last_challenge(learn_round(due, log, NO_POLICY, 0).model) == (0, len(log.ts_ms))
 
 
-def test_a_better_fit_without_a_policy_does_not_displace_a_live_policy(log, live):
+def test_a_clearly_better_fit_is_adopted_whatever_becomes_of_its_policy(log, live):
     flat = replace(live.estimator, transition=np.full((2, 3, 3), 1 / 3))
     result = learn_round(replace(live, estimator=flat), log, NO_POLICY, 0, challenge=True)
-    assert (result.report["outcome"], result.model.policy) == ("blended", live.policy)
-    assert "better, but lost" in result.report["challenge"]
+    assert (result.report["outcome"], result.model.policy) == ("fitted", None)
+    assert (
+        result.model.log_likelihood(log).sum()
+        > replace(live, estimator=flat).log_likelihood(log).sum()
+    )

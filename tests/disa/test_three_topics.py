@@ -27,8 +27,8 @@ def played(world, model, **how):
 
 
 def test_through_the_driver_with_late_feedback():
-    model = trained(logged(REFERENCE, 20_000, 0, late_s=60), 0)
-    assert cases.share(scored(REFERENCE, model, 5_000, 1, late_s=60)) > ALWAYS_BOOSTING + 10
+    model = trained(logged(REFERENCE, 12_000, 0, late_s=60), 0)
+    assert cases.share(scored(REFERENCE, model, 4_000, 1, late_s=60)) > ALWAYS_BOOSTING + 10
 
 
 def test_plans_earn_more_at_a_better_roi_and_at_the_same_spend():

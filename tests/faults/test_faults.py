@@ -9,7 +9,7 @@ import pytest
 
 from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
-from streams.kafka.topics import ensure_topics, existing_topics
+from streams.kafka.topics import ensure_topics, existing_topics, wanted_replicas
 from streams.kafka.writer import Writer
 from streams.settings import load
 from streams.worker.rocksdb import RocksDBStore, write_barrier
@@ -77,6 +77,7 @@ def test_a_resting_reader_finds_its_way_round_a_frozen_node_and_no_topic_is_made
             return list((await reader.ends()).values())
 
     with Deployment(nodes.address, tmp_path, partitions=3) as site:
+        site.until(lambda: asyncio.run(wanted_replicas(site.settings)) == 3)
         counts = asyncio.run(ensure_topics(site.settings, ["rewards"]))
         site.until(lambda: nodes.whole(site.admin))
         topic = asyncio.run(existing_topics(site.settings, ["rewards"]))["rewards"]

@@ -22,7 +22,7 @@ PROVEN = FIXTURES / "model-v3.json"
 
 def strategies(driver):
     """Of 3,000 new keys. On the way, the client must give each the default plan of its action."""
-    cache, users = ActionCache(), [f"new{number}" for number in range(3_000)]
+    cache, users = ActionCache(), [f"{driver.counts['in']}-{n}" for n in range(3_000)]
     for record in driver.control:
         cache.put_control(*record)
     driver.read("actions")

@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
 
 def run(*arguments):
     app = typer.Typer()
-    evaluate.register(app)
+    app.command()(evaluate.evaluate)
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 

@@ -60,14 +60,14 @@ def test_no_learn_leaves_no_model_not_even_an_older_one(tmp_path):
 def test_errors_name_their_cause(tmp_path, model_file):
     log = write_lines(tmp_path / "actions.jsonl", [impression("i", 0)])
     bad = write_lines(tmp_path / "bad.jsonl", [impression("i", 0, price="abc")])
-    (paper := tmp_path / "paper.toml").write_text('recipe = "paper"')
+    (other := tmp_path / "other.toml").write_text("deltas = [1, 2]")
     out = ["--out", tmp_path / "run"]
     causes = {
         "would overwrite its input": ["replay", log, "--out", tmp_path],
         "no row could be used": ["replay", bad, *out],
         "nowhere.csv": ["replay", tmp_path / "nowhere.csv", *out],
         "cannot use the model": ["replay", log, "--model", bad, *out],
-        "recipe = 'funnel'": ["replay", log, "--model", model_file(), "--config", paper, *out],
+        "has deltas = ": ["replay", log, "--model", model_file(), "--config", other, *out],
         "cannot connect to Kafka": ["worker", "--data-dir", tmp_path / "w", "--broker"],
     }
     causes["cannot connect to Kafka"].append(f"127.0.0.1:{free_port()}")

@@ -12,6 +12,7 @@ from streams.models.files import read_model
 from streams.settings import load
 from streams.trajectories.sources import trajectory_records
 from tests.support.commands import write_lines
+from tests.support.paths import FIXTURES
 from tests.support.plans import MODEL
 
 pytestmark = pytest.mark.slow
@@ -25,7 +26,7 @@ def disa(*arguments):
 
 @pytest.fixture(scope="module")
 def logged():
-    return list(records(REFERENCE, 6_000, 0, default_plan=True))
+    return list(records(REFERENCE, 6_000, 0))
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +52,20 @@ def test_evaluate_ranks_the_plans_first_and_draws_their_frontier(log, tmp_path):
     assert [level["revenue"] for level in levels] == sorted(level["revenue"] for level in levels)
     (same,) = (level for level in levels if abs(level["spend"] - 1) < 0.02)
     assert same["revenue"] > 1.25
-    assert 0.1 < same["moved"] < 0.9
+    assert (found["frontier"]["caused"], found["forecast"]["served"]) == (False, False)
     assert "Revenue, as a multiple" in plot.read_text()
+
+
+def test_evaluate_and_the_report_lead_with_what_an_experiment_has_shown(log, tmp_path):
+    proven, plot = FIXTURES / "model-v3.json", tmp_path / "frontier.svg"
+    printed = disa("evaluate", proven, "--data", log, "--held-out", "--frontier", "--plot", plot)
+    assert printed.startswith("What it causes, by the experiment: Revenue +16.7%")
+    assert "moving spend between categories" in printed
+    assert "Caused revenue" in plot.read_text()
+    assert "than three counts: AUC" in disa(
+        "report", proven, "--data", log, "--out", tmp_path / "p"
+    )
+    assert "Revenue +16.7%" in (tmp_path / "p").read_text()
 
 
 def test_the_report_shows_the_plans(log, tmp_path):

@@ -31,7 +31,7 @@ def test_the_examples_run_and_the_policy_comes_back(make_run, disa, tmp_path, mo
     pytest.importorskip("d3rlpy").seed(0)
     run = make_run()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("streams.models.files.LearnConfig", partial(LearnConfig, policy_steps=20))
+    monkeypatch.setattr("streams.serving.LearnConfig", partial(LearnConfig, policy_steps=20))
     for line in "".join(blocks("sh")).splitlines():
         disa(*shlex.split(line)[1:])
     names = {}

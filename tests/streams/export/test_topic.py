@@ -131,8 +131,8 @@ def test_a_second_run_adds_what_is_new_under_the_same_model(settings, out):
     ]:
         with pytest.raises(DisaError, match=f"begun with .*{cause}"):
             export(settings, out, **changes)
-    with pytest.raises(DisaError, match="begun with requests True, not False"):
-        export(settings.model_copy(update={"requests": False}), out)
+    export(settings.model_copy(update={"requests": False}), out)  # the model says what a step is
+    assert read_manifest(out).settings.requests
     counts = export(settings, out.with_name("h5"), format="d3rlpy").counts
     assert (counts.episodes, counts.transitions) == (10, 20)
     with pytest.raises(DisaError, match="already holds an export"):
@@ -153,8 +153,8 @@ def test_outside_weights_are_published(settings, out, tmp_path):
 
 
 def test_the_newest_model_is_the_newest_that_workers_take(settings, model_file):
-    other_recipe = read_model(model_file("paper"))
-    refused = [replace(other_recipe, version=2).dumps(), replace(MODEL, version=3).dumps()[:-50]]
+    no_requests = read_model(model_file(requests=False))
+    refused = [replace(no_requests, version=2).dumps(), replace(MODEL, version=3).dumps()[:-50]]
     publish(settings, [replace(MODEL, version=1).dumps(), *refused], "models")
     assert asyncio.run(newest_model(settings)).version == 1
     publish(settings, [replace(MODEL, version=4).dumps()], "models")

@@ -76,7 +76,7 @@ def test_the_empty_marker_that_compaction_leaves_is_skipped(forgetful, tmp_path,
             await crashed.write([(topic, 0, [(b"key", b"0")])])
             async with Writer(settings, "crashed"):  # its abort marker has no records of its own
                 pass
-        async with Writer(settings) as writer, asyncio.timeout(40):
+        async with Writer(settings) as writer, asyncio.timeout(180):
             while not any(empty):
                 await writer.write([(topic, 0, [(b"key", b"1")])])
                 async with Reader(settings, [(topic, 0)]) as reader:

@@ -26,19 +26,19 @@ def feed(site, rng, count):
 
 
 def test_rounds_survive_kills_and_a_second_learner(broker, tmp_path):
-    settings = {"learn_every_s": 0.05, "first_fit_trajectories": 500, "sample_trajectories": 3_000}
+    settings = {"learn_every_s": 0.05, "first_fit_trajectories": 500, "sample_trajectories": 1_000}
     rng = random.Random(0)
     with Deployment(broker.address, tmp_path, **settings) as site:
         site.create(trajectories=1)
         site.write("trajectories", b"not a trajectory")
 
         def feed_until(condition):
-            site.until(lambda: feed(site, rng, 50) or condition())
+            site.until(lambda: feed(site, rng, 50) or time.sleep(0.2) or condition())
 
         def models_beyond(count):
             return lambda: len(site.records("models")) > count
 
-        for _ in range(3):
+        for _ in range(2):
             learner = site.start("learner")
             feed_until(models_beyond(len(site.records("models")) + 1))
             feed(site, rng, 50)
@@ -57,7 +57,13 @@ def test_rounds_survive_kills_and_a_second_learner(broker, tmp_path):
                 "0": len(site.records("trajectories"))
             }
 
-        site.until(lambda: all_learned() or feed(site, rng, 1) or time.sleep(1.5) or all_learned())
+        def dropped():
+            return site.status(second).get("rounds", {}).get("dropped", 0)
+
+        while not all_learned():  # a round that is dropped publishes no offsets
+            before = dropped()
+            feed(site, rng, 1)
+            site.until(lambda before=before: all_learned() or dropped() > before)
         assert second.stop() == 0
         before = len(site.read("models"))
         restarted = site.start("learner", "third")

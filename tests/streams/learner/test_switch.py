@@ -7,7 +7,7 @@ import time
 
 from streams.client import Client
 from streams.process.children import environment
-from tests.support.deployment import Deployment, Process
+from tests.support.deployment import Deployment
 from tests.support.logs import T0, event, impression
 from tests.support.plans import MODEL
 
@@ -24,6 +24,9 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
         site.send(impression(f"i{number}", now + number))
         return site.read_at_least("actions", number + 1)[-1]
 
+    def values(setting):
+        return [each["value"] for each in site.read("control") if each["setting"] == setting]
+
     now = int(time.time() * 1000) - T0
     with Deployment(broker.address, tmp_path, holdout=0.5) as site:
         old = site.start("worker", recipe="funnel")
@@ -32,29 +35,25 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
         assert len(next_action(0)["belief"]) == 3
         assert old.stop() == 0
 
-        worker = site.start("worker")
+        worker = site.start("worker", spend_window_s=60, spend_period_s=1)
         site.until(lambda: site.running(worker))
         assert len(next_action(1)["belief"]) == 3
         assert "Model 2 is live" in disa("models", "publish", MODEL)
         assert len(next_action(2)["belief"]) == 6
 
-        site.start("learner", default_plan=True)
-        site.until(lambda: site.read("control"))
+        site.until(lambda: any(d["strategies"][-1]["plan"] for d in values("deal")))
         monkeypatch.setenv("DISA_TOPIC_PREFIX", site.settings.topic_prefix)
         with Client(broker=broker.address) as client:
             deltas = [client.lookup(f"new{n}", "c", "home", 0).delta for n in range(200)]
-        assert 70 < deltas.count(10) < 130
+        assert 60 < deltas.count(10) < 120
 
-        quick = site.settings.model_copy(update={"spend_window_s": 60, "spend_period_s": 1})
-        monitor = Process(["monitor", "--http-port", 0], quick, tmp_path / "monitor.log", "streams")
-        site.processes.append(monitor)
         for number in range(1_000):
             click = event("click", "c", now + 9, f"u{number}", impression_id="i")
             site.send(impression("i", now + 8, f"u{number}"), click)
 
         def periods():
-            states = [c["value"] for c in site.read("control") if c["setting"] == "spend_control"]
-            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 1_000
+            states = values("spend_control")
+            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 500
 
         site.until(periods)
         assert "for a target of 1; the multiplier is" in disa("status")

@@ -125,6 +125,9 @@ def test_on_a_terminal_tail_follows_in_words_until_interrupted(site):
 
 
 def test_the_guard_drops_an_overspending_policy_to_shadow(site):
+    def modes():
+        return [each["value"] for each in site.read("control") if each["setting"] == "mode"]
+
     arms, users = (
         Treatment.of(site.settings, offline=True).arms,
         [f"u{number}" for number in range(1_000)],
@@ -139,7 +142,7 @@ def test_the_guard_drops_an_overspending_policy_to_shadow(site):
     assert metrics(url)["disa_spend_ratio"] == pytest.approx(1, abs=0.2)
     site.until(lambda: site.status(monitor))
     healthy = disa(site, "status")
-    assert (healthy.returncode, site.read("control")) == (0, []), healthy.stdout
+    assert (healthy.returncode, modes()) == (0, []), healthy.stdout
     assert "times the holdout per user" in healthy.stdout
     lift = json.loads(disa(site, "lift", "--json").stdout)
     assert lift["cost"]["low"] < 0 < lift["cost"]["high"]
@@ -152,7 +155,7 @@ def test_the_guard_drops_an_overspending_policy_to_shadow(site):
     unhealthy = disa(site, "status", "--json")
     assert unhealthy.returncode == 1
     assert "the ceiling is 2" in json.loads(unhealthy.stdout)["tripped"]
-    assert len(site.read("control")) == 1
+    assert set(modes()) == {"shadow"}
 
     assert disa(site, "mode", "live").returncode == 0
     site.until(lambda: json.loads(get(url + "/view.json")[1])["report"]["mode"] == "live")
@@ -160,7 +163,7 @@ def test_the_guard_drops_an_overspending_policy_to_shadow(site):
     said = [get(url + path)[1] for path in ("/", "/view.json", "/metrics")]
     assert monitor.stop() == 0
     assert SECRET not in "".join([*said, monitor.output(), site.worker.output(), healthy.stdout])
-    assert site.read("control")[-1]["value"] == "live"
+    assert modes()[-1] == "live"
 
 
 def test_the_learner_serves_probes_and_metrics(site):
@@ -206,7 +209,7 @@ def test_the_page_shows_the_true_lag_and_an_outage_and_recovers(site, own_broker
     expect(page.locator("#health")).to_have_text("Kafka does not answer")
     print(f"the outage showed after {time.monotonic() - killed_s:.1f} s")
     page.reload()
-    expect(page.locator("#findings")).to_contain_text("spend is not guarded")
+    expect(page.locator("#findings")).to_contain_text("these figures are old")
     site.until(lambda: "keeps trying" in monitor.output(), "for the monitor's patience to end")
     own_broker.start()
     site.worker = site.start(module=FORKED)

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from streams.cli.main import app
 from streams.process.children import Child
 from streams.settings import load
+from tests.support.deployment import LIVE_FOR_ALL
 from tests.support.paths import ROOT
 
 MODEL = ROOT / "tests/fixtures/model-v1.json"
@@ -41,7 +42,7 @@ class Site(ExitStack):
     def __init__(self, address, folder, **values):
         super().__init__()
         own = {"broker": address, "topic_prefix": f"{uuid.uuid4().hex[:8]}.", "partitions": 2}
-        self.values = own | values
+        self.values = own | LIVE_FOR_ALL | values
         self.folder = folder
         self.config = write_config(folder / "disa.toml", self.values)
         self.settings = load(self.config)
@@ -79,7 +80,8 @@ class Site(ExitStack):
             self._consumers[role] = self._consumer(self.settings.topic(role))
         for message in self._consumers[role].consume(10_000, 0.02):
             assert message.error() is None
-            self._read[role].append(json.loads(message.value()))
+            if message.value() is not None:
+                self._read[role].append(json.loads(message.value()))
         return self._read[role]
 
     def _consumer(self, topic):

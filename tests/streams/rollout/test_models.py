@@ -15,8 +15,11 @@ from streams.models.files import read_model
 from streams.models.live import open_live
 from streams.models.publisher import OvertakenError, publish, settle
 from tests.streams.rollout.harness import MODEL, Site, disa, validator
+from tests.support.paths import FIXTURES
 
 ENOUGH = 300
+
+IMPRESSIONS = FIXTURES / "model-v1-impressions.json"
 
 
 @pytest.fixture
@@ -113,7 +116,7 @@ def test_the_learner_obeys_rollback_pin_publish_and_refit_across_restarts(site):
     site.run("models", "refit")
     assert version(site, 7)["info"]["round"]["outcome"] == "fitted"
     site.stop(learner)
-    site.send("models", [model_file(site, version=20, info={}).read_bytes()], key=b"20")
+    site.send("models", [read_model(model_file(site, version=20, info={})).dumps()], key=b"20")
     site.start("learner")
     site.wait(lambda: [s for s in site.statuses("learner") if s["sample"] == 350])
     seal(site, 10, 0.1)
@@ -146,9 +149,8 @@ def test_rolling_back_again_goes_further_back(site):
 def test_publish_refuses_what_workers_would_not_serve(site):
     policy = json.loads(MODEL.read_text())["policy"]
     for changes, cause in [
-        ({"v": 3}, "newer"),
+        ({"v": 99}, "newer"),
         ({"info": {"x": float("nan")}}, "NaN"),
-        ({"gap_edges_ms": [1, 2]}, "gap_edges_s"),
         ({"policy": policy | {"deltas": [0.1, 1, 1000]}}, "deltas"),
     ]:
         with pytest.raises(DisaError, match=cause):
@@ -159,15 +161,20 @@ def test_publish_refuses_what_workers_would_not_serve(site):
 
 
 def test_list_and_show_give_the_gate_and_keep_text_as_text(site):
-    gate = {"verdict": "passed", "reason": "It is better.\x1b[2J"}
-    info = {"round": {"trajectories": 12, "log_likelihood": {"new": -1.25}, "gate": gate}}
+    info = {
+        "round": {
+            "trajectories": 12,
+            "log_likelihood": {"new": -1.25},
+            "reason": "It is better.\x1b[2J",
+        }
+    }
     site.run("models", "publish", model_file(site, info=info))
     site.send("models", [b'{"v": 1, "vers'], key=b"2")
-    site.send("models", [model_file(site, version=7, gap_edges_ms=[1, 2]).read_bytes()], key=b"7")
+    site.send("models", [replace(read_model(IMPRESSIONS), version=7).dumps()], key=b"7")
     _, misfit, cut_off, live = site.run("models", "list").splitlines()
-    assert "gap_edges_s" in misfit
+    assert "requests = False" in misfit
     assert "cut off" in cut_off
-    assert {"1", "live", "file", "12", "-1.25", "passed"} <= set(live.split())
+    assert {"1", "live", "file", "12", "-1.25", "trial"} <= set(live.split())
     copy = site.folder / "copy.json"
     assert r"It is better.\x1b[2J" in site.run("models", "show", "--out", copy)
     assert json.loads(copy.read_text()) == shown(site, 1)

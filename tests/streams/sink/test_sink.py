@@ -82,7 +82,7 @@ def boosted(client, at_ms):
 def test_redis_holds_each_action_under_its_kafka_key_and_serves_as_the_cache_does(fleet):
     actions = visit(fleet, USERS)
     fleet.wait_in_step()
-    assert json.loads(fleet.serving()) == {"v": 1, "mode": "live", "ramp": 100}
+    assert json.loads(fleet.serving()).items() > {"v": 1, "mode": "live", "ramp": 100}.items()
     with Client(fleet.config) as cache:
         for user, action in actions.items():
             key = fleet.keys.action(user, "shoes")

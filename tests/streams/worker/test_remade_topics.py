@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -11,14 +10,12 @@ from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
 from streams.kafka.topics import delete_topics, ensure_topics
 from streams.learner.service import Learner
-from streams.models.files import read_model
 from streams.ops.health.acknowledge import acknowledge_losses
 from streams.ops.health.findings import findings
 from streams.ops.health.status import read_report
 from streams.rollout.forget import forget
 from tests.support.deployment import FORKED, Deployment
 from tests.support.logs import impression
-from tests.support.plans import MODEL
 
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
 
@@ -112,10 +109,12 @@ def test_a_reader_does_not_keep_its_place_in_a_topic_that_was_made_again(site):
 
 def test_the_learner_takes_a_new_topic_s_trajectories_for_new(site, tmp_path):
     async def fresh():
-        learner, model = Learner(site.settings, tmp_path), read_model(MODEL)
-        model = replace(model, lineage=Lineage(offsets={"0": 900}, floor={"0": 800}))
+        learner, lineage = (
+            Learner(site.settings, tmp_path),
+            Lineage(offsets={"0": 900}, floor={"0": 800}),
+        )
         async with Reader.of(site.settings, counts) as reader:
-            await learner._read_newest(reader, model)
+            await learner._read_newest(reader, lineage)
         return learner._buffer.fresh
 
     counts = asyncio.run(ensure_topics(site.settings, ["trajectories"]))

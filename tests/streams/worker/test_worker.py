@@ -93,7 +93,7 @@ def test_bad_records_and_bad_models_stop_nothing(deploy, model_file):
     assert {action["model"] for action in site.read_at_least("actions", 10)} == {None}
 
     model = model_file(requests=False).read_bytes()
-    newer = json.dumps(json.loads(model) | {"v": 3, "version": 9})
+    newer = json.dumps(json.loads(model) | {"v": 99, "version": 9})
     with_nan = json.loads(model) | {"version": 8}
     with_nan["estimator"]["initial"][0] = float("nan")
     for value in (model, model[:-50], json.dumps(with_nan), newer):
@@ -202,7 +202,7 @@ def test_a_setting_that_does_not_fit_the_state_is_refused(deploy):
     site.read_at_least("actions", 1)
     worker.popen.send_signal(signal.SIGINT)
     assert worker.popen.wait(60) == 0
-    for name, value in {"partitions": 3, "recipe": "paper", "states": 4}.items():
+    for name, value in {"partitions": 3, "requests": True}.items():
         worker = site.start("worker", name, **{name: value})
         assert worker.popen.wait(120) == 1
         assert f"the setting is {value!r}. Set {name} back" in worker.output()
