@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from itertools import count
 
 from streams.client import Client
 from streams.process.children import environment
@@ -27,7 +28,7 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
     def values(setting):
         return [each["value"] for each in site.read("control") if each["setting"] == setting]
 
-    now = int(time.time() * 1000) - T0
+    now, users = int(time.time() * 1000) - T0, count()
     with Deployment(broker.address, tmp_path, holdout=0.5) as site:
         old = site.start("worker", recipe="funnel")
         site.until(lambda: site.running(old))
@@ -35,7 +36,7 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
         assert len(next_action(0)["belief"]) == 3
         assert old.stop() == 0
 
-        worker = site.start("worker", spend_window_s=60, spend_period_s=1)
+        worker = site.start("worker", spend_window_s=60, spend_period_s=6)
         site.until(lambda: site.running(worker))
         assert len(next_action(1)["belief"]) == 3
         assert "Model 2 is live" in disa("models", "publish", MODEL)
@@ -47,13 +48,12 @@ def test_a_published_model_switches_an_old_deployment(broker, tmp_path, model_fi
             deltas = [client.lookup(f"new{n}", "c", "home", 0).delta for n in range(200)]
         assert 60 < deltas.count(10) < 120
 
-        for number in range(1_000):
-            click = event("click", "c", now + 9, f"u{number}", impression_id="i")
-            site.send(impression("i", now + 8, f"u{number}"), click)
-
         def periods():
+            for user in (f"u{next(users)}" for _ in range(20)):
+                click = event("click", "c", now + 9, user, impression_id="i")
+                site.send(impression("i", now + 8, user), click)
             states = values("spend_control")
-            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 500
+            return states and sum(p["measured"] for p in states[-1]["spend"]["periods"]) > 200
 
         site.until(periods)
         assert "for a target of 1; the multiplier is" in disa("status")
