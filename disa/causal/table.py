@@ -83,15 +83,15 @@ class Table:
         by_bucket = np.where(lacking, scale * self.paid, by_bucket)
         expected, weight = by_bucket.sum(axis=1), self.purchases + 1
         plain = ratio(np.outer(expected.sum(axis=1), expected.sum(axis=0)), expected.sum())
-        cost = _moved(plain, by_bucket, weight)
+        smooth = _moved(plain, by_bucket, weight)
         # A few clicks' worth of the whole shop's rate keeps a thin category from being free.
-        borrowed = 1e-4 * paid.sum()
-        rate = ratio(paid.sum(axis=1) + borrowed, cost.sum(axis=1) + 1e-4 * cost.sum())
-        cost *= rate[:, None]
-        cost *= ratio(paid.sum(axis=0), cost.sum(axis=0))
+        rate = ratio(paid.sum(axis=1) + 1e-4 * paid.sum(), smooth.sum(axis=1) + 1e-4 * smooth.sum())
+        rate = rate[:, None] * ratio(paid.sum(axis=0), rate @ smooth)
         # A pCTR can be wrong for one strategy in one category, as after a click that persuades.
-        unforeseen = self.paid - by_bucket * ratio(paid, expected)[:, None]
-        cost = _moved(cost, unforeseen + paid[:, None] / BUCKETS, weight)
+        # Only what was paid for each expected unit is moved, so that the smoothing stands.
+        due, unforeseen = rate * expected, self.paid - by_bucket * ratio(paid, expected)[:, None]
+        borne_out = _moved(due, unforeseen + paid[:, None] / BUCKETS, weight)
+        cost = rate * smooth * np.where(due > 0, ratio(borne_out, due), 1)
         return cost * ratio(paid.sum(axis=0), cost.sum(axis=0))
 
 

@@ -8,10 +8,11 @@ import pytest
 from benchmarks.caused.direct import CONFIG, Trial, manual
 from disa.allocation import allocate
 from disa.causal import forgetting
-from disa.causal.ledger import COST, EXPECTED_COST, REVENUE
+from disa.causal.ledger import BUCKETS, COST, EXPECTED_COST, PURCHASES, REVENUE, Period
+from disa.causal.table import Table
 from disa.causal.verdict import judge
 from disa.frontier import Objective
-from disa.strategies import BOOST, POLICY, RESTRAIN, UNTIL_CLICK, dealt_shares
+from disa.strategies import BOOST, NAMES, POLICY, RESTRAIN, UNTIL_CLICK, dealt_shares
 from disa.study.experiment import Design, run_experiment
 from disa.study.marketplace import KIND
 
@@ -191,6 +192,17 @@ def test_a_strategy_with_no_sealed_trajectory_yet_is_not_taken_to_be_free():
         totals[:, :, [RESTRAIN, UNTIL_CLICK], EXPECTED_COST] = totals[:, :, RESTRAIN, COST] = 0
     effects = trial.verdict(min_roas=0.1).effects
     assert effects.tables[1][:, effects.strategies.index("boost-until-click")].sum() > 0.8
+
+
+def test_a_thin_category_is_not_cheap_by_luck_where_every_impression_is_paid_for():
+    """All categories have the same true costs, so their estimates must agree."""
+    totals = np.zeros((41, BUCKETS, len(NAMES), 4))
+    counts = np.random.default_rng(0).poisson([1, 0.2, 2], (40, BUCKETS, 3))
+    totals[1:, :, :3, COST] = totals[1:, :, :3, EXPECTED_COST] = counts
+    totals[1:, :, :3, PURCHASES] = 1
+    cost = Table.of([Period(0b111, totals)], {str(n): n for n in range(1, 41)}).cost[:-1]
+    raw = counts.sum(axis=1)
+    assert (cost[:, BOOST] / cost[:, 0]).std() < 0.4 * (raw[:, BOOST] / raw[:, 0]).std()
 
 
 def test_a_trial_ends_even_where_nothing_costs_anything():
