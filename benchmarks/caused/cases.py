@@ -21,7 +21,6 @@ from disa.study.world import REFERENCE
 Figures = dict[str, float]
 
 _LOG, _ROUNDS = 100_000, 10
-_JUDGED_BY_DRIVER = 40_000
 OTHER_MARKETS = {
     "weak ads": replace(MARKETPLACE, click_lift=0.5, view_lift=0.03, seed=1),
     "few categories": replace(MARKETPLACE, categories=12, unmoved_share=0.2, seed=2),
@@ -32,7 +31,7 @@ OTHER_MARKETS = {
 
 
 def driven(seed: int) -> Figures:
-    """Default settings but no holdout. The served plan is then judged through a driver too."""
+    """Default settings but no holdout. What it serves at the end is judged on fresh shoppers."""
     with open_driver(holdout=0) as driver:
         shop, money, base, served_from = DrivenShop(MARKETPLACE, driver), [], [], np.nan
         for number, count in enumerate([PILOT, *[_LOG // 5] * 5]):
@@ -42,10 +41,12 @@ def driven(seed: int) -> Figures:
                 served_from = np.fmin(served_from, forecast["purchases"])
             for output in ("rewards", "trajectories"):
                 driver.read(output)
-    with open_driver(driver.model, holdout=0) as judge:
-        truth = DrivenShop(MARKETPLACE, judge).play(_JUDGED_BY_DRIVER, 999_999)
-    change = truth / manual(MARKETPLACE, _JUDGED_BY_DRIVER, 999_999) - 1
     evidence, name = driver.model and driver.model.evidence, "marketplace, 100,000, driven"
+    change = (
+        Trial(MARKETPLACE, seed, driver.model, evidence=evidence).truth()
+        if evidence
+        else np.zeros(2)
+    )
     return {
         **_changes(name, change * forecast["served"]),
         **{f"{name}: forecast {part}": 100 * at for part, at in forecast["revenue"].items()},

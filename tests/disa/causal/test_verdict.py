@@ -16,6 +16,8 @@ from disa.strategies import BOOST, NAMES, POLICY, RESTRAIN, UNTIL_CLICK, dealt_s
 from disa.study.experiment import Design, run_experiment
 from disa.study.marketplace import KIND
 
+pytestmark = pytest.mark.slow
+
 SHAM = replace(KIND, view_lift=0.0, click_lift=0.0)
 DAY_MS = 86_400_000
 
