@@ -45,6 +45,8 @@ _TRIAL_PURCHASES = 5 * FEWEST_PURCHASES
 """A policy that was handed over is dropped if it has shown no gain by so many purchases."""
 _FALSE_ALARMS = 0.02
 _COST_ERROR = 0.1
+_CROWDING_SD = 0.1
+"""Of the gain. Served keys meet other rivals than the experiment's did, which no ledger shows."""
 _NEWS = 0.02
 """The verdict is worked out anew once the ledger has grown by this part."""
 _LISTED = 12
@@ -153,7 +155,9 @@ class _Case:
             reason = f"It is served only because gate = false: {self.lack}."
         each = choices(self.effects, self.allocation, by_category=self._by_category)
         listed = (*each[:-1][:_LISTED], each[-1])
-        revenue, spend = map(_change, self._gain)
+        crowding = np.random.default_rng(2).normal(0, _CROWDING_SD, len(self._gain[0]))
+        gain = self._gain[0] * (1 + crowding - crowding.mean())
+        revenue, spend = _change(gain), _change(self._gain[1])
         return Forecast(True, reason + after, revenue, spend, categories=listed), False
 
     @cached_property
@@ -285,7 +289,7 @@ class _Case:
         return revenue - self._caused * dose * min(change, 0)
 
     def _end_of_trial(self) -> str | None:
-        periods = [each for each in self.table.periods if each.lineup >> POLICY & 1]
+        periods = [each for each in self.ledger.periods() if each.lineup >> POLICY & 1]
         purchases = sum(each.purchases for each in periods)
         if purchases < FEWEST_PURCHASES or not self.config.gate:
             return None
