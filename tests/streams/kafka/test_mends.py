@@ -6,8 +6,8 @@ import socket
 
 import pytest
 from aiokafka import TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
 
+from disa_client.kafka import consumer
 from disa_client.kafka.reader import Reader
 from streams.broker import LocalBroker
 from streams.errors import DisaError
@@ -76,7 +76,7 @@ def test_the_empty_marker_that_compaction_leaves_is_skipped(forgetful, tmp_path,
             await crashed.write([(topic, 0, [(b"key", b"0")])])
             async with Writer(settings, "crashed"):  # its abort marker has no records of its own
                 pass
-        async with Writer(settings) as writer, asyncio.timeout(180):
+        async with Writer(settings) as writer, asyncio.timeout(90):
             while not any(empty):
                 await writer.write([(topic, 0, [(b"key", b"1")])])
                 async with Reader(settings, [(topic, 0)]) as reader:
@@ -86,13 +86,13 @@ def test_the_empty_marker_that_compaction_leaves_is_skipped(forgetful, tmp_path,
                 await asyncio.sleep(0.2)
         return read
 
-    def spying(self, batch):
+    def spying(batch):
         records = list(batch)
         empty.append(not records)
-        return mended(self, iter(records))
+        return mended(iter(records))
 
-    empty, mended = [], PartitionRecords._contains_abort_marker
-    monkeypatch.setattr(PartitionRecords, "_contains_abort_marker", spying)
+    empty, mended = [], consumer.contains_abort_marker
+    monkeypatch.setattr(consumer, "contains_abort_marker", spying)
     with Deployment(forgetful.address, tmp_path) as site:
         assert set(asyncio.run(scenario(site))) == {b"1"}
 
