@@ -35,6 +35,12 @@ def previous(values: NDArray[Any], firsts: Ints, before_first: Any) -> NDArray[A
     return shifted
 
 
+def sum_before(values: NDArray[Any], lengths: Ints) -> Ints:
+    """By row: the sum of the earlier rows of its trajectory."""
+    earlier: Ints = values.cumsum() - values
+    return earlier - np.repeat(earlier[first_rows(lengths)], lengths)
+
+
 def ceiling(values: Floats) -> float:
     """Twice the largest positive value, once the top hundredth, or five, are set aside."""
     positive = np.sort(values[values > 0])

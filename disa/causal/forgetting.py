@@ -24,8 +24,7 @@ _COST_ERRORS, _LEAST_COST_CHANGE = 5.0, 0.15
 
 def review(ledger: Ledger) -> str | None:
     """Returns a clause that says what has changed, if older evidence was dropped."""
-    recent, older = ledger.periods(older=False), ledger.periods(recent=False)
-    new, old = (sum(period.purchases for period in part) for part in (recent, older))
+    new, old = ledger.held(older=False), ledger.held(recent=False)
     if lacks_categories(ledger):
         # Those that follow an ad get its category, so what is left would flatter the ads.
         ledger.drop(recent=True)
@@ -38,8 +37,8 @@ def review(ledger: Ledger) -> str | None:
         if new >= min(4 * old, _ENOUGH_PURCHASES):
             ledger.drop(recent=False)
         return None
-    before, change = Table.of(older, ledger.categories), None
-    now = Table.of(recent, ledger.categories, before.rows)
+    before, change = Table.of(ledger.periods(recent=False), ledger.categories), None
+    now = Table.of(ledger.periods(older=False), ledger.categories, before.rows)
     if before.periods and now.periods and (change := _change(before, now)):
         ledger.drop(recent=False)
         ledger.proven = False
@@ -50,7 +49,7 @@ def review(ledger: Ledger) -> str | None:
 
 
 def lacks_categories(ledger: Ledger) -> bool:
-    recent = sum(period.purchases for period in ledger.periods(older=False))
+    recent = ledger.held(older=False)
     return ledger.uncategorised > _MOST_UNCATEGORISED * max(recent, _FEWEST_PURCHASES)
 
 

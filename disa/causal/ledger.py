@@ -158,6 +158,11 @@ class Ledger:
         lacking = np.zeros((len(self.categories) + 1 - len(table), *table.shape[1:]))
         return np.concatenate([table, lacking]) if len(lacking) else table
 
+    def held(self, *, recent: bool = True, older: bool = True) -> float:
+        """How many purchases the evidence amounts to."""
+        parts = [self.older] * older + [self.recent] * recent
+        return float(sum(totals[..., PURCHASES].sum() for p in parts for totals in p.values()))
+
     def periods(self, *, recent: bool = True, older: bool = True) -> list[Period]:
         if self.outdated and older:
             before = self._merged(recent=False, older=True)
@@ -175,10 +180,7 @@ class Ledger:
 
     def fold(self, most_purchases: float) -> None:
         """Makes the recent evidence older, and fades what was older to keep within this amount."""
-        new, old = (
-            sum(period.purchases for period in self.periods(recent=recent, older=not recent))
-            for recent in (True, False)
-        )
+        new, old = self.held(older=False), self.held(recent=False)
         for totals in self.older.values():
             totals[:] *= np.clip((most_purchases - new) / max(old, 1), 0, 1)
         self.older = {each.lineup: each.totals for each in self._merged(recent=True, older=True)}

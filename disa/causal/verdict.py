@@ -81,7 +81,7 @@ def judge(
     old_costs = before.costs if before else UNMEASURED_COSTS
     costs, budget = _strategy_costs(ledger, old_costs), min(config.spend_target or 1, 1)
     note_design(ledger, *(restrained_share(each, dealt, budget) for each in (old_costs, costs)))
-    case = _Case(ledger, config, has_plans, was_proven=ledger.proven)
+    case = _Case(ledger, config, has_plans)
     forecast, on_trial = case.forecast(on_trial=on_trial)
     reason = forecast.reason + f" Older evidence was dropped, as {change}." * bool(change)
     reason += _SPOILT * ledger.spoilt
@@ -102,8 +102,7 @@ def _stands(before: Evidence, ledger: Ledger) -> bool:
     """Is too little new to work the verdict out again?"""
     if before.effects is None or before.proven != ledger.proven or lacks_categories(ledger):
         return False
-    held = sum(period.purchases for period in ledger.periods())
-    return abs(ledger.counted - before.forecast.purchases) < _NEWS * held
+    return abs(ledger.counted - before.forecast.purchases) < _NEWS * ledger.held()
 
 
 def needed_errors(purchases: float) -> float:
@@ -134,7 +133,6 @@ class _Case:
     ledger: Ledger
     config: LearnConfig
     has_plans: bool
-    was_proven: bool
 
     def forecast(self, *, on_trial: bool) -> tuple[Forecast, bool]:
         """Also whether the trial goes on."""
@@ -166,12 +164,12 @@ class _Case:
 
     @cached_property
     def purchases(self) -> float:
-        return sum(period.purchases for period in self.ledger.periods())
+        return self.ledger.held()
 
     @cached_property
     def _counting(self) -> float:
         """The purchases that count towards the fewest."""
-        return sum(period.purchases for period in self.ledger.periods() if not period.outdated)
+        return self.ledger.held(older=not self.ledger.outdated)
 
     @cached_property
     def has_table(self) -> bool:
@@ -185,7 +183,7 @@ class _Case:
     def lack(self) -> str | None:
         """A clause that says why no gain is shown, unless one is. One that was is kept on less."""
         ledger = self.ledger
-        if (counted := self.purchases if self.was_proven else self._counting) < FEWEST_PURCHASES:
+        if (counted := self.purchases if ledger.proven else self._counting) < FEWEST_PURCHASES:
             needs = f"of the {FEWEST_PURCHASES:,} purchases that it needs"
             return (
                 f"the experiment has {counted:,.0f} {needs}"
@@ -193,9 +191,9 @@ class _Case:
             )
         if not self.has_table:
             return "boosting costs no more than restraining: are δ applied, and costs reported?"
-        if self._errors < (2 if self.was_proven else needed_errors(self.purchases)):
+        if self._errors < (2 if ledger.proven else needed_errors(self.purchases)):
             return f"{self.purchases:,.0f} purchases do not show that boosting causes any"
-        if np.quantile(self._merit(*self._gain), 0.2 if self.was_proven else 0.025) <= 0:
+        if np.quantile(self._merit(*self._gain), 0.2 if ledger.proven else 0.025) <= 0:
             return f"the gain is not certain: it may be {_change(self._gain[0])}"
         return None
 

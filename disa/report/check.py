@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from disa.arrays import Bools, Floats, Ints, first_rows, previous
+from disa.arrays import Bools, Floats, Ints, first_rows, previous, sum_before
 from disa.estimator.filter import relative, run_filter
 from disa.estimator.parameters import MISSING, Chains
 from disa.model import Model
@@ -137,6 +137,4 @@ def _expected_states(model: Model, data: Trajectories) -> Ints:
 
 
 def _earlier_exposures(data: Trajectories) -> Ints:
-    earlier: Ints = data.shown.cumsum() - data.shown
-    earlier -= np.repeat(earlier[first_rows(data.lengths)], data.lengths)
-    return np.minimum(earlier, _MOST_EXPOSURES)
+    return np.minimum(sum_before(data.shown, data.lengths), _MOST_EXPOSURES)

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from scipy.stats import rankdata
 
-from disa.arrays import Bools, Floats, Ints, first_rows
+from disa.arrays import Bools, Floats, first_rows, sum_before
 from disa.model import Model
 from disa.steps import Trajectories
 
@@ -35,7 +35,7 @@ def compare_foresight(model: Model, data: Trajectories) -> Foresight | None:
     scored on the others, and then the other way round. None with too few purchases.
     """
     bought = np.add.reduceat(data.purchases, first_rows(data.lengths))
-    earlier = [_before(data, each) for each in (data.shown, data.clicks, data.purchases)]
+    earlier = [sum_before(each, data.lengths) for each in (data.shown, data.clicks, data.purchases)]
     buys = np.repeat(bought, data.lengths) > earlier[-1]
     group = np.repeat(data.users % _GROUPS, data.lengths)
     if min((bought > 0).sum(), (~buys).sum()) < FEWEST_BUYERS or len(np.unique(group)) < _GROUPS:
@@ -48,11 +48,6 @@ def compare_foresight(model: Model, data: Trajectories) -> Foresight | None:
     ]
     error = float(np.sqrt((_GROUPS - 1) * np.var(leads)))  # by the jackknife
     return Foresight(_auc(scores[0], buys), _auc(scores[1], buys), 2.09 * error)
-
-
-def _before(data: Trajectories, counts: Ints | Bools) -> Floats:
-    earlier: Floats = np.cumsum(counts, dtype=np.float64) - counts
-    return earlier - np.repeat(earlier[first_rows(data.lengths)], data.lengths)
 
 
 def _cross_fitted(features: Floats, buys: Bools, half: Bools) -> Floats:
