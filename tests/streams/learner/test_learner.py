@@ -75,4 +75,6 @@ def test_rounds_survive_kills_and_a_second_learner(broker, tmp_path):
     for older, newer in pairwise(models):
         assert older["lineage"]["offsets"]["0"] < newer["lineage"]["offsets"]["0"]
         moved = np.subtract(newer["estimator"]["transition"], older["estimator"]["transition"])
-        assert 0 < np.abs(moved).max() <= 0.01
+        if newer["info"]["round"]["outcome"] != "fitted":  # a better fresh fit is adopted whole
+            assert 0 < np.abs(moved).max() <= 0.01
+    assert "blended" in [model["info"]["round"]["outcome"] for model in models]
