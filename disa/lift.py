@@ -2,10 +2,13 @@
 
 The user is the unit that was randomised, so intervals come from the spread between users and
 never between events. They are Welch's; a ratio's variance comes from the delta method.
+
+Those hold for one look. `at_any_time` widens them to a confidence sequence, which holds however
+often one looks: the normal mixture of Robbins (1970), as Waudby-Smith et al. (2024) apply it.
 """
 
-from dataclasses import dataclass
-from math import isfinite, nan, sqrt
+from dataclasses import dataclass, replace
+from math import isfinite, log, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,9 @@ from scipy.special import stdtrit
 
 from disa.arrays import Floats
 
+_ONE_LOOK = 1.959964
+_TUNED_FOR_PRECISION = 30.0
+"""The sequence is at its narrowest when the standard error is about 6% of the mean."""
 _ROUNDING = 1e-12
 """A difference or a spread this small, beside the means, comes from floating point alone."""
 
@@ -49,6 +55,10 @@ class Lift:
     roi: Contrast
     net_revenue: Contrast | None = None
     """Revenue less refunds, where there are any."""
+    capped_revenue: Contrast | None = None
+    """With each user's revenue capped at a high quantile of the buyers in both arms."""
+    mismatch: str | None = None
+    """How the arms' sizes are off. Every interval is then withheld."""
 
 
 class _Estimate(NamedTuple):
@@ -68,6 +78,29 @@ def lift(treatment: UserTotals, holdout: UserTotals) -> Lift:
             cost=_contrast(_mean(treated.cost), _mean(held.cost)),
             roi=_contrast(_roi(treated), _roi(held)),
         )
+
+
+def deviations_at_any_time(precision: float) -> float:
+    """How many standard errors a 95% confidence sequence reaches: 3.0 to 3.7, as a rule.
+
+    `precision` is (mean / standard error)², which grows in step with the users.
+    """
+    amount = precision / _TUNED_FOR_PRECISION
+    return sqrt((1 + 1 / amount) * log((1 + amount) / 0.05**2))
+
+
+def at_any_time(contrast: Contrast, clock: Contrast | None = None) -> Contrast:
+    """`clock` gives the precision in place of a measure whose mean may well be 0."""
+    clock = clock or contrast
+    scale, clock_error = max(abs(clock.treatment), abs(clock.holdout)), _error(clock)
+    if not (scale > 0 and clock_error > 0):
+        return replace(contrast, low=nan, high=nan)
+    margin = _error(contrast) * deviations_at_any_time((scale / clock_error) ** 2)
+    return replace(contrast, low=contrast.difference - margin, high=contrast.difference + margin)
+
+
+def _error(contrast: Contrast) -> float:
+    return (contrast.high - contrast.difference) / _ONE_LOOK
 
 
 def _checked(totals: UserTotals, arm: str) -> UserTotals:

@@ -125,6 +125,11 @@ def read_columns(records: Iterable[TrajectoryRecord]) -> dict[str, Any]:
     return {**columns, "scenario_names": tuple(codes), "plans": tuple(plans.plans)}
 
 
+def is_crowds(record: object) -> bool:
+    """Is it the trajectory of an id that is no one person's? Nothing is learned from those."""
+    return isinstance(record, dict) and record.get("arm") == "crowd"
+
+
 def sift(
     items: Sequence[Item], read: Callable[[Sequence[Item]], Read]
 ) -> tuple[Read, dict[int, str]]:

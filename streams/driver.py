@@ -132,7 +132,8 @@ class Driver:
     @property
     def default_plan(self) -> tuple[bytes, bytes]:
         """The one among them that gives keys with no action their δ."""
-        return control_record("deal", self._engine.serving.published_deal, 0, "")
+        deal = self._engine.serving.published_deal(self._engine.crowds)
+        return control_record("deal", deal, 0, "")
 
     @property
     def counts(self) -> Counter[str]:

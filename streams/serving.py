@@ -4,15 +4,18 @@ The live model alone says what is served. The setting `recipe` says only what a 
 so what to prepare for while there is no model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
+
+from msgspec import structs
 
 from disa.config import LearnConfig
 from disa.frontier import Objective
 from disa.method_table import default_recipe, method_of
 from disa.model import Model
+from disa_client.advertisers import AdvertiserStrategy
 from disa_client.arms import Arm
 from disa_client.control import ControlState, SpendControl
 from disa_client.deal import Deal
@@ -35,6 +38,11 @@ class Serving:
     ad_features: bool
     revenue_weight: float
     boost_markup: float
+    money_memory_ms: int
+    currency: str | None
+    exchange_rates: Mapping[str, float]
+    placeholder_ids: frozenset[str]
+    advertiser_strategy: AdvertiserStrategy
 
     treatment: Treatment
     obstacle: str | None
@@ -61,11 +69,14 @@ class Serving:
             return lambda _user, _category: (deal.others.first, False)
         return lru_cache(_RECENT_USERS)(deal.place)
 
-    @property
-    def published_deal(self) -> Deal | None:
-        """What clients are told. Where no strategy has a default plan, they need not know."""
-        deal = self.dealing.deal
-        return deal if any(strategy.plan for strategy in deal.strategies) else None
+    def published_deal(self, crowds: Iterable[str] = ()) -> Deal:
+        """What clients are told."""
+        untreated = frozenset([*self.placeholder_ids, *map(str.lower, crowds)])
+        return structs.replace(
+            self.dealing.deal,
+            untreated=tuple(sorted(untreated)),
+            advertiser_strategy=self.advertiser_strategy,
+        )
 
 
 def resolve(
@@ -115,6 +126,11 @@ def resolve(
         ad_features=settings.ad_features,
         revenue_weight=settings.revenue_weight,
         boost_markup=settings.boost_markup,
+        money_memory_ms=settings.money_memory_ms,
+        currency=settings.currency,
+        exchange_rates=settings.exchange_rates,
+        placeholder_ids=settings.placeholders,
+        advertiser_strategy=settings.advertiser_strategy,
         treatment=treatment,
         obstacle=obstacle,
         model=model,

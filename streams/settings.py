@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, SecretStr, field_validator
+from pydantic import Field, SecretStr, StringConstraints, field_validator
 from pydantic_settings import SettingsConfigDict
 
 from disa.method_table import METHODS
@@ -17,6 +17,10 @@ from disa_client.settings import AUTO, ClientSettings, Count, Name, Number
 from streams.source_settings import RegistryUrl, Source, Sources
 
 DEFAULT_DELTAS = (0.1, 1.0, 10.0)
+PLACEHOLDER_IDS = (
+    *("undefined", "null", "none", "nan", "na", "n/a", "unknown", "anonymous", "guest"),
+    *("(not set)", "00000000-0000-0000-0000-000000000000"),
+)
 _MAX_STALL_MS = 1_200_000
 _FILE_ENDINGS = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".parquet", ".avro", ".gz")
 
@@ -24,6 +28,7 @@ Positive = Annotated[Number, Field(gt=0, le=1e9)]
 NotNegative = Annotated[Number, Field(ge=0, le=1e9)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 Ratio = Annotated[Positive, Field(ge=0.01)]
+Currency = Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3}$", to_upper=True)]
 GapEdges = Annotated[tuple[Positive, ...], Field(max_length=12)]
 
 
@@ -38,9 +43,12 @@ class Settings(ClientSettings):
     requests: bool = False
     partitions: Annotated[Count, Field(le=4096)] = 8
 
+    money_memory_s: Positive = 30 * 86_400
+    currency: Annotated[Currency | None, AUTO] = None
+    exchange_rates: dict[Currency, Positive] = Field(default={})
+    placeholder_ids: Annotated[tuple[str, ...], Field(max_length=100)] = PLACEHOLDER_IDS
+
     exploration: Annotated[Share | None, AUTO] = None
-    holdout: Share = 0.1
-    salt: str = "disa"
     deltas: Annotated[tuple[Positive, ...], Field(max_length=16)] = DEFAULT_DELTAS
     gap_edges_s: Annotated[GapEdges | None, AUTO] = None
     revenue_weight: NotNegative = 5
@@ -123,6 +131,16 @@ class Settings(ClientSettings):
     @property
     def grace_ms(self) -> int:
         return to_ms(self.grace_s)
+
+    @property
+    def money_memory_ms(self) -> int:
+        """Never so short that money which can still be joined would be refused."""
+        return max(to_ms(self.money_memory_s), self.window_ms + 2 * self.grace_ms)
+
+    @property
+    def placeholders(self) -> frozenset[str]:
+        """In lower case, as they are compared."""
+        return frozenset(map(str.lower, self.placeholder_ids))
 
     @property
     def stall_hold_ms(self) -> int:

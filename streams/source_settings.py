@@ -23,7 +23,7 @@ from pydantic import (
     model_validator,
 )
 
-from streams.fields import FIELDS, KIND_FIELDS, FieldType
+from streams.fields import AD_FIELDS, KIND_FIELDS, ORDER_TOTAL, FieldType, field_type
 
 _OPTIONS: dict[str, FieldType] = {
     "unit": "time",
@@ -31,6 +31,8 @@ _OPTIONS: dict[str, FieldType] = {
     "timezone": "time",
     "scale": "money",
 }
+
+_BEYOND_THE_EVENT = {"purchase": (ORDER_TOTAL,), "refund": (ORDER_TOTAL,), "request": AD_FIELDS}
 
 Node = Mapping[str, Any]
 """A node of a JMESPath syntax tree."""
@@ -61,7 +63,7 @@ def _nodes(tree: Node) -> Iterator[Node]:
 
 def _check_call(name: str, arguments: int) -> None:
     """JMESPath itself would only object at the first record that reaches the call."""
-    from jmespath.functions import Functions
+    from streams.jmespath_functions import Functions
 
     known: Mapping[str, Any] = Functions.FUNCTION_TABLE
     if name not in known:
@@ -97,6 +99,7 @@ class FieldRule(BaseModel):
     format: str | None = None
     timezone: str | None = None
     scale: Annotated[float, Field(gt=0, strict=True)] | None = None
+    absent: tuple[str | int | float, ...] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -157,13 +160,17 @@ class Source(BaseModel):
             raise ValueError("files: the glob is matched against a file's name; leave out folders")
         if self.kind not in KIND_FIELDS:
             raise ValueError(f"kind: {self.kind!r} is not one of {', '.join(KIND_FIELDS)}")
-        known = KIND_FIELDS[self.kind]
+        known = (*KIND_FIELDS[self.kind], *_BEYOND_THE_EVENT.get(self.kind, ()))
+        if ORDER_TOTAL in self.fields and self.explode is None:
+            raise ValueError(
+                f"fields.{ORDER_TOTAL} scales the lines of explode; without, use price"
+            )
         for name, rule in self.fields.items():
             if name not in known:
                 hint = _suggestion(name, list(known)) or f"; it has {', '.join(known)}"
                 raise ValueError(f"fields.{name}: the kind {self.kind} has no such field{hint}")
             for option, needed in _OPTIONS.items():
-                if getattr(rule, option) is not None and FIELDS[name].type != needed:
+                if getattr(rule, option) is not None and field_type(name) != needed:
                     raise ValueError(f"fields.{name}: {option} applies only to {needed}")
         return self
 

@@ -40,7 +40,9 @@ def test_each_kinds_type_has_the_fields_of_the_table():
     for kind, names in KIND_FIELDS.items():
         message = getattr(inputs, f"{kind.title()}Message")
         unused = {"impression_id"} if kind == "refund" else set()
-        assert set(message.__struct_encode_fields__) - unused == set(names)
+        assert set(message.__struct_encode_fields__) - unused - {"unreadable", "occurrence"} == set(
+            names
+        )
 
 
 def test_the_command_names_its_release_and_groups_its_commands():

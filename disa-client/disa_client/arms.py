@@ -27,7 +27,7 @@ class Arms:
     def place(self, user_id: str) -> tuple[Arm, int]:
         """The user's arm and ramp bucket, which read separate halves of the hash."""
         hashed = self._salted.copy()
-        hashed.update(user_id.encode())
+        hashed.update(user_id.encode(errors="surrogatepass"))
         first, second = _halves(hashed.digest())
         bucket = second % RAMP_BUCKETS
         if first < self._holdout:

@@ -4,17 +4,19 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from disa_client.arms import Arm
 from disa_client.control import ControlState
 from disa_client.errors import DisaError
 from disa_client.lookup import (
     NOT_SERVING,
     UNREADABLE,
     Choice,
+    copied,
     decode_action,
     decode_key,
-    ranked,
     serving_under,
 )
+from disa_client.settings import ClientSettings
 from disa_client.table import ActionTable
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,11 @@ class ActionCache:
         self._table = ActionTable()
         self._control = ControlState()
         self._configured = mode or "live", 100 if ramp is None else ramp
-        self._serving = serving_under(self._control, *self._configured)
+        self._idle = ClientSettings.model_construct().idle_deal
+        self._follow_control()
+
+    def _follow_control(self) -> None:
+        self._serving = serving_under(self._control, *self._configured, self._idle)
 
     def __len__(self) -> int:
         return len(self._table)
@@ -54,22 +60,36 @@ class ActionCache:
 
     def put_control(self, key: bytes | None, value: bytes | None) -> None:
         """Takes a record of the control topic. It acts on the actions already cached."""
-        try:
-            self._control.take(key, value)
-        except DisaError as error:
-            log.error("%s", error)
-        self._serving = serving_under(self._control, *self._configured)
+        self._put_controls([(key, value)])
+
+    def _put_controls(self, records: Iterable[tuple[bytes | None, bytes | None]]) -> None:
+        for key, value in records:
+            try:
+                self._control.take(key, value)
+            except DisaError as error:
+                log.error("%s", error)
+        self._follow_control()
 
     def expire(self, now_ms: int) -> None:
         """Frees expired actions. Of a large cache, up to one key in 16 is left for a later call."""
         self._table.expire(now_ms)
 
     def lookup(
-        self, user_id: str | int, category_id: str | int, scenario: str | int, now_ms: int
+        self,
+        user_id: str | int,
+        category_id: str | int,
+        scenario: str | int,
+        now_ms: int,
+        advertiser_id: str | int | None = None,
     ) -> Choice:
         serving = self._serving if self._trusted() else NOT_SERVING
         key = str(user_id), str(category_id)
-        return serving.choose(self._table.get(*key), *key, str(scenario), now_ms)
+        choice = serving.choose(self._table.get(*key), *key, str(scenario), now_ms)
+        return serving.limited(choice, advertiser_id)
+
+    def arm(self, user_id: str | int) -> Arm | None:
+        """Outside the ramp it is "waiting". A placeholder id or a crowd has none."""
+        return self._serving.arm(str(user_id), self._idle)
 
     def rank(
         self,
@@ -81,10 +101,15 @@ class ActionCache:
         """Copies of the candidates with `delta` and `action_id`, best pCTR × bid × δ first.
 
         A missing `pctr` counts as 1 and a missing `bid` as 0. Ties keep their order.
+        Each δ is within the limit of the candidate's `advertiser_id`.
         """
-        return ranked(
-            candidates, lambda names: [self.lookup(user_id, c, scenario, now_ms) for c in names]
-        )
+        serving, user = self._serving if self._trusted() else NOT_SERVING, str(user_id)
+        ads, categories = copied(candidates)
+        choices = {
+            name: serving.choose(self._table.get(user, name), user, name, str(scenario), now_ms)
+            for name in categories
+        }
+        return serving.ranked(ads, choices)
 
     def _trusted(self) -> bool:
         return True

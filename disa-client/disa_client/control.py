@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, MsgspecError, Struct, convert, json
 
+from disa_client.advertisers import Limit
 from disa_client.deal import Deal, DefaultPlan, Experiment
 from disa_client.errors import DisaError
 
@@ -55,6 +56,9 @@ VALUES: dict[str, Any] = {
     "stages": tuple[Stage, ...],
     "default_plan": DefaultPlan | None,
 }
+ADVERTISER, CURRENCY = "advertiser:", "currency:"
+FAMILIES: dict[str, Any] = {ADVERTISER: Limit, CURRENCY: str}
+"""Settings whose names begin so, and go on with an advertiser's id or with any text."""
 OVERRIDES = ("mode", "ramp")
 """These stand in for the settings of the same names."""
 TRIP_REASON = "spend guard: "
@@ -80,14 +84,14 @@ class ControlState:
     def take(self, key: bytes | None, value: bytes | None) -> str | None:
         """Returns the setting, unless it is unknown. A bad message raises, and changes nothing."""
         setting = (key or b"").decode(errors="replace")
-        if setting not in VALUES:
+        if (kind := VALUES.get(setting) or FAMILIES.get(setting.partition(":")[0] + ":")) is None:
             return None
         if value is None:
             self.in_force.pop(setting, None)
             return setting
         try:
             message = json.decode(value, type=Control)
-            message.value = convert(message.value, VALUES[setting])
+            message.value = convert(message.value, kind)
         except (MsgspecError, UnicodeError, RecursionError) as error:
             raise DisaError(f"refused a control message for {setting}: {error}") from None
         self.in_force[setting] = message
@@ -101,6 +105,19 @@ class ControlState:
         old = self.get("default_plan")
         deal: Deal | None = self.get("deal") if "deal" in self.in_force else old and old.deal
         return deal
+
+    @property
+    def advertisers(self) -> dict[str, Limit]:
+        return self._family(ADVERTISER)
+
+    @property
+    def currency(self) -> str | None:
+        """The first that a worker claimed to have seen."""
+        return next(iter(self._family(CURRENCY).values()), None)
+
+    def _family(self, prefix: str) -> dict[str, Any]:
+        own = [name for name in self.in_force if name.startswith(prefix)]
+        return {name.removeprefix(prefix): self.in_force[name].value for name in own}
 
     @property
     def overrides(self) -> dict[str, Any]:

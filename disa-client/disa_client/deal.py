@@ -12,6 +12,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from disa_client.advertisers import AdvertiserStrategy, Limit
 from disa_client.arms import Arms
 
 DEFAULT_ID = "default-"
@@ -83,18 +84,35 @@ class Experiment(Struct, frozen=True, dict=True):
         return list(accumulate(self.dealt))
 
 
-class Deal(Struct, frozen=True):
+class Deal(Struct, frozen=True, dict=True):
     """Outside the experiment a key has its category's mix, or else that of `others`."""
 
     strategies: tuple[Strategy, ...]
     experiment: Experiment
     categories: dict[str, Mix] = {}
     others: Mix = Mix(NEUTRAL, NEUTRAL)
+    untreated: tuple[str, ...] = ()
+    """In lower case, the ids that are no one person's: placeholders and crowds."""
+    advertiser_strategy: AdvertiserStrategy = "up-and-down"
+    advertisers: dict[str, Limit] = {}
+    """Those that have chosen. On the control topic each has a record of its own instead."""
 
     def __post_init__(self) -> None:
         places = [place for mix in (*self.categories.values(), self.others) for place in mix[:2]]
         if max(*places, RESTRAIN, len(self.experiment.dealt) - 1) >= len(self.strategies):
             raise ValueError("it deals a strategy that it does not list")
+
+    def leaves_alone(self, user_id: str) -> bool:
+        return user_id.lower() in self._untreated
+
+    @cached_property
+    def _untreated(self) -> frozenset[str]:
+        return frozenset(self.untreated)
+
+    def limit(self, advertiser_id: object) -> Limit:
+        """An ad that names no advertiser has the default."""
+        own = None if advertiser_id is None else self.advertisers.get(str(advertiser_id))
+        return own or Limit(self.advertiser_strategy)
 
     def place(self, user_id: str, category_id: str) -> tuple[int, bool]:
         """A treated key's place in `strategies`, and whether it has that for the experiment."""
@@ -107,6 +125,12 @@ class Deal(Struct, frozen=True):
             return RESTRAIN if restrains < experiment.restrained else experiment.pick(picks), True
         first, second, share = self.categories.get(category_id, self.others)
         return first if mixes < share else second, False
+
+
+def idle_deal(salt: str, holdout: float, advertiser_strategy: AdvertiserStrategy) -> Deal:
+    """Stands in until the workers have published one. It gives no key a default plan."""
+    strategies = Strategy("neutral"), Strategy("restrain")
+    return Deal(strategies, Experiment(salt, holdout, 0), advertiser_strategy=advertiser_strategy)
 
 
 class DefaultPlan(Struct, frozen=True, dict=True):

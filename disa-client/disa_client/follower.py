@@ -40,6 +40,8 @@ class Client(ActionCache):
     ) -> None:
         self._settings = ClientSettings.load(config, broker=broker)
         super().__init__(self._settings.mode, self._settings.ramp)
+        self._idle = self._settings.idle_deal
+        self._follow_control()
         self._max_silence_s = max_silence_s
         self._trusted_until = 0.0
         self._workers: Liveness | None = Liveness()
@@ -133,11 +135,11 @@ class Client(ActionCache):
         control, actions = self._settings.topic("control"), self._settings.topic("actions")
         if not self._working():
             self._trusted_until = 0.0
+        if orders := [(m.key, m.value) for m in messages if m.topic == control]:
+            self._put_controls(orders)
         for message in messages:
             if message.topic == actions:
                 self.put_action(message.key, message.value)
-            elif message.topic == control:
-                self.put_control(message.key, message.value)
-            elif self._workers is not None:
+            elif message.topic != control and self._workers is not None:
                 self._workers.take(message.value, now_ms())
         self._table.expire(now_ms(), _SWEPT_KEYS)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
-from msgspec import Meta, MsgspecError, Raw, Struct, json
+from msgspec import Meta, MsgspecError, Raw, Struct, json, structs
 
-from disa_client.arms import ramp_limit
+from disa_client.arms import Arm, Arms, ramp_limit
 from disa_client.control import ControlState
 from disa_client.deal import DEFAULT_ID, Deal
 
@@ -114,12 +114,36 @@ class Serving(NamedTuple):
 
     def _default(self, deal: Deal, user_id: str, category_id: str, scenario: str) -> Choice:
         arm, ramp_bucket = deal.experiment.arms.place(user_id)
-        if arm != "treatment" or not self._treats(ramp_bucket):
+        if arm != "treatment" or not self._treats(ramp_bucket) or deal.leaves_alone(user_id):
             return NOTHING
         strategy = deal.strategies[deal.place(user_id, category_id)[0]]
         if (plan := strategy.plan) is None:
             return NOTHING
         return Choice(plan.get(scenario, plan["*"]), DEFAULT_ID + strategy.name)
+
+    def limited(self, choice: Choice, advertiser_id: object) -> Choice:
+        """Within what the ad's advertiser allows."""
+        if choice.delta == 1 or self.deal is None:
+            return choice
+        return Choice(self.deal.limit(advertiser_id).clip(choice.delta), choice.action_id)
+
+    def arm(self, user_id: str, idle: Deal) -> Arm | None:
+        """None for an id that is no one person's. `idle` stands in for a deal that is missing."""
+        deal = self.deal or idle
+        if deal.leaves_alone(user_id):
+            return None
+        experiment = deal.experiment
+        ramp = min(self.ramp, experiment.ramp or self.ramp)
+        return Arms(experiment.salt, experiment.holdout, ramp).of(user_id)
+
+    def ranked(
+        self, ads: list[dict[str, Any]], choices: Mapping[str, Choice]
+    ) -> list[dict[str, Any]]:
+        """Gives each ad its category's choice, and sorts them."""
+        for ad in ads:
+            choice = choices[str(ad["category_id"])]
+            ad["delta"], ad["action_id"] = self.limited(choice, ad.get("advertiser_id"))
+        return sorted(ads, key=_rank_score, reverse=True)
 
     def _treats(self, ramp_bucket: int) -> bool:
         return self.mode == "live" and ramp_bucket < ramp_limit(self.ramp)
@@ -128,21 +152,21 @@ class Serving(NamedTuple):
 NOT_SERVING = Serving("off", 0)
 
 
-def serving_under(control: ControlState, mode: str, ramp: float) -> Serving:
-    """`mode` and `ramp` hold unless the control topic says otherwise."""
-    return Serving(mode, ramp, control.deal)._replace(**control.overrides)
+def serving_under(control: ControlState, mode: str, ramp: float, idle: Deal) -> Serving:
+    """`mode`, `ramp` and the `idle` deal hold unless the control topic says otherwise."""
+    return Serving(mode, ramp, deal_under(control, idle))._replace(**control.overrides)
 
 
-def ranked(
-    candidates: Iterable[Mapping[str, Any]], choose: Callable[[list[str]], Iterable[Choice]]
-) -> list[dict[str, Any]]:
-    """`choose` gets each category once, so that its ads agree."""
+def deal_under(control: ControlState, idle: Deal) -> Deal:
+    """With the advertisers' own limits."""
+    deal = control.deal or idle
+    return structs.replace(deal, advertisers=deal.advertisers | control.advertisers)
+
+
+def copied(candidates: Iterable[Mapping[str, Any]]) -> tuple[list[dict[str, Any]], list[str]]:
+    """The ads, and their categories. Each is looked up once, so that its ads agree."""
     ads = [dict(candidate) for candidate in candidates]
-    categories = list(dict.fromkeys(str(ad["category_id"]) for ad in ads))
-    choices = dict(zip(categories, choose(categories), strict=True))
-    for ad in ads:
-        ad["delta"], ad["action_id"] = choices[str(ad["category_id"])]
-    return sorted(ads, key=_rank_score, reverse=True)
+    return ads, list(dict.fromkeys(str(ad["category_id"]) for ad in ads))
 
 
 def _rank_score(ad: dict[str, Any]) -> float:

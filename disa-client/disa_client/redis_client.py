@@ -8,9 +8,10 @@ from typing import Any, Self, cast
 
 from redis import Redis
 
+from disa_client.arms import Arm
 from disa_client.deal import Deal
 from disa_client.errors import DisaError
-from disa_client.lookup import NOT_SERVING, NOTHING, UNREADABLE, Choice, Serving, ranked
+from disa_client.lookup import NOT_SERVING, NOTHING, UNREADABLE, Choice, Serving, copied
 from disa_client.redis_connection import redis_target
 from disa_client.redis_format import Keys, read_action, read_deal, read_serving
 from disa_client.settings import ClientSettings
@@ -49,6 +50,8 @@ class RedisClient:
         self._target = redis_target(settings, timeout_s)
         self._redis = Redis(**self._target.options)
         self._deal: tuple[str | None, Deal | None] = None, None
+        self._idle = settings.idle_deal
+        self._last_serving = Serving("off", 100 if settings.ramp is None else settings.ramp)
         self._failures_in_a_row = 0
         self._rest_until = self._quiet_until = 0.0
 
@@ -68,9 +71,21 @@ class RedisClient:
         self.close()
 
     def lookup(
-        self, user_id: str | int, category_id: str | int, scenario: str | int, now_ms: int
+        self,
+        user_id: str | int,
+        category_id: str | int,
+        scenario: str | int,
+        now_ms: int,
+        advertiser_id: str | int | None = None,
     ) -> Choice:
-        return self._choices(str(user_id), [str(category_id)], str(scenario), now_ms)[0]
+        serving, (choice,) = self._choices(str(user_id), [str(category_id)], str(scenario), now_ms)
+        return serving.limited(choice, advertiser_id)
+
+    def arm(self, user_id: str | int) -> Arm | None:
+        """As `Client.arm`. While Redis does not tell, it goes by what it told last."""
+        if values := self._get([self._keys.serving]):
+            self._serving(values[0])
+        return self._last_serving.arm(str(user_id), self._idle)
 
     def rank(
         self,
@@ -80,21 +95,21 @@ class RedisClient:
         now_ms: int,
     ) -> list[dict[str, Any]]:
         """As `Client.rank`, with one `MGET` for all the categories."""
-        return ranked(
-            candidates, lambda names: self._choices(str(user_id), names, str(scenario), now_ms)
-        )
+        ads, categories = copied(candidates)
+        serving, choices = self._choices(str(user_id), categories, str(scenario), now_ms)
+        return serving.ranked(ads, dict(zip(categories, choices, strict=True)))
 
     def _choices(
         self, user_id: str, categories: list[str], scenario: str, now_ms: int
-    ) -> list[Choice]:
+    ) -> tuple[Serving, list[Choice]]:
         try:
             keys = [self._keys.action(user_id, category) for category in categories]
         except UnicodeError:  # half a surrogate pair, which no event may hold either
-            return [NOTHING] * len(categories)
+            return NOT_SERVING, [NOTHING] * len(categories)
         if (values := self._get([self._keys.serving, *keys])) is None:
-            return [NOTHING] * len(categories)
+            return NOT_SERVING, [NOTHING] * len(categories)
         serving = self._serving(values[0])
-        return [
+        return serving, [
             self._choose(serving, value, user_id, category, scenario, now_ms)
             for category, value in zip(categories, values[1:], strict=True)
         ]
@@ -107,10 +122,13 @@ class RedisClient:
             stored, deal = read_serving(both[0]), read_deal(both[1])
             if stored and both[1]:
                 self._deal = stored.deal, deal
-        if stored is None:
+        if stored is None or (stored.deal and deal is None):  # no advertiser's limit is known
             return NOT_SERVING
         old = stored.default_plan.deal if stored.default_plan else None
-        return Serving(stored.mode, stored.ramp, deal if stored.deal else old)
+        self._last_serving = serving = Serving(
+            stored.mode, stored.ramp, deal if stored.deal else old
+        )
+        return serving
 
     def _choose(
         self,

@@ -13,6 +13,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
+from disa_client.advertisers import AdvertiserStrategy
+from disa_client.deal import Deal, idle_deal
 from disa_client.errors import DisaError
 
 Mode = Literal["live", "shadow", "off"]
@@ -49,6 +51,9 @@ class ClientSettings(BaseSettings):
 
     mode: Annotated[Mode | None, AUTO] = None
     ramp: Annotated[Annotated[Number, Field(ge=0, le=100)] | None, AUTO] = None
+    holdout: Annotated[Number, Field(ge=0, le=1)] = 0.1
+    salt: str = "disa"
+    advertiser_strategy: AdvertiserStrategy = "up-and-down"
 
     broker: str = "127.0.0.1:9092"
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{0,100}$")] = ""
@@ -72,6 +77,10 @@ class ClientSettings(BaseSettings):
     redis_ca_file: Path | None = None
     redis_cert_file: Path | None = None
     redis_key_file: Path | None = None
+
+    @property
+    def idle_deal(self) -> Deal:
+        return idle_deal(self.salt, self.holdout, self.advertiser_strategy)
 
     def topic(self, role: str) -> str:
         """The full name of a topic, for a role such as "clicks" or "dead-letters"."""

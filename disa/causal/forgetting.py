@@ -74,6 +74,13 @@ def note_design(ledger: Ledger, before: float, restrained: float) -> None:
         ledger.restrained, ledger.outdated = restrained, True
 
 
+def outdate(ledger: Ledger) -> None:
+    """For when the strategies have come to spend otherwise, whatever their shares."""
+    ledger.fold(MOST_PURCHASES)
+    ledger.outdated, ledger.proven = True, False
+    ledger.changes += 1
+
+
 def _change(before: Table, now: Table) -> str | None:
     if _costs_differ(before, now):
         return "boosting or restraining no longer costs what it did"

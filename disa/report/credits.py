@@ -57,11 +57,13 @@ class Breakdown:
         return CreditLine(None, *sum(self.sums.values(), np.zeros(4)).tolist())
 
 
-@dataclass(frozen=True)
+@dataclass
 class CreditTotals:
     """In revenue where the log has any (`in_money`), and otherwise in purchases."""
 
     in_money: bool
+    by_view: float = 0.0
+    """What was bought at steps with no click."""
     by_scenario: Breakdown = field(default_factory=Breakdown)
     by_category: Breakdown = field(default_factory=Breakdown)
     by_state: Breakdown = field(default_factory=Breakdown)
@@ -77,6 +79,9 @@ def total_credits(
         found = attribute(model, chances, data)
         fields = (found.credit, found.baseline, found.last_touch, found.untouched)
         amounts = np.array([each[0 if in_money else 1] for each in fields])
+        totals.by_view += float(
+            (data.revenue if in_money else data.purchases)[data.clicks == 0].sum()
+        )
         trajectory = np.repeat(np.arange(len(data)), data.lengths)
         totals.by_scenario.add(data.scenario_names, data.scenario, amounts)
         totals.by_category.add(block.keys[:, 1].tolist(), trajectory, amounts)

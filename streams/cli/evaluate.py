@@ -30,7 +30,12 @@ _TITLES = {
     "doubly_robust": "Doubly robust",
     "importance_sampling": "Importance sampling",
 }
-_COLUMNS = {"reward": "Reward", "revenue": "Revenue", "cost": "Cost", "roi": "ROI"}
+_COLUMNS = {
+    "reward": "Reward",
+    "revenue": "Credited revenue",
+    "cost": "Cost",
+    "roi": "Credited ROI",
+}
 
 
 def evaluate(

@@ -25,10 +25,13 @@ class ArmOption(StrEnum):  # Typer takes no list of a Literal
 
 
 def export(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     source: Annotated[
         str, typer.Argument(help="kafka, a replay's folder, JSON Lines, or another export.")
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    ] = "kafka",
+    rewards: Annotated[
+        bool, typer.Option("--rewards", help="Write the rewards instead, as one Parquet file.")
+    ] = False,
     format: Format = "parquet",
     model: Annotated[
         Path | None,
@@ -49,7 +52,7 @@ def export(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Write trajectories as a replay buffer for trainers."""
+    """Write trajectories as a replay buffer for trainers, or rewards for finance."""
     from streams.export.job import Job, run
     from streams.models.files import read_model
 
@@ -57,6 +60,17 @@ def export(
     if every is not None and not (follow and 0 < every <= 86_400):
         raise DisaError("--every goes with --follow, and takes seconds above 0, up to a day")
     filters = _filters(since, until, arm or [])
+    if rewards:
+        from streams.export.rewards import FILE, export_rewards
+
+        if follow or model or format != "parquet":
+            raise DisaError(
+                "--rewards writes Parquet once: leave out --follow, --model and --format"
+            )
+        typer.echo(
+            f"{out / FILE} holds {export_rewards(source, out, filters, settings):,} rewards."
+        )
+        return
     fixed = None if model is None else read_model(model)
     job = Job(source, out, format, filters, fixed, (every or _EVERY_S) if follow else None)
     manifest = run(job, settings, _show_commit if follow else lambda _: None)

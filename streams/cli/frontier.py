@@ -20,7 +20,9 @@ def show_frontier(frontier: dict[str, Any], plot: Path) -> None:
         figures = f"× {level['spend']:.2f}", f"{level['revenue'] - 1:+.0%}", f"{level['roi']:.2f}"
         moved = "-" if level["moved"] is None else f"{level['moved']:.0%}"
         table.add_row(*figures, f"{level['multiplier']:.3g}", moved)
-    typer.echo("\nThe frontier, against δ = 1 and without exploration")
+    typer.echo(
+        f"\nThe frontier of {'caused' if frontier['caused'] else 'credited'} revenue, against δ = 1"
+    )
     Console(highlight=False).print(table)
     if frontier["caused"]:
         typer.echo(

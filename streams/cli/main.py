@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from streams.cli import (
+    advertisers,
     broker,
     compare,
     demo,
@@ -40,7 +41,7 @@ _GROUPS: dict[str, list[Callable[..., object] | typer.Typer]] = {
     ],
     "Operate it": [
         *(ops.status, rollout.mode, rollout.models, ops.tail, ops.resend, ops.acknowledge),
-        sources.forget,
+        *(advertisers.advertisers, sources.forget),
     ],
     "Measure it, as an analyst": [ops.lift, ops.power, report.report, compare.compare],
     "Train models": [train.train, export.export, evaluate.evaluate],

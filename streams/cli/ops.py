@@ -95,7 +95,12 @@ def resend(
 
 
 def lift(
-    since: Annotated[str, _SINCE] = "24h",
+    since: Annotated[str, _SINCE] = "all",
+    by: Annotated[
+        Literal["advertiser", "category", "scenario"] | None,
+        typer.Option(help="Spend and revenue of each, by arm."),
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV; it goes with --by.")] = False,
     by_stage: Annotated[
         bool, typer.Option("--by-stage", help="Each mode and ramp apart, and the live ones pooled.")
     ] = False,
@@ -107,7 +112,15 @@ def lift(
     from streams.ops.monitor import lift as arms
 
     settings, asked_ms = load(config, broker=broker), since_ms(since, now_ms())
-    if by_stage:
+    if (by and by_stage) or (as_csv and (as_json or not by)):
+        raise DisaError("--csv goes with --by, and not with --json; --by-stage goes with neither")
+    if by:
+        from streams.ops.monitor.breakdown import read_breakdown
+
+        breakdown = asyncio.run(read_breakdown(settings, asked_ms, by))
+        fields = {"since": breakdown.start_ms, "rows": breakdown.records()}
+        lines = [breakdown.as_csv().removesuffix("\n")] if as_csv else list(breakdown.lines())
+    elif by_stage:
         stages = asyncio.run(arms.read_by_stage(settings, asked_ms))
         fields, lines = arms.stage_fields(stages), list(arms.stage_lines(stages))
     else:
@@ -187,7 +200,7 @@ def acknowledge(
     broker: Broker = None,
     config: Config = None,
 ) -> None:
-    """Clear the problem of records deleted unread, or of a topic that was made again."""
+    """Clear the problem of records that were lost or refused, or of a topic made again."""
     from streams.ops.health.acknowledge import acknowledge_losses
 
     typer.echo(asyncio.run(acknowledge_losses(load(config, broker=broker), reason)))

@@ -157,6 +157,10 @@ def _summary_lines(summary: dict[str, Any], out: Path) -> Iterator[str]:
     for kind in ("clicks", "purchases"):
         attributed, unattributed = summary[kind]["attributed"], summary[kind]["unattributed"]
         note = f"{attributed:,} attributed, {unattributed:,} unattributed"
+        if kind == "purchases":
+            views = summary["view_credit"]
+            credited = f"{attributed - views:,} credited to a click, {views:,} to a view"
+            note = f"{credited}, {unattributed:,} unattributed"
         yield row(kind, attributed + unattributed, note)
     if summary["refunds"]:
         yield row("refunds", summary["refunds"])

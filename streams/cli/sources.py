@@ -45,7 +45,9 @@ def check(
 
 
 def forget(
-    users: Annotated[list[str] | None, typer.Argument(metavar="USER...", help="User ids.")] = None,
+    users: Annotated[
+        list[str] | None, typer.Argument(metavar="USER...", help="Each a user_id or a customer_id.")
+    ] = None,
     file: Annotated[
         typer.FileBinaryRead | None,
         typer.Option("--file", metavar="FILE", help="One id a line; - is standard input."),

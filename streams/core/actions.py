@@ -1,5 +1,6 @@
 """Decides and words the action of each key whose open trajectory changed."""
 
+from collections.abc import Container
 from hashlib import blake2b
 from struct import Struct
 
@@ -8,13 +9,13 @@ from msgspec import Raw, structs
 
 from disa.arrays import Floats
 from disa.strategies import BOOST, EXPLORE, NAMES, PLANS, POLICY, RESTRAIN, UNTIL_CLICK
-from disa_client.arms import RAMP_BUCKETS, Arm
+from disa_client.arms import RAMP_BUCKETS
 from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.plans import PlanLayout
 from streams.core.result import Counts
 from streams.core.state.keyed import ACTION, KeyState
 from streams.core.state.rows import IssuedAction
-from streams.messages.outputs import Action, Record, encode, short_hash
+from streams.messages.outputs import Action, Group, Record, encode, short_hash
 from streams.serving import Serving
 
 _SPAN = 2**64
@@ -23,14 +24,17 @@ _CACHED_PLANS = 20_000
 _BUCKET_DRAWS = np.arange(RAMP_BUCKETS) * 6_181 % RAMP_BUCKETS / RAMP_BUCKETS
 """Splits users between multipliers: a number for each bucket, even over any ramp."""
 
-_Place = tuple[Arm, int, int | None, bool]
+_Place = tuple[Group, int, int | None, bool]
 """A key's arm, ramp bucket and strategy, and whether it has that for the experiment."""
 
 
 class Decider:
     """Built anew when the model or the control topic changes."""
 
-    def __init__(self, serving: Serving, updater: BeliefUpdater | None) -> None:
+    def __init__(
+        self, serving: Serving, updater: BeliefUpdater | None, crowds: Container[str]
+    ) -> None:
+        self._crowds = crowds
         treatment, model, dealing = serving.treatment, serving.model, serving.dealing
         self._updater = updater
         self._version = model.version if model else None
@@ -62,6 +66,8 @@ class Decider:
 
     def _place(self, key_state: KeyState) -> _Place:
         arm, ramp_bucket = self._place_of(key_state.user_id)
+        if key_state.user_id in self._crowds:
+            return "crowd", ramp_bucket, None, False
         if arm != "treatment" or self._mode == "off":
             return arm, ramp_bucket, None, False
         return arm, ramp_bucket, *self._strategy_of(key_state.user_id, key_state.category_id)
@@ -136,6 +142,8 @@ class Decider:
             ramp_bucket,
             self._version,
         )
+        if key_state.reissued:
+            action.reissued = True
         if greedy and not live:
             action.shadow_delta = layout.deltas[chosen[0]]
             action.shadow_plan = self._plans.get(chosen) or self._word(chosen)

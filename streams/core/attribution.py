@@ -1,8 +1,13 @@
 """Which impression a click or purchase belongs to (docs/messages.md, "Rules").
 
-Feedback that names an impression goes to it. Otherwise a purchase follows the latest click, and a
-click the latest impression. Its step must be at most a window earlier. The cost of an impression
-is feedback that names the impression itself. A refund goes to no step.
+Feedback that names an impression goes to it. Other feedback goes to the first of these whose step
+is at most a window earlier. Only a purchase follows clicks.
+
+1. The latest click on its item, and then the latest impression of its item.
+2. The latest click that is not known to be another advertiser's.
+3. The latest impression that is not known to be of another item, or another advertiser's.
+
+The cost of an impression is feedback that names the impression itself.
 
 Feedback waits in the key's state until nothing that may still come can change the answer.
 Meanwhile the belief uses the best answer so far, so that a click moves the next action at once.
@@ -12,20 +17,22 @@ loads some of those and starts again.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import attrgetter, itemgetter
 
+from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Counts
 from streams.core.state.keyed import KeyState, Placed
-from streams.core.state.rows import Feedback, SeenEvent
-from streams.messages.inputs import CLICK, IMPRESSION, NO_CATEGORY, PURCHASE, REFUND
+from streams.core.state.rows import Feedback, Impression, SeenEvent, variant, variant_checksum
+from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
 from streams.messages.money_warnings import PRICE_TAKEN
 from streams.serving import Serving
 
-_Found = tuple[int, str, Placed | None]
-"""An event's time and id, and where feedback that follows it goes."""
-_NOTHING: _Found = (-1, "", None)
-_rank = itemgetter(0, 1)
+_Found = tuple[tuple[int, str, tuple[object, ...]], str | None, str | None, Placed | None]
+"""An event's rank (its time first), item and advertiser, and where its followers go."""
+_Fits = Callable[[str | None, str | None], bool]
+"""Whether feedback may follow an event with this item and advertiser."""
+_rank = itemgetter(0)
 _turn = attrgetter("ts", "kind", "id")
 
 
@@ -60,13 +67,15 @@ def may_follow_waiting_click(key_state: KeyState, feedback: Feedback) -> bool:
 def why_unplaced(key_state: KeyState, feedback: Feedback) -> str:
     if feedback.impression_id is None:
         return "no_impression"
-    if (named := key_state.impression(feedback.impression_id)) is None:
+    if not (named := key_state.impressions(feedback.impression_id)):
         return "unknown_impression"
-    return "before_impression" if feedback.ts < named[1].ts else "after_window"
+    return "before_impression" if feedback.ts < named[0][1].ts else "after_window"
 
 
 class Attribution:
     def __init__(self, serving: Serving) -> None:
+        self.read_until_ms = END_OF_TIME
+        """While an input works off a backlog, clicks from after this time may be still to come."""
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
 
@@ -76,28 +85,32 @@ class Attribution:
 
     def settle(
         self, key_state: KeyState, watermark: int, counts: Counts
-    ) -> Iterator[tuple[Feedback, Placed | None]]:
-        """Credits and yields the feedback that is final, with its money filled in."""
+    ) -> Iterator[tuple[Feedback, Placed | None, bool]]:
+        """Credits and yields the feedback that is final, with its money filled in.
+
+        With each come its place and, for a purchase, whether that ad had been clicked.
+        """
         head = key_state.head
-        waiting = []
+        waiting: list[Feedback] = []
         timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=_turn):
-            if self.deadline(feedback) >= watermark and not _is_final(key_state, feedback):
+            if self.deadline(feedback) >= watermark and not self._is_final(key_state, feedback):
                 waiting.append(feedback)
                 continue
-            placed = self.place(key_state, feedback, timeline)
+            placed, clicked = self.place(key_state, feedback, timeline), False
             if placed is None:
                 head.held -= 1
-                head.seen.append(
-                    SeenEvent(feedback.ts, feedback.kind, feedback.id, feedback.content)
-                )
             else:
                 if feedback.amount is None:
                     feedback.amount = placed[1].bid if feedback.kind == CLICK else placed[1].price
                     counts[PRICE_TAKEN] += feedback.kind == PURCHASE
                 feedback.impression_id = None  # its place now says so
                 credit(placed, feedback)
-            yield feedback, placed
+                clicked = feedback.kind == PURCHASE and (
+                    _was_clicked(placed[1], feedback.ts)
+                    or any(self.place(key_state, w) == placed for w in waiting if w.kind == CLICK)
+                )
+            yield feedback, placed, clicked
         head.pending = waiting
 
     def credit_provisionally(self, key_state: KeyState) -> list[Placed]:
@@ -117,57 +130,109 @@ class Attribution:
 
         Calls that share a `timeline` sort the impressions once between them.
         """
-        if feedback.kind == REFUND:
-            return None
         if feedback.impression_id is not None:
-            placed = key_state.impression(feedback.impression_id)
-            if placed is not None and feedback.ts < placed[1].ts - self._grace_ms:
-                return None
-        else:
-            timeline = [] if timeline is None else timeline
-            ts, placed = self._followed(key_state, feedback, timeline)
-            while key_state.head.spilled is not None and ts <= key_state.head.spilled.latest_ts:
+            return self._named(key_state.impressions(feedback.impression_id), feedback)
+        timeline = [] if timeline is None else timeline
+        for follows_click, fits in _rules(feedback):
+            while True:
+                if follows_click:
+                    found = self._latest_click(key_state, feedback.ts, fits)
+                else:
+                    found = _latest_impression(key_state, feedback.ts, fits, timeline)
+                spilled = key_state.head.spilled
+                if spilled is None or (found and found[0][0] > spilled.latest_ts):
+                    break
                 key_state.load_more()
-                ts, placed = self._followed(key_state, feedback, timeline)
-        in_reach = placed is not None and feedback.ts - placed[0].ts <= self._window_ms
-        return placed if in_reach else None
+            if found and found[3] and feedback.ts - found[3][0].ts <= self._window_ms:
+                return found[3]
+        return None
 
-    def _followed(
-        self, key_state: KeyState, feedback: Feedback, timeline: list[_Found]
-    ) -> tuple[int, Placed | None]:
-        """The time and place of the click or impression that it follows, spilled steps aside."""
-        head, ts = key_state.head, feedback.ts
-        if feedback.kind == PURCHASE:
-            clicks: list[_Found] = [
-                (click.ts, click.id, (step, impression))
-                for step in head.steps
-                if step.clicks and ts - step.ts <= self._window_ms
-                for impression in step.impressions
-                for click in impression.credits
-                if click.kind == CLICK and click.ts <= ts
-            ]
-            if clicks or head.spilled is not None:
-                return max(clicks, key=_rank, default=_NOTHING)[::2]
-        if head.spilled is not None:
-            timeline = []  # not to be shared: a later search may load more steps
-        if not timeline:
-            timeline += _impressions(key_state)
-        return timeline[bisect_right(timeline, ts, key=itemgetter(0)) - 1][::2]
+    def _named(self, namesakes: list[Placed], feedback: Feedback) -> Placed | None:
+        """Of several impressions with its id: that of its item, and then the last before it."""
+        ts = feedback.ts
+        in_reach = [
+            (step, ad)
+            for step, ad in namesakes
+            if ad.ts - self._grace_ms <= ts <= step.ts + self._window_ms
+            and (feedback.kind != IMPRESSION or feedback.line == variant_checksum(ad))
+        ]
+        if len(in_reach) <= 1:
+            return in_reach[0] if in_reach else None
+
+        def preference(placed: Placed) -> tuple[object, ...]:
+            ad = placed[1]
+            same_item = ad.item is not None and ad.item == feedback.item
+            return same_item, ad.ts <= ts, -abs(ts - ad.ts), variant(ad)
+
+        return max(in_reach, key=preference)
+
+    def _latest_click(self, key_state: KeyState, ts: int, fits: _Fits) -> _Found | None:
+        clicks: list[_Found] = [
+            (
+                (click.ts, click.id, (ad.ts, ad.id, variant(ad))),
+                ad.item or click.item,
+                ad.advertiser or click.advertiser,
+                (step, ad),
+            )
+            for step in key_state.head.steps
+            if step.clicks and ts - step.ts <= self._window_ms
+            for ad in step.impressions
+            for click in ad.credits
+            if click.kind == CLICK and click.ts <= ts
+        ]
+        return max([click for click in clicks if fits(*click[1:3])], key=_rank, default=None)
+
+    def _is_final(self, key_state: KeyState, feedback: Feedback) -> bool:
+        """Does it name an impression beyond doubt, in a step that will not change?"""
+        if feedback.impression_id is None:
+            return False
+        named = key_state.impressions(feedback.impression_id)
+        if feedback.kind == IMPRESSION:
+            named = [each for each in named if variant_checksum(each[1]) == feedback.line][:1]
+        if len(named) != 1 or named[0][0].awaits is not None:
+            return False
+        ad = named[0][1]
+        if feedback.kind == PURCHASE and feedback.ts > self.read_until_ms:
+            return False
+        return agree(ad.item, feedback.item)
 
 
-def _impressions(key_state: KeyState) -> list[_Found]:
-    """In order. A sealed impression can still be the latest one; it then leads nowhere."""
-    found: list[_Found] = [_NOTHING]
-    found += [(i.ts, i.id, (step, i)) for step in key_state.head.steps for i in step.impressions]
-    found += [(e.ts, e.id, None) for e in key_state.head.seen if e.kind == IMPRESSION]
-    return sorted(found, key=_rank)
+def agree(one: str | None, other: str | None) -> bool:
+    """Unless both are given, and differ."""
+    return one is None or other is None or one == other
 
 
-def _is_final(key_state: KeyState, feedback: Feedback) -> bool:
-    """Can it reach no step at all, or does it name one that will not change?"""
-    if feedback.kind == REFUND or key_state.category_id == NO_CATEGORY:
-        return True
-    placed = (
-        None if feedback.impression_id is None else key_state.impression(feedback.impression_id)
-    )
-    return placed is not None and placed[0].awaits is None
+def _rules(feedback: Feedback) -> list[tuple[bool, _Fits]]:
+    """In order: whether it follows a click or an impression, and which ones it may."""
+    item, advertiser = feedback.item, feedback.advertiser
+    rules: list[tuple[bool, _Fits]] = []
+    if item is not None:
+        rules += [(click, lambda theirs, _: theirs == item) for click in (True, False)]
+    rules.append((True, lambda _, by: agree(by, advertiser)))
+    rules.append((False, lambda theirs, by: agree(theirs, item) and agree(by, advertiser)))
+    return rules if feedback.kind == PURCHASE else [rule for rule in rules if not rule[0]]
+
+
+def _was_clicked(ad: Impression, ts: int) -> bool:
+    return any(each.kind == CLICK and each.ts <= ts for each in ad.credits)
+
+
+def _latest_impression(
+    key_state: KeyState, ts: int, fits: _Fits, timeline: list[_Found]
+) -> _Found | None:
+    """A sealed impression can still be the latest one; it then leads nowhere."""
+    head = key_state.head
+    if head.spilled is not None:
+        timeline = []  # not to be shared: a later search may load more steps
+    if not timeline:
+        timeline += [_found(ad, (step, ad)) for step in head.steps for ad in step.impressions]
+        timeline += [_found(ad, None) for ad in head.seen if ad.kind == IMPRESSION]
+        timeline.sort(key=_rank)
+    for index in reversed(range(bisect_right(timeline, ts, key=lambda found: found[0][0]))):
+        if fits(*timeline[index][1:3]):
+            return timeline[index]
+    return None
+
+
+def _found(ad: Impression | SeenEvent, placed: Placed | None) -> _Found:
+    return (ad.ts, ad.id, variant(ad)), ad.item, ad.advertiser, placed

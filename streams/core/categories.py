@@ -4,20 +4,23 @@ Feedback that names an impression takes the impression's category. A user's rows
 in the table, so they are searched, and traffic that states its categories pays for no index. If
 the impression has not come, the feedback waits in a row of its own: until it does, or until the
 watermark says that it will not. After that, and for every other event, the catalogue is asked.
+Feedback that names only an item, which the catalogue lacks, waits for the watermark too, and takes
+the category of that item's latest impression.
 
 What leaves here is joined exactly as if it had stated its category, and is counted only then.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
 from msgspec import msgpack
 from sortedcontainers import SortedList
 
+from streams.core.attribution import agree
 from streams.core.state.keyed import KeyState, decode_head
-from streams.core.state.rows import Waiting
+from streams.core.state.rows import Impression, SeenEvent, Waiting
 from streams.core.state.store import KEY_STATE, WAITING, Changes, KeyValueStore
 from streams.core.state.users import KeyName, key_name, user_prefix
 from streams.messages.inputs import (
@@ -25,6 +28,7 @@ from streams.messages.inputs import (
     IMPRESSION,
     KIND_NAMES,
     NO_CATEGORY,
+    NO_USER,
     PURCHASE,
     REQUEST,
     Event,
@@ -46,8 +50,7 @@ class _Due(NamedTuple):
 def fill_category(event: Event, catalog: Mapping[str, str]) -> None:
     """Feedback that the catalogue does not list keeps `NO_CATEGORY`. An ad is refused."""
     if event.kind not in (REQUEST, IMPRESSION):
-        item = event.item if type(event.item) in (str, int) else ""
-        event.ads = {catalog.get(f"{item}", NO_CATEGORY): []}
+        event.ads = {catalog.get(event.item or "", NO_CATEGORY): []}
         return
     ads = event.ads[NO_CATEGORY]
     for ad in ads:
@@ -80,12 +83,15 @@ class Categories:
         fill_category(event, self._catalog)
 
     def follows_impression(self, event: Event) -> bool:
-        return event.names is not None and event.kind in (CLICK, PURCHASE)
+        if event.kind not in (CLICK, PURCHASE) or event.user_id == NO_USER:
+            return False
+        return event.names is not None or bool(event.item and event.item not in self._catalog)
 
     def resolve(
         self,
         new: list[Event],
         shown_to: set[str],
+        crowds: Container[str],
         key_states: dict[KeyName, KeyState],
         watermarks: tuple[int, int],
         changes: Changes,
@@ -93,7 +99,7 @@ class Categories:
         """The feedback, new or waiting, whose category is now settled. The rest waits.
 
         `key_states` hold the batch's other events, which gave the users in `shown_to` a step.
-        `watermarks` are those before and after the batch.
+        `watermarks` are those before and after the batch. A crowd has too many keys to search.
         """
         before, after = watermarks
         for event in new:
@@ -108,12 +114,13 @@ class Categories:
         for place, event in enumerate(new):
             asking[event.user_id][_row_key(event, place)] = event
         settled = []
-        for user, states in self._states_of(asking, key_states):
+        for user, states in self._states_of(asking, crowds, key_states):
             for row_key, event in asking[user].items():
                 stored = row_key in self.waiting.get(user, ())
-                if (category := self._inherited(event, states, before)) is not None:
+                given_up = event.ts < max(given_up_before, before - self._window_ms)
+                if (category := self._inherited(event, states, given_up=given_up)) is not None:
                     event.ads = {category: []}
-                elif event.ts < given_up_before or event.ts < before - self._window_ms:
+                elif given_up or user in crowds:
                     self.fill(event)
                 else:
                     if not stored:
@@ -137,7 +144,10 @@ class Categories:
         self._by_time.add(_Due(event.ts, event.user_id, row_key))
 
     def _states_of(
-        self, users: Mapping[str, object], key_states: dict[KeyName, KeyState]
+        self,
+        users: Mapping[str, object],
+        crowds: Container[str],
+        key_states: dict[KeyName, KeyState],
     ) -> Iterator[tuple[str, list[KeyState]]]:
         """Each user's keys, by category. Those that the batch has not loaded are only read."""
         loaded: dict[str, dict[bytes, KeyState]] = {user: {} for user in users}
@@ -145,34 +155,42 @@ class Categories:
             if user in loaded:
                 loaded[user][key_state.key] = key_state
         for user, states in loaded.items():
+            if user in crowds:
+                yield user, []
+                continue
             for row_key, row in self._store.scan(KEY_STATE + user_prefix(user)):
                 if (key := row_key[1:]) not in states:
                     states[key] = KeyState(key, *key_name(key), decode_head(row), self._store)
             yield user, sorted(states.values(), key=lambda state: state.category_id)
 
-    def _inherited(self, event: Event, states: list[KeyState], watermark: int) -> str | None:
-        if not event.punctual:
-            # A repeat goes where the first went, whose impression may be forgotten or new.
-            since_ts = watermark - self._window_ms
-            for state in states:
-                if state.may_hold(event.kind, event.id) and state.first_of(
-                    event.kind, event.id, since_ts
-                ):
-                    return state.category_id
-        return next((state.category_id for state in states if self._reaches(event, state)), None)
+    def _inherited(self, event: Event, states: list[KeyState], *, given_up: bool) -> str | None:
+        """Of several impressions that fit: that of its item, and then the last before it."""
+        if event.names is None and not given_up:
+            return None
+        ts, ranked, doubtful = event.ts, [], False
+        latest_ts = ts + self._grace_ms * (event.names is not None)
+        for state in states:
+            for step_ts, ad in _candidates(state, event):
+                if ad.ts <= latest_ts and ts <= max(ad.ts, step_ts) + self._window_ms:
+                    same_item = ad.item is not None and ad.item == event.item
+                    ranked.append((same_item, ad.ts <= ts, -abs(ts - ad.ts), state.category_id))
+                    doubtful |= len(ranked) > 1 or not agree(ad.item, event.item)
+        if not ranked or (doubtful and not given_up):
+            return None
+        return max(ranked)[-1]
 
-    def _reaches(self, event: Event, state: KeyState) -> bool:
-        """Does the key hold its impression, open or sealed, at a time that it can reach?"""
-        name = event.names or ""
-        if not state.may_hold(IMPRESSION, name):
-            return False
-        if (placed := state.impression(name)) is not None:
-            shown_ts, step_ts = placed[1].ts, placed[0].ts
-        elif (sealed := state.first_of(IMPRESSION, name, 0)) is not None:
-            shown_ts = step_ts = sealed.ts
-        else:
-            return False
-        return shown_ts - self._grace_ms <= event.ts <= max(shown_ts, step_ts) + self._window_ms
+
+def _candidates(state: KeyState, event: Event) -> list[tuple[int, Impression | SeenEvent]]:
+    """The key's impressions, open or sealed, that the event may mean, with their steps' times."""
+    sealed = [ad for ad in state.head.seen if ad.kind == IMPRESSION]
+    if event.names is not None:
+        placed = state.impressions(event.names)
+        sealed = [ad for ad in sealed if ad.id == event.names]
+    else:
+        every = ((step, ad) for step in state.newest_first() for ad in step.impressions)
+        placed = [(step, ad) for step, ad in every if ad.item == event.item]
+        sealed = [ad for ad in sealed if ad.item == event.item]
+    return [*((step.ts, ad) for step, ad in placed), *((ad.ts, ad) for ad in sealed)]
 
 
 def _row_key(event: Event, place: int) -> bytes:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from streams.core.repartition.watermark import WatermarkTracker
+from streams.core.repartition.watermark import NO_WATERMARK, WatermarkTracker
 from streams.errors import NEW_DEPLOYMENT, DisaError
 from streams.settings import Settings
 
@@ -32,6 +32,9 @@ class Checkpoint(Struct, omit_defaults=True, gc=False):
     topic_ids: dict[str, list[int]] = {}
     erased_before: int = 0
     """The offset in the control topic up to which requests to forget have been carried out."""
+    receipts_since_ms: int = NO_WATERMARK
+    currency: str | None = None
+    """The first that the deployment saw, where no setting names one."""
 
 
 def changed_setting(name: str, stored: object, wanted: object) -> DisaError:

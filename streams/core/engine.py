@@ -4,27 +4,42 @@
 its changes, both or neither, before the next call.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 
 from streams.core.actions import Decider
 from streams.core.attribution import Attribution, undo_credit, why_unplaced
 from streams.core.beliefs import BeliefUpdater
 from streams.core.categories import Categories
+from streams.core.crowds import Crowds
+from streams.core.exchange import Exchange
 from streams.core.join import Joiner
 from streams.core.outcomes import OutputBuilder, Sealed
+from streams.core.overlap import count_unseen_buyers
 from streams.core.plans import PlanLayouts
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
+from streams.core.state.accounts import Accounts
 from streams.core.state.keyed import MAX_STEPS, KeyState, KeyStates
-from streams.core.state.rows import Step
+from streams.core.state.receipts import Receipts
+from streams.core.state.rows import Feedback, Step
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
 from streams.core.state.timers import Timers
 from streams.core.state.users import KeyName, key_name, user_prefix
 from streams.core.steps import StepMaker
-from streams.messages.forgotten import Forgotten
-from streams.messages.inputs import IMPRESSION, KIND_NAMES, NO_CATEGORY, Event, Refusal
+from streams.messages.forgotten import Forgotten, user_hash
+from streams.messages.inputs import (
+    CLICK,
+    IMPRESSION,
+    KIND_NAMES,
+    NO_CATEGORY,
+    NO_USER,
+    PURCHASE,
+    Event,
+    Refusal,
+)
+from streams.messages.money_warnings import COST_UNKNOWN, UNKNOWN_AD
 from streams.serving import Serving
 
 MAX_DUE = 1_000
@@ -32,6 +47,7 @@ MAX_DUE = 1_000
 CHUNK_KEYS = 500
 _IN_ORDER = attrgetter("ts", "kind")
 """A stable sort by time saves reordering steps. Of duplicates, the earliest comes first."""
+_USER, _CUSTOMER = attrgetter("user_id"), attrgetter("customer")
 
 
 class Engine:
@@ -52,18 +68,27 @@ class Engine:
         self._grace_ms = serving.grace_ms
         self._layouts = PlanLayouts(store)
         self._timers = Timers(store)
-        self._attribution = Attribution(serving)
+        self.attribution = Attribution(serving)
         self._inputs = inputs
+        memory_ms = serving.money_memory_ms
+        self.receipts = Receipts(store, memory_ms, watermark)
+        self._accounts = Accounts(store, memory_ms, watermark)
+        self.crowds = Crowds(store, serving.window_ms, memory_ms)
+        self.exchange = Exchange(serving.currency, serving.exchange_rates)
         self.serve(serving)
 
     def serve(self, serving: Serving) -> None:
         """Holds for the batches to come."""
         self.serving, model = serving, serving.model
         self._updater = BeliefUpdater(model, self._layouts) if model else None
-        self._decider = Decider(self.serving, self._updater)
+        self._decider = Decider(self.serving, self._updater, self.crowds)
         steps = StepMaker(self.serving, self._decider.layout, self._layouts)
-        self._joiner = Joiner(serving, self._inputs, steps, self._attribution)
-        self._outputs = OutputBuilder(self.serving, self._decider.layout, self._layouts)
+        self._joiner = Joiner(
+            serving, self._inputs, steps, self.attribution, self.receipts, self.exchange
+        )
+        self._outputs = OutputBuilder(
+            self.serving, self._decider.layout, self._layouts, self.crowds
+        )
 
     def reload_waiting(self, rows: Changes) -> None:
         """Takes up these rows of waiting feedback in place of the stored ones."""
@@ -72,7 +97,8 @@ class Engine:
     @property
     def unfinished(self) -> bool:
         """Is something due that the last call had no room for?"""
-        return self._timers.any_due(self.watermark)
+        parts = self._timers, self.receipts, self._accounts
+        return any(part.any_due(self.watermark) for part in parts)
 
     def process(
         self, events: list[Event], watermark: int, result: Result, reissue: Iterable[bytes] = ()
@@ -82,9 +108,12 @@ class Engine:
         The keys in `reissue` get a new action, although nothing has happened to them.
         """
         named, watermark = KeyStates(self._store), max(self.watermark, watermark)
-        self._join(events, named, watermark, result)
+        self.receipts.begin_batch()
+        for rows in (self.receipts, self._accounts):
+            rows.sweep(self.watermark, result.changes)
+        stale = [*self._join(events, named, watermark, result), *map(key_name, reissue)]
         self.watermark = watermark
-        self._wake(named, list(map(key_name, reissue)), result.changes)
+        self._wake(named, stale, result.changes)
         remaining = list(named.values())
         named.clear()
         # A chunk goes through every stage, and is freed, while it is in the processor's cache.
@@ -97,9 +126,24 @@ class Engine:
             self._seal(chunk, result)
             self._save(chunk, result)
         self._timers.save(result.changes)
+        if not self._timers.any_due(watermark):  # a crowd's last trajectories are still its own
+            self.crowds.expire(watermark, result.changes)
 
-    def erase(self, doomed: Callable[[str], bool], changes: Changes) -> list[bytes]:
-        """Deletes every row and timer of these users, and returns their keys. It reads them all."""
+    def erase(self, users: set[int], changes: Changes) -> tuple[list[bytes], dict[int, int]]:
+        """Deletes every row and timer of the users with these hashes. It reads the whole table.
+
+        A hash may be an account's, whose devices are then erased. Returns the erased keys, and the
+        account of each such device.
+        """
+        accounts = self._accounts.erase(users, changes)
+        users = users | accounts.keys()
+
+        def doomed(user_id: str) -> bool:
+            return user_hash(user_id) in users
+
+        for user in users:
+            self.receipts.erase(user, changes)
+        self.crowds.erase(doomed, changes)
         stored = (row_key[1:] for row_key, _ in self._store.scan(KEY_STATE))
         keys = [key for key in stored if doomed(key_name(key)[0])]
         changes |= {KEY_STATE + key: None for key in keys}
@@ -110,28 +154,52 @@ class Engine:
                 self._categories.drop(user_id, row_key, changes)
         self._timers.cancel(lambda key: doomed(key_name(key)[0]), changes)
         self._timers.save(changes)
-        return keys
+        return keys, accounts
 
-    def _join(self, events: list[Event], named: KeyStates, watermark: int, result: Result) -> None:
-        """`watermark` is that after the batch."""
-        events = self._remembered(sorted(events, key=_IN_ORDER), result)
+    def _join(
+        self, events: list[Event], named: KeyStates, watermark: int, result: Result
+    ) -> list[KeyName]:
+        """`watermark` is that after the batch. Returns the keys of the crowds that it has found."""
+        events = self._identified(sorted(events, key=_IN_ORDER), result)
         events, following = self._categorise(events, result)
-        self._joiner.join(events, named, self.watermark, result)
+        new_crowds = self._take(events, named, result)
         if following or self._categories.waiting:
             shown_to = {event.user_id for event in events if event.kind <= IMPRESSION}
             watermarks = self.watermark, watermark
             settled = self._categories.resolve(
-                following, shown_to, named, watermarks, result.changes
+                following, shown_to, self.crowds, named, watermarks, result.changes
             )
-            self._joiner.join(sorted(settled, key=_IN_ORDER), named, self.watermark, result)
+            new_crowds += self._take(sorted(settled, key=_IN_ORDER), named, result)
+        if self.crowds:
+            result.payments = [each for each in result.payments if each[0] not in self.crowds]
+        scans = (self._store.scan(KEY_STATE + user_prefix(user)) for user in new_crowds)
+        return [key_name(row_key[1:]) for rows in scans for row_key, _ in rows]
 
-    def _remembered(self, events: list[Event], result: Result) -> list[Event]:
-        """Without what erased users did before they were erased. They come in order of time."""
-        if not events or events[0].ts > self.forgotten.latest_ms:
-            return events
-        kept = [event for event in events if not self.forgotten.covers(event.user_id, event.ts)]
-        result.counts["skipped:forgotten"] += len(events) - len(kept)
-        return kept
+    def _take(self, events: list[Event], named: KeyStates, result: Result) -> list[str]:
+        """Joins them, and publishes the money that cannot be joined. Returns the new crowds."""
+        joined = self._joiner.join(events, named, self.watermark, result)
+        orders = sorted({(e.user_id, e.order): e for e in joined.purchases}.values(), key=_IN_ORDER)
+        new_crowds = self.crowds.watch(joined.accepted, orders, joined.overflowing, result.changes)
+        result.visitors += map(_USER, joined.accepted)
+        count_unseen_buyers(orders, named, self._store, result.counts)
+        for unjoined in joined.unjoined:
+            self._publish_unattributed(*unjoined, result)
+        return new_crowds
+
+    def _identified(self, events: list[Event], result: Result) -> list[Event]:
+        """Without what erased users did before they were erased, and without placeholder ids."""
+        placeholders, forgotten = self.serving.placeholder_ids, self.forgotten
+        if not placeholders.isdisjoint(map(str.lower, map(_USER, events))):
+            for event in events:
+                event.user_id = NO_USER if event.user_id.lower() in placeholders else event.user_id
+        if events and events[0].ts <= forgotten.latest_ms:
+            count = len(events)
+            events = [event for event in events if not forgotten.covers_event(event)]
+            result.counts["skipped:forgotten"] += count - len(events)
+        if any(map(_CUSTOMER, events)):
+            known = [e for e in events if e.customer and e.customer.lower() not in placeholders]
+            self._accounts.note([e for e in known if e.user_id], result.changes)
+        return events
 
     def _categorise(self, events: list[Event], result: Result) -> tuple[list[Event], list[Event]]:
         """Those that can be joined now, and those that take the category of their impression."""
@@ -157,16 +225,40 @@ class Engine:
     def _wake(self, named: KeyStates, stale: list[KeyName], changes: Changes) -> None:
         named.load(self._due(changes) + stale)
         for name in stale:
-            if named[name].head.steps:
-                named[name].changed_ms = self.watermark
+            if (key_state := named[name]).head.steps:
+                key_state.reissued = key_state.changed_ms is None or key_state.reissued
+                key_state.changed_ms = self.watermark
 
     def _reward(self, key_state: KeyState, result: Result) -> None:
-        for feedback, placed in self._attribution.settle(key_state, self.watermark, result.counts):
-            result.records["rewards"].append(self._outputs.reward(key_state, feedback, placed))
+        counts = result.counts
+        for feedback, placed, clicked in self.attribution.settle(key_state, self.watermark, counts):
             if placed is None:
-                result.counts[f"unattributed_as:{why_unplaced(key_state, feedback)}"] += 1
-            outcome = "unattributed" if placed is None else "attributed"
-            result.counts[f"{outcome}:{KIND_NAMES[feedback.kind]}"] += 1
+                name, cause = (
+                    (key_state.user_id, key_state.category_id),
+                    why_unplaced(key_state, feedback),
+                )
+                self._publish_unattributed(*name, feedback, cause, result)
+                continue
+            result.records["rewards"].append(
+                self._outputs.reward(key_state, feedback, placed, clicked)
+            )
+            counts[f"attributed:{KIND_NAMES[feedback.kind]}"] += 1
+            if feedback.kind == PURCHASE:
+                counts["view_credit"] += not clicked
+            elif feedback.amount is None:
+                counts[COST_UNKNOWN] += 1
+
+    def _publish_unattributed(
+        self, user_id: str, category_id: str, feedback: Feedback, cause: str | None, result: Result
+    ) -> None:
+        counts, kind = result.counts, feedback.kind
+        reward = self._outputs.unattributed(user_id, category_id, feedback, cause)
+        result.records["rewards"].append(reward)
+        counts[f"unattributed:{KIND_NAMES[kind]}"] += 1
+        if cause is not None:
+            counts[f"unattributed_as:{cause}"] += 1
+        counts[COST_UNKNOWN] += kind == CLICK and feedback.amount is None
+        counts[UNKNOWN_AD] += kind == PURCHASE and cause == "unknown_impression"
 
     def _decide(self, changed: list[KeyState], result: Result) -> None:
         if not changed:
@@ -175,7 +267,7 @@ class Engine:
             placed
             for key_state in changed
             if key_state.head.pending
-            for placed in self._attribution.credit_provisionally(key_state)
+            for placed in self.attribution.credit_provisionally(key_state)
         ]
         self._layouts.keep(self._decider.layouts, result.changes)
         result.records["actions"] += self._decider.decide(changed, result.counts)
@@ -196,7 +288,7 @@ class Engine:
     def _advance(self, key_state: KeyState, sealed: list[Sealed]) -> None:
         """Seals and forgets what is due, and sets a timer for what comes next."""
         head, watermark, window_ms = key_state.head, self.watermark, self._window_ms
-        deadline = self._attribution.deadline(head.pending[0]) if head.pending else END_OF_TIME
+        deadline = self.attribution.deadline(head.pending[0]) if head.pending else END_OF_TIME
         popped: list[Step] = []
         while head.steps:
             seal_at = key_state.first_end_ts() + window_ms + 2 * self._grace_ms

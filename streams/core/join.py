@@ -1,83 +1,133 @@
-"""Puts events into their keys' state, unless they are late, repeated, or too many."""
+"""Puts events into their keys' state, unless they are repeated, late or too many.
 
-from zlib import crc32
+Money is never lost here. What cannot be joined is set aside, to be published as unattributed.
+"""
 
-from streams.core.attribution import Attribution, may_follow_waiting_click
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from streams.core.attribution import Attribution, agree, may_follow_waiting_click
+from streams.core.exchange import Exchange, convert
 from streams.core.repartition.inputs import Inputs
+from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.keyed import KeyState, KeyStates, Placed, fingerprint
+from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
 from streams.core.state.rows import Feedback, Head
 from streams.core.steps import StepMaker
+from streams.core.upgrade import is_held_without_receipt
 from streams.messages.inputs import (
     CLICK,
     IMPRESSION,
     KIND_NAMES,
     NO_CATEGORY,
+    NO_USER,
+    PURCHASE,
     REFUND,
-    REQUEST,
+    AdMessage,
     Event,
     Refusal,
+    as_text,
 )
-from streams.messages.money_warnings import DIFFERING, QUANTITY_UNUSED
+from streams.messages.money_warnings import CONFLICT, WITHOUT_USER
 from streams.messages.outputs import Source
 from streams.serving import Serving
 
 MAX_KEY_EVENTS = 2_000
+"""A key takes no more ads than this. Money has as much room again."""
+
+
+class Unjoined(NamedTuple):
+    user_id: str
+    category_id: str
+    feedback: Feedback
+    cause: str | None
+    """None for a refund, which never goes to a step."""
+
+
+@dataclass
+class Joined:
+    """What became of some events. The lists are in order of time."""
+
+    accepted: list[Event] = field(default_factory=list)
+    purchases: list[Event] = field(default_factory=list)
+    overflowing: list[Event] = field(default_factory=list)
+    unjoined: list[Unjoined] = field(default_factory=list)
 
 
 class Joiner:
     def __init__(
-        self, serving: Serving, inputs: Inputs, steps: StepMaker, attribution: Attribution
+        self,
+        serving: Serving,
+        inputs: Inputs,
+        steps: StepMaker,
+        attribution: Attribution,
+        receipts: Receipts,
+        exchange: Exchange,
     ) -> None:
         self._inputs = inputs
-        self._window_ms = serving.window_ms
+        self._window_ms, self._memory_ms = serving.window_ms, serving.money_memory_ms
         self._steps = steps
         self._attribution = attribution
+        self._receipts = receipts
+        self._exchange = exchange
 
     def join(
         self, events: list[Event], key_states: KeyStates, watermark: int, result: Result
-    ) -> None:
+    ) -> Joined:
         """Sets `changed_ms` of the keys whose open trajectory may have changed."""
         key_states.load([(e.user_id, category) for e in events for category in e.ads])
-        counts, accepted, duplicates = result.counts, 0, 0
+        keys = [receipt_key(event) for event in events if event.kind > IMPRESSION]
+        self._receipts.load(keys)
+        counts, joined, duplicates, receipts = result.counts, Joined(), 0, iter(keys)
         for event in events:
             try:
-                fresh = self._add(event, key_states, watermark, result)
+                if event.kind > IMPRESSION:
+                    key = next(receipts)
+                    fresh = self._add_money(event, key, key_states, watermark, joined, result)
+                else:
+                    fresh = self._add_ads(event, key_states, watermark, result)
             except Refusal as refusal:
                 self.refuse(refusal, event, result)
+                counts[CONFLICT] += refusal.reason == "conflict"
+                joined.overflowing += [event] * (refusal.reason == "key_overflow")
                 continue
             if not fresh:
                 duplicates += 1
                 continue
-            accepted += 1
+            joined.accepted.append(event)
+            if event.doubts:
+                for doubt in event.doubts:
+                    counts[doubt] += 1
             if event.ts < watermark and not event.punctual:
                 counts["behind"] += 1
                 counts[f"behind_as:{KIND_NAMES[event.kind]}"] += 1
-        counts["accepted"] += accepted
+        counts["accepted"] += len(joined.accepted)
         counts["duplicate"] += duplicates
-        counts["in"] += accepted + duplicates
+        counts["in"] += len(joined.accepted) + duplicates
+        return joined
 
     def refuse(self, refusal: Refusal, event: Event, result: Result) -> None:
         origin = event.origin
         source = origin if isinstance(origin, Source) else self._inputs.place(*origin)
-        kind = KIND_NAMES[event.kind]
+        kind = KIND_NAMES[PURCHASE if event.negative else event.kind]
         within = {"event": f"{kind}:{event.id}"} if self._inputs.has_mappings else None
         result.refuse(refusal, kind, source, event.raw, within)
 
-    def _add(self, event: Event, key_states: KeyStates, watermark: int, result: Result) -> bool:
+    def _add_ads(self, event: Event, key_states: KeyStates, watermark: int, result: Result) -> bool:
         """Says whether the event is new. A request still reaches the keys that have room."""
-        ts, kind, counts = event.ts, event.kind, result.counts
-        late_before = watermark - self._window_ms
-        if ts < late_before and not event.punctual:
+        ts, kind, late_before = event.ts, event.kind, watermark - self._window_ms
+        if ts < late_before:
             raise Refusal("late", f"ts {ts} is over a window behind the watermark, {watermark}")
+        if not event.user_id:
+            raise Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
+        if event.currency is not None and (rate := self._exchange.rate(event)):
+            convert(event, rate)
         mark, fresh, full = fingerprint(kind, event.id), not event.ads, None
         for category_id, ads in event.ads.items():
             key_state = key_states[event.user_id, category_id]
             head = key_state.head
-            if head.fingerprints.find(mark) >= 0 and (
-                first := key_state.first_of(kind, event.id, late_before)
-            ):
-                counts[DIFFERING] += first.content not in (None, _content(event))
+            if head.fingerprints.find(mark) >= 0 and _is_copy(key_state, event, ads, late_before):
                 continue
             if head.held + len(head.seen) >= MAX_KEY_EVENTS and _is_full(head, late_before):
                 full = category_id if full is None else full
@@ -86,13 +136,11 @@ class Joiner:
             head.held += 1
             head.fingerprints += mark
             if kind == IMPRESSION:
-                self._steps.add_impression(key_state, event, ads, counts)
+                self._steps.add_impression(key_state, event, ads, result.counts)
                 if event.amount:
                     result.payments.append((event.user_id, 0.0, event.amount))
-            elif kind == REQUEST:
-                self._steps.add_request(key_state, event, ads, counts)
-            elif not self._add_feedback(key_state, event, result):
-                continue
+            else:
+                self._steps.add_request(key_state, event, ads, result.counts)
             if key_state.changed_ms is None or ts > key_state.changed_ms:
                 key_state.changed_ms = ts if ts > watermark else watermark
         if full is not None:
@@ -100,38 +148,98 @@ class Joiner:
             raise Refusal("key_overflow", detail)
         return fresh
 
-    def _add_feedback(self, key_state: KeyState, event: Event, result: Result) -> bool:
-        """Says whether it may have changed the open trajectory."""
-        content = _content(event)
-        feedback = Feedback(event.ts, event.kind, event.id, event.amount, event.names, content)
-        key_state.head.pending.append(feedback)
-        if event.unused_quantity:
-            result.counts[QUANTITY_UNUSED] += 1
-        if event.kind == REFUND:
+    def _add_money(
+        self,
+        event: Event,
+        receipt: bytes,
+        key_states: KeyStates,
+        watermark: int,
+        joined: Joined,
+        result: Result,
+    ) -> bool:
+        """Says whether the event is new."""
+        key_state = key_states[event.user_id, next(iter(event.ads))]
+        if not self._is_new_money(event, receipt, key_state, watermark, result):
             return False
-        placeable = key_state.category_id != NO_CATEGORY
-        placed = self._attribution.place(key_state, feedback) if placeable else None
-        result.payments.append(_payment(event, placed))
-        if placeable and may_follow_waiting_click(key_state, feedback):
-            return True
-        return placed is not None and key_state.is_open(placed[0])
+        stated = event.ts, event.kind, event.id, event.amount, event.names
+        feedback = Feedback(*stated, None, line_of(receipt), event.item, event.advertiser)
+        result.counts[WITHOUT_USER] += event.user_id == NO_USER
+        cause, placed = self._obstacle(event, key_state, watermark), None
+        if cause is not None or event.kind == REFUND:
+            joined.unjoined.append(Unjoined(event.user_id, key_state.category_id, feedback, cause))
+        else:
+            key_state.head.held += 1
+            key_state.head.pending.append(feedback)
+            placed = self._attribution.place(key_state, feedback)
+            in_open_step = placed is not None and key_state.is_open(placed[0])
+            if in_open_step or may_follow_waiting_click(key_state, feedback):
+                key_state.changed_ms = max(event.ts, watermark, key_state.changed_ms or 0)
+        if event.kind != REFUND and event.user_id != NO_USER:
+            result.payments.append(_payment(event, placed))
+            joined.purchases += [event] * (event.kind == PURCHASE)
+        return True
+
+    def _is_new_money(
+        self, event: Event, receipt: bytes, key_state: KeyState, watermark: int, result: Result
+    ) -> bool:
+        """If it is, it now has a receipt, and the amount that is to be counted."""
+        receipts = self._receipts
+        if event.ts < max(watermark - self._memory_ms, receipts.kept_since_ms):
+            detail = f"ts {event.ts} is so far behind the watermark, {watermark}, that it may"
+            raise Refusal("late", f"{detail} have been counted and forgotten (money_memory_s)")
+        rate = None if event.currency is None else self._exchange.rate(event)
+        checksum = amount_checksum(event)
+        if receipts.is_copy(receipt, checksum, watermark):
+            return False
+        if rate is not None:
+            convert(event, rate)
+        if event.kind == REFUND and (event.amount is None or event.limited_to_order):
+            event.amount = _refundable(event.amount, receipts.left_of_order(receipt, watermark))
+        receipts.enter(receipt, checksum, event, result.changes)
+        upgraded = receipts.kept_since_ms != NO_WATERMARK
+        return not (upgraded and is_held_without_receipt(key_state, event))
+
+    def _obstacle(self, event: Event, key_state: KeyState, watermark: int) -> str | None:
+        """Why a click or purchase cannot go to any step, if that is plain already."""
+        if event.kind == REFUND:
+            return None
+        if event.ts < watermark - self._window_ms and not event.punctual:
+            return "late"
+        if event.user_id == NO_USER:
+            return "no_user"
+        if key_state.category_id == NO_CATEGORY:
+            return "no_impression" if event.names is None else "unknown_impression"
+        return "key_overflow" if key_state.head.held >= 2 * MAX_KEY_EVENTS else None
+
+
+def _is_copy(key_state: KeyState, event: Event, ads: list[AdMessage], since_ts: int) -> bool:
+    """Impressions that share an id are different ones if their requests or items differ."""
+    item = as_text(ads[0].item_id) if event.kind == IMPRESSION else None
+    return any(
+        agree(first.request, event.names) and agree(first.item, item)
+        for first in key_state.namesakes(event.kind, event.id, since_ts)
+    )
+
+
+def _refundable(stated: float | None, left: float | None) -> float:
+    """Tax and shipping were never revenue, so a refund takes back at most what is left."""
+    if not (known := [amount for amount in (stated, left) if amount is not None]):
+        detail = "price is missing, and no order with this id and a price is remembered"
+        raise Refusal("malformed", f"{detail}; give the refund its price, or its order_id")
+    return min(known)
 
 
 def _payment(event: Event, placed: Placed | None) -> tuple[str, float, float]:
     """Where the event states no money, that of the impression that fits best so far stands in."""
     if event.kind == CLICK:
-        bid = placed[1].bid if placed else 0.0
+        bid = (placed[1].bid or 0.0) if placed else 0.0
         return event.user_id, 0.0, bid if event.amount is None else event.amount
     price = placed[1].price if placed else 0.0
     return event.user_id, price if event.amount is None else event.amount, 0.0
 
 
-def _content(event: Event) -> int:
-    return crc32(f"{event.item} {event.amount}".encode())
-
-
 def _is_full(head: Head, late_before: int) -> bool:
-    """Unattributed feedback counts until it would be late: its ids take room too."""
+    """Sealed ads count until they would be late: their ids take room too."""
     if head.held >= MAX_KEY_EVENTS:
         return True
     return head.held + sum(event.ts >= late_before for event in head.seen) >= MAX_KEY_EVENTS

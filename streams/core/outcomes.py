@@ -1,6 +1,6 @@
 """Final feedback as rewards, and sealed steps as trajectories (docs/messages.md, "Rules")."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from hashlib import blake2b
 from itertools import repeat
 from math import fsum
@@ -10,9 +10,10 @@ from disa.reward import shaped_reward
 from streams.core.beliefs import columns
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.state.keyed import KeyState, Placed
-from streams.core.state.rows import Feedback, Step
+from streams.core.state.rows import Feedback, Impression, Step, variant
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE, REFUND
 from streams.messages.outputs import (
+    Group,
     PlanLayoutMessage,
     Record,
     Reward,
@@ -35,7 +36,10 @@ Sealed = tuple[KeyState, list[Step], Literal["window", "cap"]]
 
 
 class OutputBuilder:
-    def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
+    def __init__(
+        self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts, crowds: Container[str]
+    ) -> None:
+        self._crowds = crowds
         model = serving.model
         self._layout = layout
         self._place_of = serving.place_of
@@ -45,30 +49,56 @@ class OutputBuilder:
         self._version = model.version if model else None
         self._layouts = layouts
 
-    def reward(self, key_state: KeyState, feedback: Feedback, placed: Placed | None) -> Record:
+    def reward(
+        self, key_state: KeyState, feedback: Feedback, placed: Placed, clicked: bool
+    ) -> Record:
+        step, ad = placed
+        reward = self._unplaced(key_state.user_id, key_state.category_id, feedback)
+        reward.attributed, reward.step_id = True, step.id
+        reward.scenario, reward.delta = step.scenario, step.delta
+        reward.reward = self._shaped(step, reward.cost, reward.revenue)
+        reward.item_id = feedback.item or ad.item
+        reward.advertiser_id = feedback.advertiser or ad.advertiser
+        if feedback.kind == PURCHASE:
+            reward.credit = "click" if clicked else "view"
+        return key_state.user_id.encode(), encode(reward)
+
+    def unattributed(
+        self, user_id: str, category_id: str, feedback: Feedback, cause: str | None
+    ) -> Record:
+        reward = self._unplaced(user_id, category_id, feedback)
+        reward.cause = cause
+        return user_id.encode() or None, encode(reward)
+
+    def _unplaced(self, user_id: str, category_id: str, feedback: Feedback) -> Reward:
         kind, amount = feedback.kind, feedback.amount or 0.0
-        cost = amount if kind in (IMPRESSION, CLICK) else 0.0
-        revenue = amount if kind == PURCHASE else 0.0
-        step, name = placed[0] if placed else None, f"{_KINDS[kind]}:{feedback.id}"
-        reward = Reward(
+        name = f"{_KINDS[kind]}:{feedback.id}"
+        identity = encode((user_id, category_id)) + name.encode()
+        if feedback.line is not None:
+            identity += b" %d %d" % (feedback.line, feedback.ts)
+        return Reward(
             1,
             id=name,
             kind=_KINDS[kind],
             ts=feedback.ts,
-            user_id=key_state.user_id,
-            category_id=key_state.category_id or None,
-            attributed=step is not None,
-            step_id=step.id if step else None,
-            scenario=step.scenario if step else None,
-            delta=step.delta if step else None,
-            cost=cost,
-            revenue=revenue,
-            reward=self._shaped(step, cost, revenue) if step else 0.0,
-            arm=self._place_of(key_state.user_id)[0],
-            key=blake2b(key_state.key + name.encode(), digest_size=16).hexdigest(),
+            user_id=user_id or None,
+            category_id=category_id or None,
+            attributed=False,
+            step_id=None,
+            scenario=None,
+            delta=None,
+            cost=amount if kind in (IMPRESSION, CLICK) else 0.0,
+            revenue=amount if kind == PURCHASE else 0.0,
+            reward=0.0,
+            arm=self._arm(user_id) if user_id else None,
+            key=blake2b(identity, digest_size=16).hexdigest(),
             refunded=amount if kind == REFUND else 0.0,
+            item_id=feedback.item,
+            advertiser_id=feedback.advertiser,
         )
-        return key_state.user_id.encode(), encode(reward)
+
+    def _arm(self, user_id: str) -> Group:
+        return "crowd" if user_id in self._crowds else self._place_of(user_id)[0]
 
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
@@ -86,7 +116,7 @@ class OutputBuilder:
                 blake2b(name, digest_size=16).hexdigest(),
                 key_state.user_id,
                 key_state.category_id,
-                self._place_of(key_state.user_id)[0],
+                self._arm(key_state.user_id),
                 end,
                 list(map(self._step, steps, beliefs)),
             )
@@ -116,8 +146,8 @@ class OutputBuilder:
         if step.clicks or step.purchases or step.charges:
             costs: list[float] = []
             revenues: list[float] = []
-            for shown in step.impressions:
-                for credit in shown.credits:
+            for each in step.impressions:
+                for credit in each.credits:
                     (revenues if credit.kind == PURCHASE else costs).append(credit.amount or 0.0)
             # Exact sums, so that the order of arrival cannot show in the last digit.
             cost, revenue = fsum(costs), fsum(revenues)
@@ -131,6 +161,8 @@ class OutputBuilder:
             next_delta, next_propensity = layout.served(issued)
             if issued.greedy and not issued.served:
                 shadow_delta = layout.deltas[layout.chosen(issued)[0]]
+        shown = step.impressions
+        ad = min(shown, key=_shown_first) if len(shown) > 1 else shown[0] if shown else None
         return TrajectoryStep(
             step.id,
             step.ts,
@@ -152,5 +184,12 @@ class OutputBuilder:
             next_propensity,
             shadow_delta,
             step.ads,
-            expected_cost=fsum(expected) if expected else None,
+            None,
+            fsum(expected) if expected else None,
+            ad.item if ad else None,
+            ad.advertiser if ad else None,
         )
+
+
+def _shown_first(ad: Impression) -> tuple[object, ...]:
+    return ad.ts, ad.id, variant(ad)

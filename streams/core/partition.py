@@ -24,8 +24,9 @@ from streams.core.state.rows import STATE_FORMAT, reading_rows
 from streams.core.state.store import KEY_STATE, META, KeyValueStore
 from streams.core.upgrade import read_bundle, read_checkpoint, upgrade_table
 from streams.errors import DisaError
-from streams.messages.forgotten import user_hash
+from streams.messages.forgotten import forget_record
 from streams.messages.inputs import Event, Refusal
+from streams.messages.outputs import Record
 from streams.serde.events import parse_screened
 from streams.serving import Serving
 from streams.settings import Settings
@@ -43,6 +44,8 @@ class BatchResult(Result):
     produced_ms: int = END_OF_TIME
     withdrawn: list[bytes] = field(default_factory=list)
     """Keys whose actions must be deleted."""
+    erasures: list[Record] = field(default_factory=list)
+    """Requests to forget the devices of an erased account, which only this partition knew."""
 
 
 class Partition:
@@ -66,6 +69,8 @@ class Partition:
         self.inputs = Inputs(settings)
         self.engine = Engine(serving, self.inputs, store, self.state.clock.watermark, catalog)
         self.engine.reload_waiting(self._upgraded or {})
+        self.engine.receipts.kept_since_ms = self.state.receipts_since_ms
+        self.engine.exchange.currency = settings.currency or self.state.currency
         self._store, self._hold_ms = store, settings.stall_hold_ms
         self._span_ms = _BATCH_SLICES * slice_ms(settings)
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
@@ -106,6 +111,7 @@ class Partition:
                     raise DisaError(f"the events topic holds {what}: {error!r}") from error
                 if keys >= SLICE_EVENTS and self._watermark_jumped():
                     break
+        self.engine.attribution.read_until_ms = clock.backlog_floor(set(), CHECKPOINT_MS)
         self.engine.process(events, clock.watermark, batch, self._to_reissue())
         batch.offset = state.offset
         # Markers alone need no transaction: after a crash they are read again.
@@ -127,7 +133,10 @@ class Partition:
         """A batch of its own, since the engine reads only what has been written."""
         state, forgotten = self.state, self.engine.forgotten
         batch, hashes = BatchResult(offset=state.offset), forgotten.since(state.erased_before)
-        batch.withdrawn = self.engine.erase(lambda user: user_hash(user) in hashes, batch.changes)
+        batch.withdrawn, accounts = self.engine.erase(hashes, batch.changes)
+        for device, account in accounts.items():
+            if forgotten.until_ms.get(device, -1) < (until_ms := forgotten.until_ms[account]):
+                batch.erasures.append(forget_record(device, until_ms))
         batch.counts |= {"keys": -len(batch.withdrawn), "erased": len(batch.withdrawn)}
         state.erased_before = forgotten.next_offset
         self._checkpoint(batch)
@@ -151,6 +160,8 @@ class Partition:
             return 0
         if renewed := follow_renewals(bundle, self.state.topic_ids, clock):
             batch.counts["renewed_topics"] += renewed
+        if bundle.currency and not self.engine.serving.currency:
+            self.state.currency = self.engine.exchange.currency = bundle.currency
         clock.admit(bundle.topics)
         current = None
         for source, offset, raw, verdict in bundle.entries:

@@ -19,6 +19,8 @@ class Result:
     """Increments of the totals that docs/messages.md lists under "Counts"."""
     payments: list[tuple[str, float, float]] = field(default_factory=list)
     """For the spend guard, which cannot wait for rewards: each new sum's user, revenue and cost."""
+    visitors: list[str] = field(default_factory=list)
+    """For the check on the arms' sizes: the user of each new event."""
 
     def refuse(
         self,

@@ -8,7 +8,7 @@ from disa_client.deal import DEFAULT_ID
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.result import Counts
 from streams.core.state.keyed import AWAITED, KeyState
-from streams.core.state.rows import Feedback, Impression, Step
+from streams.core.state.rows import Feedback, Impression, Step, variant_checksum
 from streams.messages.inputs import AdMessage, Event
 from streams.serving import Serving
 
@@ -17,7 +17,7 @@ class StepMaker:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
         self._layout = layout
         self._place_of, self._strategy_of = serving.place_of, serving.strategy_of
-        self._deal = serving.published_deal if serving.treatment.mode == "live" else None
+        self._deal = serving.dealing.deal if serving.treatment.mode == "live" else None
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
         self._requests = serving.requests
@@ -27,7 +27,7 @@ class StepMaker:
     def add_request(
         self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
     ) -> None:
-        step = self._new_step(key_state, event, ads)
+        step = self._new_step(key_state, event, ads, [])
         key_state.insert(step, self._window_ms)
         for lone in key_state.awaiting(event.id):
             lone.awaits = None
@@ -41,30 +41,41 @@ class StepMaker:
     def add_impression(
         self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
     ) -> None:
+        ad = ads[0]
+        shown = Impression(
+            event.ts,
+            event.id,
+            ad.bid if event.amount is None else 0.0,
+            ad.price or 0.0,
+            [],
+            ad.bid * ad.pctr if ad.bid and ad.pctr is not None else None,
+            None if ad.item_id is None else f"{ad.item_id}" or None,
+            None if ad.advertiser_id is None else f"{ad.advertiser_id}" or None,
+            event.names,
+        )
         request_id = event.names if self._requests else None
         step = None if request_id is None else key_state.request(request_id)
-        if step is None or not self._answers(event.ts, step):
+        if step is not None and self._answers(event.ts, step):
+            step.impressions.append(shown)
+        else:
             awaits = request_id if step is None else None
-            step = self._new_step(key_state, event, ads)
+            step = self._new_step(key_state, event, ads, [shown])
             if awaits is not None:
                 step.awaits = awaits
                 key_state.note(AWAITED, awaits)
             key_state.insert(step, self._window_ms)
             self._note_service(key_state, step, counts)
-        ad = ads[0]
-        click_cost = (ad.bid or 0.0) if event.amount is None else 0.0
-        expected = ad.bid * ad.pctr if ad.bid and ad.pctr is not None else None
-        step.impressions.append(
-            Impression(event.ts, event.id, click_cost, ad.price or 0.0, [], expected)
-        )
         if event.amount is not None:
             charge = Feedback(event.ts, event.kind, event.id, event.amount, event.id)
+            charge.line = variant_checksum(shown)
             key_state.head.pending.append(charge)
 
     def _note_service(self, key_state: KeyState, step: Step, counts: Counts) -> None:
         """Which plan was in force before a new step, and whether the ad server went by it."""
         steps = key_state.head.steps
         counts[_how_served(key_state, step)] += 1
+        if step.delta != 1 and step.action_id and self._place_of(key_state.user_id)[0] == "holdout":
+            counts["served:to_holdout"] += 1
         if step.position and self._layout.deck:
             before = steps[-2] if step is steps[-1] else steps[steps.index(step) - 1]
             step.plan = self._layouts.in_force_after(before)
@@ -76,8 +87,9 @@ class StepMaker:
         if (plan := (strategy := self._deal.strategies[place]).plan) is None:
             return
         applied = same_delta(step.delta, plan.get(step.scenario, plan[ANY_SCENARIO]))
-        counts["default:applied" if applied else "default:missed"] += 1
-        if applied and step.action_id == DEFAULT_ID + strategy.name:
+        named = step.action_id == DEFAULT_ID + strategy.name  # an advertiser may have limited δ
+        counts["default:applied" if applied or named else "default:missed"] += 1
+        if applied and named:
             step.propensity = 1.0
             if self._layout.deck:
                 step.plan, step.default_drawn = self._layout.stored(plan), False
@@ -85,7 +97,9 @@ class StepMaker:
     def _answers(self, impression_ts: int, request: Step) -> bool:
         return -self._grace_ms <= impression_ts - request.ts <= self._window_ms
 
-    def _new_step(self, key_state: KeyState, event: Event, ads: list[AdMessage]) -> Step:
+    def _new_step(
+        self, key_state: KeyState, event: Event, ads: list[AdMessage], shown: list[Impression]
+    ) -> Step:
         first = ads[0]
         bid, price = first.bid or 0.0, first.price or 0.0
         if len(ads) > 1:
@@ -94,7 +108,7 @@ class StepMaker:
         delta = 1.0 if first.delta is None else first.delta
         action = None if first.action_id is None else f"{first.action_id}" or None
         step = Step(
-            event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, [], []
+            event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, shown, []
         )
         if action is not None:
             issued = key_state.action(action)

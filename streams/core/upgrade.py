@@ -10,9 +10,11 @@ from msgspec import MsgspecError, Struct, ValidationError, msgpack, structs
 from streams.core.checkpoint import OTHER_TOPICS, Checkpoint
 from streams.core.repartition.bundles import BUNDLE_FORMAT, Bundle, Entry, ProgressMarker
 from streams.core.repartition.inputs import Inputs, InputTopic, source_id, topic_of
+from streams.core.state.keyed import KeyState
 from streams.core.state.rows import STATE_FORMAT, Waiting, reading_rows
 from streams.core.state.store import WAITING, Changes, KeyValueStore
 from streams.errors import DisaError
+from streams.messages.inputs import Event
 from streams.settings import Settings
 
 _KINDS_IN_FORMAT_2 = ("request", "impression", "click", "purchase")
@@ -55,6 +57,7 @@ def upgrade_table(state: Checkpoint, store: KeyValueStore, settings: Settings) -
         return None
     topics = [settings.topic(kind + "s") for kind in _KINDS_IN_FORMAT_2]
     state.format = STATE_FORMAT
+    state.receipts_since_ms = max(state.clock.watermark, 0) - settings.window_ms
     state.clock.sources = {_renumbered(s, topics): at for s, at in state.clock.sources.items()}
     kept = {name: v for name, v in state.settings.items() if name not in ("recipe", "states")}
     state.settings = {OTHER_TOPICS: ""} | kept
@@ -64,6 +67,13 @@ def upgrade_table(state: Checkpoint, store: KeyValueStore, settings: Settings) -
         waiting.origin = _renumbered(waiting.origin[0], topics), waiting.origin[1]
         changes[key] = msgpack.encode(waiting)
     return changes
+
+
+def is_held_without_receipt(key_state: KeyState, event: Event) -> bool:
+    """Up to format 2, money was remembered only in its key, and only for a window."""
+    waiting = ((each.kind, each.id) for each in key_state.head.pending if each.line is None)
+    held = key_state.namesakes(event.kind, event.id, 0)
+    return (event.kind, event.id) in waiting or next(held, None) is not None
 
 
 def read_bundle(value: bytes | None, inputs: Inputs) -> Bundle:

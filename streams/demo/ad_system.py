@@ -91,7 +91,9 @@ class AdSystem:
         def announced() -> bool:
             stages = self._control.get("stages")
             staged = stages[-1].experiment == experiment if stages else not experiment.share
-            return self._control.deal == serving.published_deal and (staged or not experiment.ramp)
+            return self._control.deal == serving.published_deal() and (
+                staged or not experiment.ramp
+            )
 
         await self._until(announced, "the worker's deal")
 

@@ -24,6 +24,8 @@ class StepLabels(msgspec.Struct, gc=False):
     ads: list[float | None] | None = None
     next_plan: str | None = None
     expected_cost: float | None = None
+    item_id: str | int | None = None
+    advertiser_id: str | int | None = None
 
 
 class Labels(msgspec.Struct, gc=False):

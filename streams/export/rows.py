@@ -65,6 +65,8 @@ def _facts(batch: ExportBatch, first_number: int) -> dict[str, Any]:
         "shadow_delta": [step.shadow_delta for step in steps],
         "ads": [step.ads for step in steps],
         "expected_cost": [step.expected_cost for step in steps],
+        "item_id": _texts(step.item_id for step in steps),
+        "advertiser_id": _texts(step.advertiser_id for step in steps),
     }
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from disa.method_table import method_of
 from disa.model import Model
+from disa.records import is_crowds
 from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.errors import DisaError
@@ -80,7 +81,7 @@ class _Run:
             except DisaError as error:
                 self._exporter.refuse(str(error))
                 continue
-            if forgotten.covers_trajectory(record):
+            if forgotten.covers_trajectory(record) or is_crowds(record):
                 self._exporter.manifest.counts.filtered_out += 1
             else:
                 self._exporter.add(record, place)

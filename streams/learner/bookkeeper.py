@@ -1,34 +1,42 @@
 """Enters rewards and trajectories in the experiment's ledger."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from heapq import nlargest
+from operator import itemgetter
 from typing import Annotated, Any, TypeVar
 from zlib import crc32
 
 import numpy as np
 from msgspec import Meta, Struct, json
 
+from disa.causal.forgetting import outdate
 from disa.causal.ledger import BUCKETS, COST, EXPECTED_COST, Entries, Ledger
 from disa.model import Model
 from disa.strategies import PLANS, POLICY
+from disa_client.deal import Deal
 from disa_client.lookup import UNREADABLE, Time
 from streams.stages import Stages
 
 _Money = Annotated[float, Meta(ge=0, le=1e30)]
 _Sum = tuple[str, str, int, float]
 """A user, a category, a time and an amount."""
+_MOST_SPENDERS, _OTHER_LIMITS = 5_000, 0.05
 Message = TypeVar("Message")
 
 
 class _Reward(Struct, gc=False):
     kind: str
     ts: Time
-    user_id: str
+    user_id: str | None
     category_id: str | None
     attributed: bool
     cost: _Money
     revenue: _Money
     refunded: _Money = 0.0
+    arm: str | None = None
+    advertiser_id: str | None = None
 
 
 class _Step(Struct, gc=False):
@@ -42,6 +50,7 @@ class _Trajectory(Struct, gc=False):
     user_id: str
     category_id: str
     steps: Annotated[list[_Step], Meta(min_length=1)]
+    arm: str | None = None
 
 
 class Bookkeeper:
@@ -64,11 +73,32 @@ class Bookkeeper:
         if before["recipe"] != now["recipe"] or (before != now and live.on_trial):
             ledger.drop_strategies([*PLANS, POLICY])
 
+    def follow_limits(self, deal: Deal) -> None:
+        """The ledger measures a strategy as it was applied, within the advertisers' limits.
+
+        Once those behind much of the spend have other limits, it would now spend otherwise.
+        """
+        notes = self.ledger.notes
+        now = {name: str(limit.bounds) for name, limit in deal.advertisers.items()}
+        now[""] = str(deal.limit(None).bounds)
+        before, spenders = notes.setdefault("limits", now), notes.get("spenders", {})
+        changed = [n for n in spenders if before.get(n, before[""]) != now.get(n, now[""])]
+        if sum(spenders[name] for name in changed) > _OTHER_LIMITS * sum(spenders.values()):
+            outdate(self.ledger)
+            notes["limits"], notes["spenders"] = now, {}
+        elif not self.ledger.held():
+            notes["limits"] = now
+
     def take_rewards(self, values: Iterable[bytes | None], stages: Stages) -> None:
         costs: list[_Sum] = []
         purchases: list[_Sum] = []
         refunds: list[_Sum] = []
+        spenders: dict[str, float] = defaultdict(float, self.ledger.notes.get("spenders", {}))
         for reward in _readable(values, _Reward):
+            if reward.user_id is None or reward.arm == "crowd":
+                continue
+            if reward.cost:
+                spenders[reward.advertiser_id or ""] += reward.cost
             if reward.category_id is None:
                 uncounted = reward.kind == "purchase" and stages.includes(reward.user_id, reward.ts)
                 self.ledger.uncategorised += uncounted
@@ -81,6 +111,8 @@ class Bookkeeper:
                 refunds.append((*key, reward.refunded))
             elif reward.cost:
                 costs.append((*key, reward.cost))
+        largest = nlargest(_MOST_SPENDERS, spenders.items(), key=itemgetter(1))
+        self.ledger.notes["spenders"] = dict(largest)
         self.ledger.add(COST, self._entries(costs, stages))
         self.ledger.add_purchases(self._entries(purchases, stages))
         self.ledger.add_refunds(self._entries(refunds, stages))
@@ -91,6 +123,8 @@ class Bookkeeper:
         for trajectory in _readable(values, _Trajectory):
             steps = trajectory.steps
             self._known_until(steps[-1].ts)
+            if trajectory.arm == "crowd":
+                continue
             costs = [s.bid * s.shown if s.expected_cost is None else s.expected_cost for s in steps]
             expected.append((trajectory.user_id, trajectory.category_id, steps[0].ts, sum(costs)))
         self.ledger.add(EXPECTED_COST, self._entries(expected, stages))

@@ -11,7 +11,7 @@ from disa.arrays import first_rows
 from disa.causal.ledger import Ledger
 from disa.learn import Round, last_challenge, learn_round
 from disa.model import Model
-from disa.records import sift
+from disa.records import is_crowds, sift
 from disa.steps import Trajectories
 from streams.errors import DisaError
 from streams.messages.forgotten import Forgotten
@@ -35,7 +35,8 @@ def run_round(
 
 
 def _read(values: Sequence[bytes | None]) -> Trajectories:
-    return Trajectories.from_records(orjson.loads(value or b"") for value in values)
+    records = (orjson.loads(value or b"") for value in values)
+    return Trajectories.from_records(record for record in records if not is_crowds(record))
 
 
 class ReplayBuffer:

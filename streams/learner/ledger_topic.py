@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 
 from disa.causal.ledger import Ledger
 from disa_client.kafka.reader import Reader
+from disa_client.lookup import deal_under
 from streams.errors import DisaError
 from streams.kafka.writer import ExpiredError, Writer
 from streams.learner.bookkeeper import Bookkeeper
@@ -58,6 +59,7 @@ class LedgerTopic:
         offsets |= {"{}[{}]".format(*at): n for at, n in (await reader.positions()).items()}
         books.settle()
         books.follow(live.model)
+        books.follow_limits(deal_under(live.control, live.settings.idle_deal))
 
     async def save(self, writer: Writer) -> None:
         """`writer` must be transactional."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from streams.fields import ID_FIELDS, KIND_FIELDS
+from streams.fields import DISPENSABLE, ID_FIELDS, KIND_FIELDS
 from streams.logs.errors import BadRow, LogError
 from streams.logs.options import LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, RowSource, positional_id
@@ -52,7 +52,7 @@ def json_source(lines: Iterator[Line], log_format: LogFormat, requests: bool) ->
         if kind is None or log_format.skips(kind, requests):
             return [Draft(kind or word)]
         for name in KIND_FIELDS[kind] if flaws else ():
-            if (flaw := flaws.get(f"$.{name}")) and (name != "item_id" or kind == "impression"):
+            if (flaw := flaws.get(f"$.{name}")) and name not in DISPENSABLE[kind]:
                 raise BadRow(f"{name} {flaw}" + "; see --encoding" * ("UTF-8" in flaw))
         return [Draft(kind, _fields(values, times, position, bool(log_format.date_format)))]
 

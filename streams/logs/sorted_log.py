@@ -32,6 +32,8 @@ _REFUSAL = {
     "kind": "VARCHAR",
     "part": "VARCHAR",
 }
+_RANKS = {name: rank for rank, name in KIND_NAMES.items()}
+"""By the kind that it was written as: a negative purchase must go to the topic of purchases."""
 _MOST_SKIPPED_KINDS = 100
 _MOST_CANDIDATES_TO_MERGE = 10 * MAX_CANDIDATES  # bounds memory; the parser refuses it anyway
 _ROWS_BETWEEN_REPORTS = 10_000
@@ -167,7 +169,7 @@ class SortedLog:
                     elif part.kind is not None:
                         self.kinds.add(part.kind)
                         event = parse_screened(part.kind, part.event)
-                        rank = event.ts, event.kind, event.id
+                        rank = event.ts, _RANKS[part.kind], event.id
                         self._events.add(*rank, file, line, payload=part.event)
 
     def _count_row(self) -> None:
@@ -202,7 +204,8 @@ class SortedLog:
                 key = orjson.dumps(request).decode()
                 self._parts.add(key, file, row.line, candidate, payload=_bytes(row))
             else:
-                self._events.add(event.ts, event.kind, event.id, file, row.line, payload=raw)
+                rank = event.ts, _RANKS[draft.kind], event.id
+                self._events.add(*rank, file, row.line, payload=raw)
         self.extra_events += len(drafts) - 1
 
     def _skip(self, kind: str) -> None:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
-from streams.fields import AD_FIELDS, ID_FIELDS, KIND_FIELDS, NUMBER_FIELDS
+from streams.fields import AD_FIELDS, DISPENSABLE, ID_FIELDS, KIND_FIELDS, NUMBER_FIELDS
 from streams.logs.errors import BadRow, quoted
 from streams.logs.options import LogFormat, fold_kind
 from streams.logs.rows import Draft, Row, positional_id
@@ -98,7 +98,9 @@ class TableReader:
             try:
                 value = read_id(name, text) if name in ID_FIELDS else self._numbers.read(name, text)
             except BadRow:
-                if not _can_do_without(name, kind, fields):
+                if name in DISPENSABLE[kind]:
+                    fields["unreadable"] = [name]
+                elif name not in ("unit_price", "quantity") or "price" not in fields:
                     raise
                 continue
             if value is not None:
@@ -114,15 +116,9 @@ class TableReader:
         return int(count)
 
 
-def _can_do_without(name: str, kind: str, fields: Mapping[str, object]) -> bool:
-    """A cell that only stands in for another cannot spoil a row that has that other."""
-    if name == "item_id":
-        return kind not in ("request", "impression") and "category_id" in fields
-    return name in ("unit_price", "quantity") and "price" in fields
-
-
 def _partial_request(fields: Mapping[str, object]) -> Draft:
     request = {name: fields.get(name) for name in ("id", "ts", "user_id", "scenario")}
+    request |= {name: fields[name] for name in ("currency", "customer_id") if name in fields}
     request["candidates"] = [{name: fields[name] for name in AD_FIELDS if name in fields}]
     return Draft("request", request, partial=True)
 

@@ -11,6 +11,7 @@ from hashlib import blake2b
 from msgspec import MsgspecError, json
 
 from disa_client.control import Control
+from streams.messages.inputs import Event
 
 _KEY = re.compile(rb"forget:([0-9a-f]{16})")
 
@@ -21,8 +22,9 @@ def user_hash(user_id: str) -> int:
     return int.from_bytes(digest)
 
 
-def forget_record(user_id: str, ts_ms: int) -> tuple[bytes, bytes]:
-    message = Control(1, f"forget:{user_hash(user_id):016x}", True, ts_ms, "disa forget")
+def forget_record(user: int, ts_ms: int) -> tuple[bytes, bytes]:
+    """`user` is the hash."""
+    message = Control(1, f"forget:{user:016x}", True, ts_ms, "disa forget")
     return message.setting.encode(), json.encode(message)
 
 
@@ -54,6 +56,9 @@ class Forgotten:
 
     def covers(self, user_id: str, ts_ms: int) -> bool:
         return ts_ms <= self.latest_ms and ts_ms <= self.until_ms.get(user_hash(user_id), -1)
+
+    def covers_event(self, event: Event) -> bool:
+        return any(self.covers(name, event.ts) for name in (event.user_id, event.customer) if name)
 
     def covers_trajectory(self, record: Mapping[str, object]) -> bool:
         """One that began by then. False for what is no trajectory, which its reader reports."""

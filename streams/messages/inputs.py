@@ -6,7 +6,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from streams.fields import ID_FIELDS
 
-Reason = Literal["malformed", "future", "late", "too_large", "key_overflow"]
+Reason = Literal["malformed", "future", "late", "too_large", "key_overflow", "conflict", "currency"]
 
 REQUEST, IMPRESSION, CLICK, PURCHASE = range(4)
 REFUND = 6  # 4 and 5 are taken in stored fingerprints
@@ -22,7 +22,8 @@ KINDS = tuple(KIND_NAMES.values())
 WHOLE_RECORD = "record"
 """The name of the one part of a record that cannot be read."""
 NO_CATEGORY = ""
-"""No event can state it."""
+NO_USER = ""
+"""No event can state either."""
 
 TOPIC_ROLES = {kind: kind + "s" for kind in KINDS}
 """By kind, the role of its input topic, as `Settings.topic` takes it."""
@@ -40,6 +41,7 @@ Id = str | int
 Origin = tuple[Any, ...]
 """A `Source`, or else a bare pair of an input partition's id and an offset."""
 Amount = Annotated[float, Meta(ge=0, le=MAX_AMOUNT)]
+SignedAmount = Annotated[float, Meta(ge=-MAX_AMOUNT, le=MAX_AMOUNT)]
 
 
 class Refusal(Exception):
@@ -58,6 +60,7 @@ class AdMessage(Struct, kw_only=True, gc=False):
 
     category_id: Id | None = None
     item_id: Id | None = None
+    advertiser_id: Id | None = None
     bid: Amount | None = None
     price: Amount | None = None
     pctr: Amount | None = None
@@ -72,6 +75,10 @@ class RequestMessage(Struct, kw_only=True, gc=False):
     user_id: Id
     candidates: list[AdMessage]
     scenario: Id | None = None
+    customer_id: Id | None = None
+    currency: Id | None = None
+    unreadable: Any = None
+    """Set by whatever left out a field that it could not read: a mapping, or a file's reader."""
 
 
 class ImpressionMessage(AdMessage, kw_only=True, gc=False):
@@ -81,16 +88,23 @@ class ImpressionMessage(AdMessage, kw_only=True, gc=False):
     scenario: Id | None = None
     request_id: Id | None = None
     impression_cost: Amount | None = None
+    customer_id: Id | None = None
+    currency: Id | None = None
+    unreadable: Any = None
 
 
 class _FeedbackMessage(Struct, kw_only=True, gc=False):
     id: Id
     ts: int | float | str
-    user_id: Id
+    user_id: Id | None = None
     category_id: Id | None = None
     impression_id: Id | None = None
+    advertiser_id: Id | None = None
+    customer_id: Id | None = None
+    currency: Id | None = None
+    unreadable: Any = None
     item: Any = field(name="item_id", default=None)
-    """Unchecked, since only the catalogue needs it to be an id."""
+    """Absent unless it is an id within the limit."""
 
 
 class ClickMessage(_FeedbackMessage, kw_only=True, gc=False):
@@ -98,15 +112,19 @@ class ClickMessage(_FeedbackMessage, kw_only=True, gc=False):
 
 
 class PurchaseMessage(_FeedbackMessage, kw_only=True, gc=False):
-    price: Amount | None = None
+    price: SignedAmount | None = None
     line_id: Id | None = None
+    occurrence: Annotated[int, Meta(ge=1, le=MAX_ELEMENTS)] | None = None
+    """Which of its record's lines with this item it is. `line_id` is then only a position."""
     # Amounts, but checked only where they are used: where there is no `price`.
     unit_price: Raw = field(default_factory=Raw)
     quantity: Raw = field(default_factory=Raw)
 
 
 class RefundMessage(PurchaseMessage, kw_only=True, gc=False):
-    """It must state its money, as `price` or `unit_price`."""
+    """Without an amount, it takes back what is left of its order."""
+
+    order_id: Id | None = None
 
 
 class Part(Struct, gc=False):
@@ -118,6 +136,7 @@ class Part(Struct, gc=False):
     event: bytes = b""
     ts: int = 0
     user_id: str = ""
+    currency: str | None = None
     refusal: Refusal | None = None
 
 
@@ -138,9 +157,19 @@ class Event(Struct, gc=False):
     """The cost that an impression or click states, or the price of a purchase or refund."""
     raw: bytes | None = None
     origin: Origin = (0, 0)
-    item: object = None
-    """The `item_id` of feedback, as it was written."""
-    unused_quantity: bool = False
+    currency: str | None = None
+    customer: str | None = None
+    doubts: tuple[str, ...] = ()
+    """The warnings about money that it adds to."""
+    item: str | None = None
+    advertiser: str | None = None
+    order: str = ""
+    line: str = ""
+    """These four are of feedback. The order and the line tell one sum from another."""
+    negative: bool = False
+    """A refund that was written as a purchase."""
+    limited_to_order: bool = False
+    """A refund that names its order takes back no more than is left of that."""
     punctual: bool = False
     """It came ahead of the watermark, and has waited for its category since."""
 

@@ -15,6 +15,8 @@ encode = json.Encoder().encode
 _SHORT_HASH = blake2b(digest_size=8)
 
 RewardKind = Literal["impression", "click", "purchase", "refund"]
+Group = Arm | Literal["crowd"]
+"""A user's arm. A crowd is in none."""
 Record = tuple[bytes | None, bytes]
 """A Kafka key and value."""
 
@@ -30,13 +32,14 @@ class Action(Struct, omit_defaults=True, gc=False):
     gap_edges_ms: tuple[int, ...]
     plan: Raw
     belief: list[float] | None
-    arm: Arm
+    arm: Group
     ramp_bucket: int
     model: int | None
     shadow_delta: float | None = None
     shadow_plan: Raw | None = None
     strategy: str | None = None
     experiment: bool = False
+    reissued: bool = False
 
 
 class Reward(Struct, gc=False):
@@ -44,7 +47,7 @@ class Reward(Struct, gc=False):
     id: str
     kind: RewardKind
     ts: int
-    user_id: str
+    user_id: str | None
     category_id: str | None
     attributed: bool
     step_id: str | None
@@ -53,9 +56,13 @@ class Reward(Struct, gc=False):
     cost: float
     revenue: float
     reward: float
-    arm: Arm
+    arm: Group | None
     key: str = ""
     refunded: float = 0.0
+    item_id: str | None = None
+    advertiser_id: str | None = None
+    credit: Literal["click", "view"] | None = None
+    cause: str | None = None
 
 
 class TrajectoryStep(Struct, omit_defaults=True, gc=False):
@@ -81,6 +88,8 @@ class TrajectoryStep(Struct, omit_defaults=True, gc=False):
     ads: list[float | None] | None = None
     next_plan: str | None = None
     expected_cost: float | None = None
+    item_id: str | None = None
+    advertiser_id: str | None = None
 
 
 class PlanLayoutMessage(Struct, gc=False):
@@ -94,7 +103,7 @@ class Trajectory(Struct, omit_defaults=True, gc=False):
     id: str
     user_id: str
     category_id: str
-    arm: Arm
+    arm: Group
     end: Literal["window", "cap"]
     steps: list[TrajectoryStep]
     plan_layout: PlanLayoutMessage | None = None

@@ -44,6 +44,7 @@ class PartitionStatus(Struct):
     """Some of its keys still have the action from before a rollback or a change of mode or ramp."""
     untried: bool = False
     """Its worker has recovered it, but got no record through yet, as in a loop of crashes."""
+    crowds: list[str] = []
 
 
 class ModelSummary(Struct):
@@ -84,6 +85,8 @@ class SpendSums(Struct, frozen=True):
     period_end_ms: int = 0
     period: tuple[ArmSums, ArmSums] | None = None
     """Of the controller's last whole period."""
+    users: tuple[int, int] = (0, 0)
+    """Those seen under this order, or an even sample of them."""
 
 
 class Target(Struct, frozen=True):
@@ -122,6 +125,8 @@ class Spend(Struct, frozen=True):
     blind: str | None = None
     """Why the arms cannot be compared."""
     target: Target | None = None
+    mismatch: str | None = None
+    """How the arms' sizes differ from their shares, if beyond chance."""
 
     @property
     def over_ceiling(self) -> bool:

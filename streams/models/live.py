@@ -1,16 +1,20 @@
 """Follows the models and control topics: the live model is the last usable one."""
 
+import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
 from disa.lineage import Lineage
 from disa.model import Model
-from disa_client.control import ControlState
+from disa_client.control import CURRENCY, ControlState
 from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.kafka.control import write_control
+from streams.kafka.writer import Writer
 from streams.messages.forgotten import Forgotten
 from streams.models.files import read_published
 from streams.serving import Serving, learn_config, resolve
@@ -20,6 +24,7 @@ from streams.treatment import Treatment
 log = logging.getLogger(__name__)
 
 _RECENT_OFFSETS = 8
+_POLL_S = 0.02
 
 
 class LiveState:
@@ -93,6 +98,18 @@ class LiveState:
     @property
     def refit_pending(self) -> bool:
         return self.refit_request not in (None, self.lineage.refit)
+
+    async def agree_on_currency(self, seen: str, writer: Writer) -> str:
+        """Workers may each see another code first. The earliest claim on the control topic wins.
+
+        `follow` must be running.
+        """
+        if self.control.currency is None:
+            claim = {CURRENCY + secrets.token_hex(8): seen}
+            await write_control(writer, self.settings, claim, "the first currency seen")
+        while (agreed := self.control.currency) is None:
+            await asyncio.sleep(_POLL_S)
+        return agreed
 
     async def start(self) -> None:
         """Reads only the newest models, unless none of those is usable."""

@@ -114,6 +114,7 @@ class Results:
                 kind + "s": {way: counts[f"{way}:{kind}"] for way in ("attributed", "unattributed")}
                 for kind in ("click", "purchase")
             },
+            "view_credit": counts["view_credit"],
             "impressions_with_cost": counts["attributed:impression"],
             "refunds": counts["unattributed:refund"],
             "money": {name.removeprefix("money:"): counts[name] for name in WARNINGS},

@@ -6,7 +6,7 @@ from disa_client.kafka.admin import partition_counts
 from disa_client.wall_clock import now_ms
 from streams.kafka.topics import Topic, existing_topics
 from streams.kafka.writer import Writer
-from streams.messages.forgotten import forget_record
+from streams.messages.forgotten import forget_record, user_hash
 from streams.settings import Settings
 from streams.terminal import moment, span, table
 
@@ -25,13 +25,14 @@ async def forget(settings: Settings, users: Iterable[str]) -> Iterator[str]:
     """Returns the lines to print. They name no user."""
     await partition_counts(settings, ["control"])  # a wrong prefix must not pass for an erasure
     topics, asked_ms = await existing_topics(settings, _KEPT), now_ms()
-    records = [forget_record(user, asked_ms) for user in users]
+    records = [forget_record(user_hash(user), asked_ms) for user in users]
     async with Writer(settings) as writer:
         await writer.write([(settings.topic("control"), 0, records)])
     rows = [(settings.topic(r), held, _when(topics.get(r), asked_ms)) for r, held in _KEPT.items()]
     return iter(
         [
             f"Asked to forget {len(records):,} user(s). Only a hash of each id is kept.",
+            "An id that is a customer_id also erases the devices on which it was seen.",
             "Workers delete their rows, timers and actions within seconds, or when they start.",
             "The learner, and exports from the topic, leave out their trajectories from now on.",
             "",

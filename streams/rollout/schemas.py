@@ -14,7 +14,7 @@ from msgspec import Meta
 from disa.method_table import METHODS, method_of
 from disa.model_file import FORMAT, StoredModel
 from disa_client.arms import RAMP_BUCKETS
-from disa_client.control import VALUES, Control
+from disa_client.control import FAMILIES, VALUES, Control
 from streams.messages import inputs, outputs
 from streams.messages.status import Status
 
@@ -43,10 +43,10 @@ def schemas() -> dict[str, Schema]:
     for kind in inputs.KINDS:
         _limit_event(made[kind])
     for kind in ("click", "purchase", "refund"):
-        made[kind]["properties"]["item_id"] = {}
+        fields = made[kind]["properties"]
+        fields |= {"item_id": {}} | dict.fromkeys(("user_id", "category_id"), fields["currency"])
     for kind in ("purchase", "refund"):
         _limit_price(made[kind])
-    made["refund"]["anyOf"] = [_has("price"), _has("unit_price")]
     for ad in (made["impression"], made["request"]["$defs"]["AdMessage"]):
         ad["anyOf"] = [_has("category_id"), _has("item_id")]
     plan = msgspec.json.schema(_PLAN) | {"required": ["*"]}
@@ -67,13 +67,15 @@ def schemas() -> dict[str, Schema]:
         "policy": {"anyOf": list(policies)},
     }
     made["model"]["required"].insert(0, "v")
-    values, made["control"]["$defs"] = msgspec.json.schema_components(VALUES.values())
+    names = [*({"const": name} for name in VALUES), *({"pattern": f"^{f}"} for f in FAMILIES)]
+    kinds_of_value = [*VALUES.values(), *FAMILIES.values()]
+    values, made["control"]["$defs"] = msgspec.json.schema_components(kinds_of_value)
     made["control"]["allOf"] = [
         {
-            "if": {"properties": {"setting": {"const": setting}}},
+            "if": {"properties": {"setting": setting}},
             "then": {"properties": {"value": value}},
         }
-        for setting, value in zip(VALUES, values, strict=True)
+        for setting, value in zip(names, values, strict=True)
     ]
     return made
 
@@ -109,7 +111,7 @@ def _limit_event(schema: Schema) -> None:
 
 def _limit_price(schema: Schema) -> None:
     """Its factors are checked only where they are used."""
-    amount = msgspec.json.schema(inputs.Amount | None)
+    amount = msgspec.json.schema(inputs.SignedAmount | None)
     schema["properties"] |= {"unit_price": {}, "quantity": {}}
     schema["if"] = {"not": _has("price")}
     schema["then"] = {

@@ -8,20 +8,17 @@ names or a schema registry. Flat topics and files do not pass through a decoder 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Protocol, Self
 
 from msgspec import Struct
 
 from streams.errors import DisaError
 from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
-from streams.serde.flawed_json import read_json
+from streams.serde.flawed_json import read_json, with_json_read
 from streams.serde.framing import HEADER_BYTES, UnknownSchema, is_framed
 from streams.serde.values import Locale
 from streams.settings import Settings
 from streams.source_settings import Source
-
-if TYPE_CHECKING:
-    pass
 
 UNTAKEN = "untaken"
 _KAFKA = "_kafka"
@@ -74,8 +71,10 @@ class Decoder:
                 place = source.topic or source.files
                 raise DisaError(f"the source of requests from {place} needs requests = true")
             ranks[source.kind] += 1
-            self.mappings.append(SourceMapping(source, ranks[source.kind], locale or Locale()))
+            how = ranks[source.kind], locale or Locale(), settings.placeholders
+            self.mappings.append(SourceMapping(source, *how))
         self.names_read = {name for mapping in self.mappings for name in mapping.names_read()}
+        self._nested = {name for mapping in self.mappings for name in mapping.names_entered()}
         self.reads_envelope = _KAFKA in self.names_read
         self._settings = settings
         self.format = sources[0].format
@@ -135,6 +134,9 @@ class Decoder:
         # No framed record starts so. A file's row, a mended letter or a test's record may.
         is_json = self.format == "json" or raw.startswith(b"{")
         record = json_record(raw) if is_json else _as_record(self._registry().read(raw))
+        for name in self._nested:
+            if type(record.get(name)) is str:
+                record[name] = with_json_read(record[name])
         if self.reads_envelope and envelope is not None:
             record[_KAFKA] = {
                 "key": _text(envelope.key),

@@ -5,7 +5,7 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any, get_args
 
-from msgspec import MsgspecError, Raw, Struct, ValidationError
+from msgspec import MsgspecError, Raw, Struct
 from msgspec.json import Decoder
 
 from streams.messages.inputs import (
@@ -18,13 +18,13 @@ from streams.messages.inputs import (
     MAX_CANDIDATES,
     MAX_TEXT_BYTES,
     NO_CATEGORY,
+    NO_USER,
     OPTIONAL_IDS,
     PURCHASE,
     REFUND,
     REQUEST,
     SECONDS_BELOW,
     AdMessage,
-    Amount,
     ClickMessage,
     Event,
     Id,
@@ -34,9 +34,12 @@ from streams.messages.inputs import (
     RefundMessage,
     Refusal,
     RequestMessage,
+    SignedAmount,
     as_text,
 )
+from streams.messages.money_warnings import QUANTITY_UNUSED, UNREADABLE_FIELD
 from streams.serde.flawed_json import without_flaws
+from streams.serde.optional_fields import without_unreadable
 from streams.serde.times import BadTime, Times
 
 _TIMES = Times(style="epoch")
@@ -49,7 +52,7 @@ _DECODERS: dict[str, Decoder[_Message]] = {
     "purchase": Decoder(PurchaseMessage),
     "refund": Decoder(RefundMessage),
 }
-_decode_amount: Callable[[Raw], float | None] = Decoder(Amount | None).decode
+_decode_amount: Callable[[Raw], float | None] = Decoder(SignedAmount | None).decode
 _Texts = tuple[Id | None, ...]
 
 
@@ -68,10 +71,12 @@ def parse(kind: str, raw: bytes | None, now_ms: int, origin: Origin = (0, 0)) ->
     return _EVENTS[kind](message, raw, origin)
 
 
-def screen(kind: str, raw: bytes | None, now_ms: int) -> tuple[int, str]:
-    """The first half of `parse`: every check, and then only the time and the user."""
+def screen(kind: str, raw: bytes | None, now_ms: int) -> tuple[int, str, str | None]:
+    """The first half of `parse`: every check, and then only the time, the user and the currency."""
     message = _decode(kind, raw)
-    return _check(message, raw or b"", now_ms), f"{message.user_id}"
+    user, currency = message.user_id, message.currency
+    ts = _check(message, raw or b"", now_ms)
+    return ts, NO_USER if user is None else f"{user}", None if currency is None else _code(currency)
 
 
 def parse_screened(kind: str, raw: bytes | None, origin: Origin = (0, 0)) -> Event:
@@ -94,13 +99,14 @@ def _check(message: _Message, raw: bytes, now_ms: int) -> int:
             if ad.category_id is None:
                 _require_item(ad)
     elif isinstance(message, PurchaseMessage):
-        if _price(message) is None and type(message) is RefundMessage:
-            raise Refusal("malformed", "price is missing; a refund needs it, or unit_price")
+        of_a_part = message.line_id is not None or message.item is not None or message.quantity
+        if _price(message) is None and type(message) is RefundMessage and of_a_part:
+            raise Refusal("malformed", "price is missing; a line's refund needs it, or unit_price")
         if len(_line_name(message).encode()) > MAX_TEXT_BYTES:
             raise Refusal("too_large", "id and line_id are over 256 bytes together")
     if ts > now_ms + MAX_AHEAD_MS:
         detail = f"ts {ts} is over 5 minutes ahead of the wall clock, {now_ms}"
-        raise Refusal("future", detail, str(message.user_id))
+        raise Refusal("future", detail, as_text(message.user_id))
     return ts
 
 
@@ -114,8 +120,9 @@ def _check_texts(message: Struct) -> None:
     fields, read, joined = _TEXTS[type(message)]
     texts = read(message)
     if "" in texts or len((joined % texts).encode()) > MAX_TEXT_BYTES:  # else all of them fit
+        is_money = isinstance(message, ClickMessage | PurchaseMessage)
         for field, text in zip(fields, texts, strict=True):
-            if text == "" and field in IDS:
+            if text == "" and (field == "id" or (field in IDS and not is_money)):
                 raise Refusal("malformed", f"{field} is empty")
             if len(str(text).encode()) > MAX_TEXT_BYTES:
                 raise Refusal("too_large", f"{field} is over 256 bytes")
@@ -124,11 +131,13 @@ def _check_texts(message: Struct) -> None:
 def _request(message: RequestMessage, raw: bytes | None, origin: Origin) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
     ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
-    return Event(ts, REQUEST, name, user, ads, None, scenario, None, raw, origin)
+    return _with_extras(
+        Event(ts, REQUEST, name, user, ads, None, scenario, None, raw, origin), message
+    )
 
 
 def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -> Event:
-    return Event(
+    event = Event(
         _milliseconds(message.ts),
         IMPRESSION,
         f"{message.id}",
@@ -140,17 +149,46 @@ def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -
         raw,
         origin,
     )
+    plain = message.currency is message.customer_id is message.unreadable is None
+    return event if plain else _with_extras(event, message)
+
+
+def _with_extras(event: Event, message: _Message) -> Event:
+    event.currency = None if message.currency is None else _code(message.currency)
+    event.customer = as_text(message.customer_id)
+    event.doubts = (UNREADABLE_FIELD,) if message.unreadable else ()
+    return event
+
+
+def _code(currency: Id) -> str | None:
+    return f"{currency}".strip().upper() or None
 
 
 def _click(message: ClickMessage, raw: bytes | None, origin: Origin) -> Event:
-    return _feedback(message, CLICK, f"{message.id}", message.cost, raw, origin)
+    event = _feedback(message, CLICK, f"{message.id}", message.cost, raw, origin)
+    event.order, event.line = f"click {message.id}", _line(event, None, 1)
+    return event
 
 
 def _purchase(message: PurchaseMessage, raw: bytes | None, origin: Origin) -> Event:
-    kind = REFUND if isinstance(message, RefundMessage) else PURCHASE
-    event = _feedback(message, kind, _line_name(message), _price(message), raw, origin)
-    event.unused_quantity = _has_unused_quantity(message)
+    """A negative one, such as a return or a voucher, is a refund."""
+    price = _price(message)
+    kind = REFUND if isinstance(message, RefundMessage) or (price or 0) < 0 else PURCHASE
+    event = _feedback(message, kind, _line_name(message), price and abs(price), raw, origin)
+    order_id = as_text(message.order_id) if isinstance(message, RefundMessage) else None
+    line_id = None if message.occurrence and event.item else as_text(message.line_id)
+    event.order, event.limited_to_order = f"order {order_id or message.id}", order_id is not None
+    event.line = f"{kind} {message.id} {_line(event, line_id, message.occurrence or 1)}"
+    event.negative = kind == REFUND and not isinstance(message, RefundMessage)
+    if _has_unused_quantity(message):
+        event.doubts += (QUANTITY_UNUSED,)
     return event
+
+
+def _line(event: Event, line_id: str | None, occurrence: int) -> str:
+    if line_id is not None:
+        return f"line {line_id}"
+    return f"item {occurrence} {event.item}" if event.item else f"category {next(iter(event.ads))}"
 
 
 def _feedback(
@@ -161,12 +199,17 @@ def _feedback(
     raw: bytes | None,
     origin: Origin,
 ) -> Event:
-    ts, user = _milliseconds(message.ts), f"{message.user_id}"
+    ts, user = _milliseconds(message.ts), as_text(message.user_id) or NO_USER
     ads: dict[str, list[AdMessage]] = {as_text(message.category_id) or NO_CATEGORY: []}
     impression = None if kind == REFUND else as_text(message.impression_id)
-    return Event(
-        ts, kind, name, user, ads, impression, "default", amount, raw, origin, message.item
-    )
+    event = Event(ts, kind, name, user, ads, impression, "default", amount, raw, origin)
+    _with_extras(event, message).advertiser = as_text(message.advertiser_id)
+    if (item := message.item) is not None:
+        if type(item) in (str, int) and len(f"{item}".encode()) <= MAX_TEXT_BYTES:
+            event.item = f"{item}" or None
+        else:
+            event.doubts = (UNREADABLE_FIELD,)
+    return event
 
 
 _EVENTS: dict[str, Callable[[Any, bytes | None, Origin], Event]] = {
@@ -206,7 +249,7 @@ def _price(message: PurchaseMessage) -> float | None:
         return message.price
     quantity = _amount("quantity", message.quantity)
     price = unit if quantity is None else float(Decimal(repr(unit)) * Decimal(repr(quantity)))
-    if price > MAX_AMOUNT:
+    if abs(price) > MAX_AMOUNT:
         raise Refusal("malformed", "unit_price times quantity is over 10^18")
     return price
 
@@ -227,8 +270,6 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
         return _DECODERS[kind].decode(raw.decode())
     except RecursionError:
         raise Refusal("malformed", "the JSON is nested too deeply") from None
-    except ValidationError as error:
-        raise Refusal("malformed", str(error)) from None
     except UnicodeError as error:
         return _decode_flawed(kind, raw, f"the record is not UTF-8: {error}")
     except MsgspecError as error:
@@ -236,11 +277,11 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
 
 
 def _decode_flawed(kind: str, raw: bytes, complaint: str) -> _Message:
-    """A flaw in a field that we ignore does not spoil the record."""
+    """A flaw in a field that we ignore, or can do without, does not spoil the record."""
     if (cleaned := without_flaws(raw)) is None:
         raise Refusal("malformed", complaint) from None
     try:
-        return _DECODERS[kind].decode(cleaned[0])
+        return _DECODERS[kind].decode(without_unreadable(kind, cleaned[0]))
     except (MsgspecError, RecursionError) as error:
         path = str(error).rpartition(" - at ")[2].strip("`")
         flaw = cleaned[1].get(path)

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from jmespath.visitor import TreeInterpreter
+from jmespath.visitor import Options, TreeInterpreter
 
+from streams.jmespath_functions import Functions
 from streams.source_settings import Node, syntax_tree
 
 Lookup = Callable[[Any], Any]
@@ -19,11 +20,43 @@ EVALUATION_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
 
 _CHAINS = ("subexpression", "index_expression", "pipe")
 _LEFT_FIRST = (*_CHAINS, "projection", "filter_projection", "value_projection", "flatten")
-_interpret: Callable[..., Any] = TreeInterpreter().visit
+_interpret: Callable[..., Any] = TreeInterpreter(Options(custom_functions=Functions())).visit
 
 
 def compile_expression(expression: str) -> Lookup:
     return _compile(syntax_tree(expression))
+
+
+def compile_skipping(expression: str, is_absent: Callable[[Any], bool]) -> Lookup:
+    """A value that `is_absent` counts as null, so that `a || b` goes on to `b`."""
+    lookups = list(map(_compile, _alternatives(syntax_tree(expression))))
+
+    def first_given(record: Any) -> Any:
+        for lookup in lookups:
+            if is_true(value := lookup(record)) and not is_absent(value):
+                return value
+        return None
+
+    return first_given
+
+
+def _alternatives(node: Node) -> list[Node]:
+    call = node["value"] if node["type"] == "function_expression" else None
+    if node["type"] == "or_expression" or call == "not_null":
+        return [each for child in node["children"] for each in _alternatives(child)]
+    return [node]
+
+
+def names_entered(expression: str) -> set[str]:
+    """The keys of the record that the expression looks inside, as `lines` in `lines[0].sku`."""
+    return _entered(syntax_tree(expression))
+
+
+def _entered(node: Node) -> set[str]:
+    if node["type"] in _LEFT_FIRST:
+        return _names(node)
+    children = [child for child in node["children"] if isinstance(child, dict)]
+    return {name for child in children for name in _entered(child)}
 
 
 def names_read(expression: str) -> set[str]:

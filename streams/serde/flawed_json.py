@@ -6,6 +6,7 @@ record whole, even for a value that it was going to pass over. The standard libr
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -50,3 +51,11 @@ def without_flaws(raw: bytes) -> tuple[bytes, dict[str, str]] | None:
         return msgspec.json.encode(clean(parsed, "$")), flaws
     except (ValueError, RecursionError):
         return None
+
+
+def with_json_read(value: Any) -> Any:
+    """A list or object that a table keeps as text in a cell. Any other value stays as it is."""
+    if type(value) is str and value.lstrip()[:1] in ("[", "{"):
+        with suppress(ValueError, RecursionError):
+            return read_json(value.encode(errors="surrogateescape"))
+    return value

@@ -98,7 +98,10 @@ class ProtobufReader:
                 defaults[field.name], converters[field.name] = [], _list_of(one)
             else:
                 converters[field.name] = one
-                if not field.has_presence or field.has_default_value:
+                # A 0 that proto3 leaves off the wire may never have been set, so it is absent.
+                # False and an enum's first name are no amounts, and `where` needs them.
+                is_flag = field.type in (field.TYPE_BOOL, field.TYPE_ENUM)
+                if field.has_default_value or (is_flag and not field.has_presence):
                     defaults[field.name] = one(field.default_value)
         return defaults, converters
 

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from streams.fields import AD_FIELDS, FIELDS
-from streams.messages.inputs import MAX_AMOUNT, SECONDS_BELOW
+from streams.fields import field_type
+from streams.messages.inputs import MAX_AMOUNT, MAX_CANDIDATES, SECONDS_BELOW, Refusal
 from streams.serde.times import LAST_PLAIN_MS, BadTime, Times
 from streams.source_settings import FieldRule
 
@@ -41,25 +41,27 @@ class Locale(NamedTuple):
     """Undoes what spreadsheets do to an id, or raises `BadValue`."""
 
 
-def converter(field: str, rule: FieldRule | None, locale: Locale) -> Converter:
+def converter(
+    field: str, rule: FieldRule | None, locale: Locale, *, signed: bool = False
+) -> Converter:
     """`rule` is None for a field that is read under its own name."""
-    kind = FIELDS[field].type
+    kind = field_type(field)
     if kind == "id":
         return partial(_as_cell_id, locale.read_id) if locale.read_id else _as_id
     if kind == "time":
         return _time_converter(rule, locale)
     if kind == "candidates":
-        return partial(_as_candidates, {name: converter(name, None, locale) for name in AD_FIELDS})
+        return _as_candidates
     scale = Decimal(repr(rule.scale)) if rule and rule.scale else None
-    return partial(_as_number, scale, locale.decimal_comma)
+    return partial(_as_number, scale, locale.decimal_comma, -MAX_AMOUNT if signed else 0)
 
 
 def as_it_is(field: str, rule: FieldRule | None, locale: Locale) -> type | None:
     """The type of the field's usual values, which need no converter if they are in range."""
-    if FIELDS[field].type == "id":
+    if field_type(field) == "id":
         return None if locale.read_id else str
     scaled = rule is not None and rule.scale is not None
-    return float if FIELDS[field].type in ("money", "number") and not scaled else None
+    return float if field_type(field) in ("money", "number") and not scaled else None
 
 
 def unscaled_number(data: bytes, scale: int) -> int | float:
@@ -103,7 +105,7 @@ def _as_cell_id(read_id: Callable[[str], str | None], value: Any) -> str | int |
     return read_id(checked) if isinstance(checked, str) else checked
 
 
-def _as_number(scale: Decimal | None, decimal_comma: bool, value: Any) -> float:
+def _as_number(scale: Decimal | None, decimal_comma: bool, least: float, value: Any) -> float:
     """Scaled in decimal, so that 19990000 micros are the same float as 19.99."""
     if type(value) is str:
         text = value.strip().translate(_SWAPPED_MARKS) if decimal_comma else value.strip()
@@ -115,24 +117,19 @@ def _as_number(scale: Decimal | None, decimal_comma: bool, value: Any) -> float:
         raise _one_value(value, "a number")
     elif scale is not None and value == value:  # NaN has no order as a Decimal
         value = Decimal(repr(value)) * scale
-    if not 0 <= value <= MAX_AMOUNT:
-        raise BadValue(f"{value} is not from 0 to 10^18; leave such records out with where")
+    if not least <= value <= MAX_AMOUNT:
+        span = "within ±10^18" if least else "from 0 to 10^18"
+        raise BadValue(f"{value} is not {span}; leave such records out with where")
     return float(value)
 
 
-def _as_candidates(converters: dict[str, Converter], value: Any) -> list[dict[str, Any]]:
+def _as_candidates(value: Any) -> list[dict[str, Any]]:
     if type(value) is not list or not all(type(ad) is dict for ad in value):
         example = "ads[].{category_id: category, bid: cpc}"
         raise BadValue(f"{_shown(value)} is not a list of objects; build one, as {example} does")
-    ads: list[dict[str, Any]] = [{} for _ in value]
-    for number, given in enumerate(value):
-        for name, convert in converters.items():
-            if given.get(name) not in (None, ""):
-                try:
-                    ads[number][name] = convert(given[name])
-                except BadValue as fault:
-                    raise BadValue(f"[{number}].{name}: {fault}") from None
-    return ads
+    if len(value) > MAX_CANDIDATES:
+        raise Refusal("too_large", f"candidates holds {len(value)} ads; the limit is 1,000")
+    return value
 
 
 def _time_converter(rule: FieldRule | None, locale: Locale) -> Converter:

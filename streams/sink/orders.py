@@ -31,7 +31,7 @@ class Orders:
         """Where neither the control topic nor the settings say, the workers do."""
         mode, ramp, workers = self._settings.mode, self._settings.ramp, self.workers
         ramp = workers.ramp if ramp is None else ramp
-        return serving_under(self._control, mode or workers.mode, ramp)
+        return serving_under(self._control, mode or workers.mode, ramp, self._settings.idle_deal)
 
     @property
     def partitions(self) -> int:

@@ -12,6 +12,7 @@ from streams.serving import Serving
 from streams.settings import Settings, to_ms
 from streams.spend.controller import is_enough, observe
 from streams.spend.guard import judge
+from streams.spend.split import UserSample, mismatch
 from streams.spend.sums import Arms, Window, added
 
 _HEARD_WITHIN_MS = 15_000
@@ -26,9 +27,13 @@ class SpendKeeper:
         self._window = window = Window(to_ms(settings.spend_window_s))
         period_s = min(settings.spend_period_s, settings.spend_window_s / 2)
         self._period_slices = max(1, round(to_ms(period_s) / window.slice_ms))
+        self._users = UserSample()
         self._basis: str | None = None
         self._aiming_since_ms = 0
         self._reports: dict[str, WorkerStatus] = {}
+
+    def see(self, users: list[str], serving: Serving) -> None:
+        self._users.add(users, serving.place_of)
 
     def add(self, payments: list[tuple[str, float, float]], serving: Serving, now_ms: int) -> None:
         for user_id, revenue, cost in payments:
@@ -43,16 +48,20 @@ class SpendKeeper:
         period = None
         if basis and self._aiming_since_ms <= (end - slices) * window.slice_ms:
             period = window.sums(now_ms, range(end - slices, end))
-        return SpendSums(self.order, window.sums(now_ms), end * window.slice_ms, period)
+        users = self._users.sizes()
+        return SpendSums(self.order, window.sums(now_ms), end * window.slice_ms, period, users)
 
     def take(self, report: WorkerStatus) -> None:
         """Any worker's, this one's too."""
         self._reports[report.name] = report
 
     def judge(self, serving: Serving, now_ms: int) -> Spend:
-        arms = added(sums.window for sums in self._heard(now_ms))
+        heard = self._heard(now_ms)
+        arms = added(sums.window for sums in heard)
+        treated, held = (sum(sums.users[arm] for sums in heard) for arm in (0, 1))
+        uneven = mismatch(treated, held, serving.treatment, requests=serving.requests)
         spend = judge(arms, serving.treatment, self._settings)
-        return structs.replace(spend, target=_target(serving, spend, arms))
+        return structs.replace(spend, target=_target(serving, spend, arms), mismatch=uneven)
 
     def correction(self, serving: Serving, now_ms: int) -> SpendControl | None:
         """The controller's next state, once every worker has reported the end of a period."""

@@ -32,7 +32,9 @@ _OF_STEP = {
     **{n: (n, _REAL) for n in ("propensity", "next_delta", "next_propensity", "shadow_delta")},
     "ads": ("ads", _VECTOR),
     "expected_cost": ("expected_cost", _REAL),
+    **{name: (name, _TEXT) for name in ("item_id", "advertiser_id")},
 }
+_OPTIONAL = ("expected_cost", "item_id", "advertiser_id")
 _OF_TRANSITION = {
     "belief_model": _WHOLE,
     **dict.fromkeys(("belief", "context", "next_belief", "next_context"), _VECTOR),
@@ -57,8 +59,8 @@ SCHEMA = pa.schema(_FACTS | _OF_TRANSITION | _OF_PLANS)
 
 
 def upgrade(row: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no expected cost, and a part with no plans lacked their columns."""
-    return dict.fromkeys([*_OF_PLANS, "expected_cost"]) | row
+    """Version 1 lacked some columns of steps, and a part with no plans lacked theirs."""
+    return dict.fromkeys([*_OF_PLANS, *_OPTIONAL]) | row
 
 
 def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
@@ -74,7 +76,7 @@ def records_of(rows: Iterable[dict[str, Any]]) -> Iterator[TrajectoryRecord]:
 
 def _step_record(row: dict[str, Any]) -> TrajectoryRecord:
     step = {field: row[column] for column, (field, _) in _OF_STEP.items()}
-    for optional in ("shadow_delta", "ads", "expected_cost"):
+    for optional in ("shadow_delta", "ads", *_OPTIONAL):
         if step[optional] is None:
             del step[optional]
     if row["next_plan"]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import orjson
 
-from disa.records import TrajectoryRecord, sift
+from disa.records import TrajectoryRecord, is_crowds, sift
 from disa.steps import Trajectories
 from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Message, Reader
@@ -34,6 +34,10 @@ def trajectory_records(source: str, settings: Settings) -> Iterator[TrajectoryRe
     A record of the topic that is no trajectory is skipped with a warning, as by the learner.
     It runs an event loop of its own for the topic, so asynchronous code calls it in a thread.
     """
+    return (record for record in _records(source, settings) if not is_crowds(record))
+
+
+def _records(source: str, settings: Settings) -> Iterator[TrajectoryRecord]:
     if is_topic(source, settings):
         return _topic_records(settings)
     path = Path(source)
@@ -48,7 +52,7 @@ def trajectory_records(source: str, settings: Settings) -> Iterator[TrajectoryRe
         return export_records(path)
     if path.suffix == ".parquet" and path.is_file():
         raise DisaError(f"{source} is a single Parquet file: give the folder of its export")
-    return _file_records(path / "trajectories.jsonl" if path.is_dir() else path)
+    return file_records(path / "trajectories.jsonl" if path.is_dir() else path)
 
 
 def read_trajectories(source: str, settings: Settings) -> Trajectories:
@@ -76,14 +80,14 @@ def message_place(message: Message) -> str:
     return f"{message.topic} partition {message.partition} offset {message.offset}"
 
 
-def _file_records(file: Path) -> Iterator[TrajectoryRecord]:
+def file_records(file: Path) -> Iterator[TrajectoryRecord]:
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as lines:
             for number, line in enumerate(lines, start=1):
                 if text := line.removeprefix(BOM_UTF8).strip():
                     yield parse_record(text, f"{file} line {number}")
     except (OSError, EOFError, zlib.error) as error:
-        raise DisaError(f"cannot read trajectories from {file}: {error}") from None
+        raise DisaError(f"cannot read {file}: {error}") from None
 
 
 def _topic_records(settings: Settings) -> Iterator[TrajectoryRecord]:

@@ -12,7 +12,11 @@ _HEARD_WITHIN_MS = 10_000
 
 
 def news(
-    serving: Serving, control: ControlState, clock: WatermarkTracker | None, settings: Settings
+    serving: Serving,
+    control: ControlState,
+    clock: WatermarkTracker | None,
+    crowds: set[str],
+    settings: Settings,
 ) -> dict[str, object]:
     """The values that the control topic lacks. `clock` is None while its partition recovers."""
     values: dict[str, object] = {}
@@ -20,8 +24,8 @@ def news(
     stale = stages[-1].experiment != experiment if stages else experiment.ramp and experiment.share
     if stale and clock and (from_ms := _event_time(clock)) is not None:
         values["stages"] = extended(stages, experiment, from_ms, to_ms(settings.retention_s))
-    if control.get("deal") != serving.published_deal:
-        values["deal"] = serving.published_deal
+    if control.get("deal") != (deal := serving.published_deal(crowds)):
+        values["deal"] = deal
     return values
 
 

@@ -67,6 +67,7 @@ class Assignment:
                 ends,
                 self._floor,
                 self._group.rejoin,
+                self._live.agree_on_currency,
                 bounded=bounded,
             )
             self._start(self.ingest.run(), self.ingest)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from disa_client.kafka.reader import Offsets
@@ -45,6 +45,7 @@ class Ingest:
         end_offsets: Callable[[str, int], EndOffsets | None],
         others_floor: Callable[[set[int], bool], int],
         rejoin: Callable[[], None],
+        agree_on_currency: Callable[[str, Writer], Awaitable[str]],
         *,
         bounded: bool,
     ) -> None:
@@ -62,6 +63,7 @@ class Ingest:
         self._others_floor = others_floor
         self._woken = asyncio.Event()
         self._rejoin = rejoin
+        self._agree_on_currency = agree_on_currency
         self._closing = self._renewed = False
         self._told: list[ProgressMarker] = []
         self._told_at = 0.0
@@ -130,6 +132,8 @@ class Ingest:
         if not router.topics or self._renewed:
             await asyncio.sleep(_HELD_POLL_S)
             return False
+        if router.first_currency and not (router.currency or self._settings.currency):
+            router.currency = await self._agree_on_currency(router.first_currency, writer)
         now = now_ms()
         for partition, source in self._sources.items():
             router.queues[source].see(self._end_offsets(*partition), now)

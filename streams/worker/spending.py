@@ -35,11 +35,15 @@ class Spending:
         self.spend: Spend | None = None
         self._live = live
         self._first = first
+        self._crowds: dict[int, list[str]] = {}
+        """By partition, as last reported."""
         self._keeper = SpendKeeper(live.settings, "")
 
     def add(self, batch: Result) -> None:
-        if batch.payments:
-            self._current().add(batch.payments, self._live.serving, now_ms())
+        if batch.payments or batch.visitors:
+            keeper, serving = self._current(), self._live.serving
+            keeper.see(batch.visitors, serving)
+            keeper.add(batch.payments, serving, now_ms())
 
     def own_sums(self) -> SpendSums:
         return self._current().own_sums(self._live.serving, now_ms())
@@ -77,6 +81,9 @@ class Spending:
             for message in await reader.poll(STATUS_EVERY_S):
                 if isinstance(report := read_status(message.value), WorkerStatus):
                     self._current().take(report)
+                    self._crowds |= {
+                        p.partition: p.crowds for p in report.partitions if p.recovered
+                    }
                     self._live.hold(None)
             await self._act(writer)
             await asyncio.sleep(STATUS_EVERY_S / 2)
@@ -90,12 +97,21 @@ class Spending:
         elif self._first() and (control := keeper.correction(serving, now_ms())):
             await write_control(writer, settings, {"spend_control": control}, "a period ended")
 
+    def _known_crowds(self) -> set[str]:
+        """Until every partition has been heard from, none is struck off the deal."""
+        crowds = {user for some in self._crowds.values() for user in some}
+        if len(self._crowds) < self._live.settings.partitions and (deal := self._live.control.deal):
+            crowds.update(deal.untreated)
+        return crowds
+
     async def _announce(self, writer: Writer) -> None:
         live = self._live
         while True:
             if first := self._first():
                 clock = first.partition.state.clock if first.partition else None
-                if values := news(live.serving, live.control, clock, live.settings):
+                if values := news(
+                    live.serving, live.control, clock, self._known_crowds(), live.settings
+                ):
                     await write_control(writer, live.settings, values, "")
                     await asyncio.sleep(STATUS_EVERY_S / 2)  # until it has been read back
             await asyncio.sleep(_ANNOUNCE_EVERY_S)

@@ -146,6 +146,9 @@ class StreamTask:
         self._count_missed(partition.state)
         self._taken = list(self._inbox)
         batch = partition.process(self._inbox)
+        if batch.erasures:  # first, and outside the transaction: asking twice does no harm
+            async with Writer(self._settings) as plain:
+                await plain.write([(self._settings.topic("control"), 0, batch.erasures)])
         if batch.changes:
             offset = await self._commit(batch, writer)
             store.write(batch.changes, (partition.state.lineage, offset))
@@ -189,6 +192,7 @@ class StreamTask:
         self._applied = partition.state.offset
         status = self._status
         status.recovered, status.totals = True, partition.state.totals
+        status.crowds = sorted(partition.engine.crowds)
         status.watermark = None if watermark in (NO_WATERMARK, END_OF_TIME) else watermark
         status.drained = watermark == END_OF_TIME and not partition.unfinished
 

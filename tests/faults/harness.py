@@ -17,6 +17,7 @@ from tests.faults.pauses import LEARNER, Progress
 from tests.faults.traffic import GRACE_MS, INPUTS, LAST_USER, WINDOW_MS, Traffic
 from tests.support import oracle
 from tests.support.deployment import FORKED, Deployment
+from tests.support.logs import RATES
 
 FAULTS = (
     "freeze_node",
@@ -42,6 +43,7 @@ SETTINGS = {
     "partitions": len(PARTITIONS),
     "window_s": WINDOW_MS / 1000,
     "grace_s": GRACE_MS / 1000,
+    "exchange_rates": RATES,
     "batch_ms": 200,  # three nodes on a small machine
     "idle_s": 3,
     "max_stall_s": 3_600,  # event time runs ten times as fast as the clock
@@ -328,7 +330,7 @@ def _finished(cluster, sent):
 
 
 def _compare(deployment, traffic, totals, sent):
-    wanted = oracle.expected(traffic.events, WINDOW_MS, GRACE_MS, requests=True)
+    wanted = oracle.expected(traffic.events, WINDOW_MS, GRACE_MS, requests=True, rates=RATES)
     found = oracle.comparable(deployment.read("rewards"), deployment.read("trajectories"))
     for name, *both in zip(("rewards", "trajectories"), found, wanted, strict=True):
         ours, theirs = map(Counter, both)

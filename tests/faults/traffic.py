@@ -8,7 +8,7 @@ from itertools import count
 
 from confluent_kafka.admin import NewPartitions
 
-from tests.support.logs import T0, event, impression, tangled_log
+from tests.support.logs import T0, event, impression, market_log
 
 WINDOW_MS, GRACE_MS = 20_000, 2_000
 INPUTS = {"requests": 2, "impressions": 6, "clicks": 3, "purchases": 1}
@@ -60,8 +60,12 @@ class Traffic:
 
     def _plan(self, tick):
         rng = self._rng
-        for one in tangled_log(rng, _VISITS, requests=True, window_ms=WINDOW_MS, grace_ms=GRACE_MS):
-            one |= {"ts": one["ts"] + tick * _TICK_MS, "user_id": f"{tick}{one['user_id']}"}
+        for one in market_log(rng, _VISITS, requests=True, window_ms=WINDOW_MS, grace_ms=GRACE_MS):
+            one["ts"] += tick * _TICK_MS
+            if one["user_id"] in (None, "NULL"):
+                one["id"] += f"-{tick}"
+            else:
+                one["user_id"] = f"{tick}{one['user_id']}"
             self.events.append(one)
             copies = 1 + (rng.random() < 0.03)
             self.repeats += copies - 1

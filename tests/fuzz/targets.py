@@ -19,7 +19,7 @@ from streams import Driver
 from streams.client import ActionCache
 from streams.core.state.store import MemoryStore
 from streams.errors import DisaError
-from streams.messages.forgotten import forget_record
+from streams.messages.forgotten import forget_record, user_hash
 from streams.messages.outputs import encode
 from streams.messages.refused_rows import refused_rows_record
 from streams.models.files import read_model, read_published, settings_of_log
@@ -132,7 +132,11 @@ def _control_records():
     values |= {"acknowledged": {"t[0]": 5}, "acknowledged_topics": {"events": -5}}
     values |= {"spend_control": SpendControl(T0, evidence, evidence)}
     records = [control_record(name, value, T0, "why") for name, value in values.items()]
-    return [*records, forget_record("u", T0), refused_rows_record("run", {"late": 2}, T0)]
+    return [
+        *records,
+        forget_record(user_hash("u"), T0),
+        refused_rows_record("run", {"late": 2}, T0),
+    ]
 
 
 def control(rng):

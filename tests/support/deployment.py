@@ -118,6 +118,11 @@ class Deployment:
         self.processes.append(Process(command, changed, self.folder / f"{name}.log", module))
         return self.processes[-1]
 
+    def start_sink(self, url):
+        log = self.folder / "sink.log"
+        self.processes.append(Process(["sink", "--redis", url], self.settings, log, self._module))
+        return self.processes[-1]
+
     def disa(self, *arguments, status=0):
         """Runs a command under these settings, and returns all that it printed."""
         command = [sys.executable, "-m", "streams", *map(str, arguments)]

@@ -45,3 +45,36 @@ def tangled_log(rng, visits, *, requests, window_ms, grace_ms, users=2):
                 feedback |= rng.choice([{}, {"impression_id": name}])
                 events.append(feedback | rng.choice([{}, {money: 0.3}]) | {"category_id": category})
     return events
+
+
+RATES = {"SEK": 0.1}
+
+
+def market_log(rng, visits, *, window_ms, **how):
+    """A tangled log with items, advertisers, shared ids, other currencies, returns and guests.
+
+    It needs `RATES`. Two impressions share an id only if their feedback names the item.
+    """
+
+    def goods():
+        item = rng.choice([{}, *({"item_id": name} for name in ("peg", "tarp", "dome"))])
+        return item | rng.choice([{}, {"advertiser_id": "A"}, {"advertiser_id": "B"}])
+
+    events, shared = [], set()
+    for event in tangled_log(rng, visits, window_ms=window_ms, **how):
+        kind = event["type"]
+        if kind != "request":
+            event.update(goods() | rng.choice([{}, {}, {"currency": "SEK"}, {"currency": "EUR"}]))
+        if kind == "impression" and rng.random() < 0.2:
+            shared.add(event["id"])
+            event["item_id"] = "peg"
+            events.append(event | {"item_id": "tarp", "ts": event["ts"] + rng.choice([0, 500])})
+        if event.get("impression_id") in shared:
+            event["item_id"] = rng.choice(["peg", "tarp"])
+        if kind == "purchase" and rng.random() < 0.3:
+            odd = {"item_id": "rope", "price": rng.choice([5, -5])}
+            events.append(event | odd | rng.choice([{}, {"user_id": None}, {"user_id": "NULL"}]))
+            events[-1].pop("impression_id", None)
+            events[-1]["id"] += event["user_id"]
+        events.append(event)
+    return events

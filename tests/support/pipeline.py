@@ -97,6 +97,7 @@ class Pipeline:
                 batch = partition.process(inbox)
                 self.stores[number].write(batch.changes)
                 self.outputs["withdrawn"] += batch.withdrawn
+                self.outputs["erasures"] += batch.erasures
                 for output, records in batch.records.items():
                     self.outputs[output] += [json.loads(value) for _, value in records]
 

@@ -62,6 +62,8 @@ class Bundle(Struct, array_like=True, omit_defaults=True, gc=False):
     """All of them, so that partitions that have not been heard from hold the watermark."""
     entries: list[Entry]
     markers: list[ProgressMarker]
+    currency: str | None = None
+    """The first that any worker saw, on which all have agreed. A setting wins over it."""
 
 
 encode_bundle = msgpack.Encoder().encode

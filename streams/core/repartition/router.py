@@ -56,6 +56,11 @@ class Router:
         self.queues = {s: _queue(settings, inputs.kinds[inputs.topic(s)], now_ms) for s in sources}
         self._source_queues = {s: q for s, q in self.queues.items() if isinstance(q, SourceQueue)}
         self.topics = topics
+        self.currency: str | None = None
+        """The deployment's, once the workers have agreed on one."""
+        self.first_currency: str | None = None
+        """The first code that this router has seen, of those with no exchange rate."""
+        self._rates = settings.exchange_rates
         self._partitions = settings.partitions
         self._idle_ms = to_ms(settings.idle_s)
         self._window_ms = settings.window_ms
@@ -81,7 +86,9 @@ class Router:
         ts = queue.records[-1][0] if queue.records else queue.level
         for offset, raw in records:
             try:
-                ts, user_id = screen(kind, raw, now_ms)
+                ts, user_id, currency = screen(kind, raw, now_ms)
+                if currency is not None:
+                    self._notice(currency)
                 entries.append((source, offset, raw, None))
             except Refusal as refusal:
                 user_id = refusal.user_id or str(offset)
@@ -108,6 +115,9 @@ class Router:
         entries: list[Entry] = []
         ts = queue.records[-1][0] if queue.records else queue.level
         for record in records:
+            if self.first_currency is None:
+                for each in record.parts:
+                    self._notice(each.currency)
             if len(parts := record.parts) == 1 and (part := parts[0]).refusal is None:  # as most
                 queue.active_ms, queue.last_taken, ts = now_ms, record.offset, part.ts
                 times.append(ts)
@@ -127,6 +137,10 @@ class Router:
                 size = sum([len(raw) for _, raw in mapped.events]) + len(mapped.raw or b"")
                 queue.queued_bytes += size + _ENTRY_BYTES
         queue.enqueue(times, partitions, entries)
+
+    def _notice(self, currency: str | None) -> None:
+        if self.first_currency is None and currency not in self._rates:
+            self.first_currency = currency
 
     def _split(self, record: Decoded) -> dict[int, Mapped]:
         """By destination. An order's lines may be different users'."""
@@ -216,7 +230,7 @@ class Router:
             if not queue.records:
                 queue.produced_ms = END_OF_TIME
         for partition in range(self._partitions) if to_all else routed:
-            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, self.topics, [], [])
+            bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, self.topics, [], [], self.currency)
             for value in _pack(bundle, routed.get(partition, []), markers):
                 yield partition, value
 

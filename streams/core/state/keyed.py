@@ -14,13 +14,13 @@ from zlib import crc32
 from msgspec import Raw, Struct, msgpack
 
 from streams.core.state.rows import (
-    Feedback,
     Head,
     Impression,
     IssuedAction,
     SeenEvent,
     Spilled,
     Step,
+    variant,
 )
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
 from streams.core.state.users import KeyName
@@ -44,18 +44,20 @@ def fingerprint(sort: int, text: str) -> bytes:
     return crc32(text.encode(), sort).to_bytes(4)
 
 
-def _order(step: Step) -> tuple[int, int, str]:
-    return step.ts, step.kind, step.id
+def _order(step: Step) -> tuple[int, int, str, tuple[str, ...]]:
+    shown = variant(step.impressions[0]) if step.kind == IMPRESSION else ()
+    return step.ts, step.kind, step.id, shown
 
 
 def events_of(step: Step) -> Iterator[SeenEvent]:
+    """Those that no receipt remembers."""
     if step.kind == REQUEST:
         yield SeenEvent(step.ts, REQUEST, step.id)
-    for impression in step.impressions:
-        yield SeenEvent(impression.ts, IMPRESSION, impression.id)
-        for credit in impression.credits:
-            if credit.kind != IMPRESSION:
-                yield SeenEvent(credit.ts, credit.kind, credit.id, credit.content)
+    for ad in step.impressions:
+        yield SeenEvent(ad.ts, IMPRESSION, ad.id, None, ad.item, ad.advertiser, ad.request)
+        for credit in ad.credits:
+            if credit.line is None and credit.kind != IMPRESSION:
+                yield SeenEvent(credit.ts, credit.kind, credit.id)
 
 
 def _latest_ts(step: Step) -> int:
@@ -78,6 +80,8 @@ class KeyState(Struct, eq=False, gc=False):
     stored: bool = True
     changed_ms: int | None = None
     """If this batch has changed its open trajectory: the event time at which that became known."""
+    reissued: bool = False
+    """It gets a new action although its user has done nothing."""
     carry: bytes | None = None
     """The filter's state before the last step, if this batch has worked that out."""
     _loaded: dict[bytes, bytes | None] | None = None
@@ -97,17 +101,14 @@ class KeyState(Struct, eq=False, gc=False):
         while head.spilled is not None:
             yield from reversed(self.load_more())
 
-    def first_of(self, kind: int, event_id: str, since_ts: int) -> Feedback | SeenEvent | None:
-        """What this would be a duplicate of. A seen id counts only from `since_ts` on.
-
-        It may read every step, so ask `may_hold` first.
-        """
-        held: Iterator[Feedback | SeenEvent] = chain(
-            self.head.pending,
-            (event for event in self.head.seen if event.ts >= since_ts),
-            (event for step in self.newest_first() for event in events_of(step)),
-        )
-        return next((e for e in held if e.id == event_id and e.kind == kind), None)
+    def namesakes(self, kind: int, event_id: str, since_ts: int) -> Iterator[SeenEvent]:
+        """The events of this kind and id. A sealed one counts only from `since_ts` on."""
+        if self.may_hold(kind, event_id):
+            held = chain(
+                (event for event in self.head.seen if event.ts >= since_ts),
+                (event for step in self.newest_first() for event in events_of(step)),
+            )
+            yield from (event for event in held if event.id == event_id and event.kind == kind)
 
     def request(self, request_id: str) -> Step | None:
         if self.may_hold(REQUEST, request_id):
@@ -116,16 +117,17 @@ class KeyState(Struct, eq=False, gc=False):
                     return step
         return None
 
-    def impression(self, impression_id: str) -> Placed | None:
-        steps = self.head.steps
-        if steps and (shown := steps[-1].impressions) and shown[0].id == impression_id:
-            return steps[-1], shown[0]  # as nearly always, and without starting a search
-        if self.may_hold(IMPRESSION, impression_id):
+    def impressions(self, impression_id: str) -> list[Placed]:
+        """Nearly always there is one, among the newest. The search ends once it has them all."""
+        found: list[Placed] = []
+        if count := self.head.fingerprints.count(fingerprint(IMPRESSION, impression_id)):
             for step in self.newest_first():
                 for impression in step.impressions:
                     if impression.id == impression_id:
-                        return step, impression
-        return None
+                        found.append((step, impression))
+                if len(found) >= count:
+                    break
+        return found
 
     def action(self, action_id: str) -> IssuedAction | None:
         steps = self.head.steps
@@ -213,10 +215,11 @@ class KeyState(Struct, eq=False, gc=False):
 
     def _refresh_fingerprints(self) -> None:
         head = self.head
-        if not (head.steps or head.seen or head.pending):
+        if not (head.steps or head.seen):
+            head.fingerprints = b""
             return
         self.load()
-        ids = [(e.kind, e.id) for e in head.seen] + [(e.kind, e.id) for e in head.pending]
+        ids = [(event.kind, event.id) for event in head.seen]
         for step in head.steps:
             ids += [(event.kind, event.id) for event in events_of(step)]
             ids += [(ACTION, issued.id) for issued in step.issued]

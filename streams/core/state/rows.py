@@ -5,6 +5,7 @@ Fields are stored by position. Add new ones at the end, with a default.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from zlib import crc32
 
 from msgspec import MsgspecError, Raw, Struct
 
@@ -25,18 +26,26 @@ class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
     amount: float | None
     impression_id: str | None
     content: int | None = None
-    """A checksum of the item and money that it stated."""
+    """No longer written."""
+    line: int | None = None
+    """A checksum that tells it from others with its id: of its line, or of its impression's
+    variant. Money has none only if it was stored before there were receipts."""
+    item: str | None = None
+    advertiser: str | None = None
 
 
 class Impression(Struct, array_like=True, omit_defaults=True, gc=False):
     ts: int
     id: str
-    bid: float
-    """What a click costs unless it says."""
+    bid: float | None
+    """What a click costs unless it says, if that is known."""
     price: float
     credits: list[Feedback]
     expected_cost: float | None = None
     """Its bid × pCTR, if it states both."""
+    item: str | None = None
+    advertiser: str | None = None
+    request: str | None = None
 
 
 class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -84,12 +93,25 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class SeenEvent(Struct, array_like=True, omit_defaults=True, gc=False):
-    """An event that is in no open step, remembered so that its duplicates change nothing."""
+    """An ad of a sealed step, remembered so that its duplicates change nothing."""
 
     ts: int
     kind: int
     id: str
     content: int | None = None
+    """No longer written."""
+    item: str | None = None
+    advertiser: str | None = None
+    request: str | None = None
+
+
+def variant(shown: Impression | SeenEvent) -> tuple[str, str]:
+    """What tells apart impressions that share an id, as those of OpenRTB's auctions do."""
+    return shown.request or "", shown.item or ""
+
+
+def variant_checksum(shown: Impression) -> int | None:
+    return crc32("\0".join(variant(shown)).encode()) if shown.request or shown.item else None
 
 
 class Waiting(Struct, array_like=True, gc=False):

@@ -13,6 +13,9 @@ PAGE = b"p"
 TIMER = b"t"
 PLAN_LAYOUT = b"s"
 WAITING = b"w"
+RECEIPT = b"r"
+ACCOUNT = b"a"
+CROWD = b"c"
 META = b"m"
 
 Changes = dict[bytes, bytes | None]

@@ -7,6 +7,7 @@ from disa_client.kafka.reader import Reader
 from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.control import read_control, send_control
+from streams.messages.money_warnings import FOREIGN
 from streams.messages.remade import remade_sentence
 from streams.ops.health.cluster import HISTORY_MS, Cluster
 from streams.settings import Settings
@@ -26,7 +27,7 @@ async def acknowledge_losses(settings: Settings, reason: str) -> str:
         raise DisaError("no worker reports, so it is not known what was lost")
     control, lost = await read_control(settings), cluster.lost(now_ms())
     known, known_ids = (control.get(name) or {} for name in ("acknowledged", "acknowledged_topics"))
-    values = {"acknowledged": known | dict(lost)}
+    values = {"acknowledged": known | dict(lost + Counter({FOREIGN: cluster.totals()[FOREIGN]}))}
     values |= {"acknowledged_topics": known_ids | remade} if remade else {}
     await send_control(settings, values, reason)
     topics = [settings.topic(role) for role, new in remade.items() if known_ids.get(role) != new]

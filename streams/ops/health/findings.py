@@ -14,11 +14,12 @@ from streams.ops.health.sinks import sink_findings
 _ENOUGH_STEPS = 20
 _SLOW_S = 30
 _NAMED = 8
+_STRAY_SHARE = 0.005
 
 
 def findings(report: Report) -> list[Finding]:
     """Problems come first."""
-    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money)
+    checks = (_spend, _workers, _inputs, _partitions, _helpers, _traffic, _money, _arms)
     found = [finding for check in checks for finding in check(report)]
     found += [*_own_topics(report), *input_findings(report), *sink_findings(report)]
     return sorted(found, key=lambda finding: finding.level)
@@ -72,7 +73,28 @@ def _own_topics(report: Report) -> Iterator[Finding]:
 
 
 def _money(report: Report) -> Iterator[Finding]:
-    return (Finding("warning", text) for text in money_warnings(report.totals))
+    yield from (Finding("warning", text) for text in money_warnings(report.totals))
+    if report.foreign:
+        text = f"{report.foreign:,} event(s) in another currency are dead letters, and not counted."
+        cure = "Set currency and exchange_rates, `disa resend` them, and run `disa acknowledge`."
+        yield Finding("problem", f"{text} {cure}")
+    if report.crowds:
+        named = ", ".join(map(repr, report.crowds[:_NAMED])) + ", …" * (len(report.crowds) > _NAMED)
+        text = f"These ids are crowds, with far more traffic than a person has: {named}."
+        yield Finding("warning", f"{text} They get δ = 1, and are in neither arm.")
+
+
+def _arms(report: Report) -> Iterator[Finding]:
+    if report.spend and report.spend.mismatch:
+        text = f"The arms' split is off beyond chance: {report.spend.mismatch}."
+        cure = "Check that the ad system reports all users alike, whatever their arm."
+        yield Finding("problem", f"{text} No lift can be trusted. {cure}")
+    recent = Counter(report.last_minute)
+    treated = recent["served:to_holdout"]
+    if treated >= max(_ENOUGH_STEPS, _STRAY_SHARE * sum(under(recent, "served").values())):
+        text = f"In the last minute the ad system applied a δ to the holdout {treated:,} times."
+        cure = "Its events must carry the user_id that it looks δ up with."
+        yield Finding("problem", f"{text} The arms are mixed, so no lift can be trusted. {cure}")
 
 
 def _inputs(report: Report) -> Iterator[Finding]:

@@ -14,6 +14,8 @@ _UNATTRIBUTED = {
     "before_impression": "dated over grace_s before their impression: check the producers' clocks",
     "after_window": "dated over window_s after their impression",
     "unknown_impression": "naming an impression that has not come, or that was sealed",
+    "late": "dated over window_s behind the watermark",
+    "no_user": "with no user",
     "no_impression": "with no impression before them",
 }
 

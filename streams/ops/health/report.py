@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from disa.evidence import Forecast
 from streams.kafka.backlog import Unread
+from streams.messages.money_warnings import FOREIGN
 from streams.messages.status import (
     LATENCY_BUCKETS_S,
     InputStatus,
@@ -96,6 +97,9 @@ class Report(Struct):
     obstacle: str | None = None
     """Why workers serve δ = 1 even in mode live."""
     forecast: Forecast | None = None
+    crowds: list[str] = []
+    foreign: int = 0
+    """Events in a currency with no rate, which nobody has acknowledged."""
 
 
 def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
@@ -104,19 +108,21 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     up = [process for process in cluster.processes.values() if is_up(process, now_ms)]
     spends = [p.spend for p in up if isinstance(p, WorkerStatus | MonitorStatus) and p.spend]
     target = next((spend.target for spend in spends if spend.target), None)
+    uneven = next((spend.mismatch for spend in spends if spend.mismatch), None)
     worst = max(spends, key=lambda spend: (spend.alert, not spend.blind), default=None)
     own = rollout.treatment
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
     # The workers' own settings count until the control topic overrides them.
     modes = sorted({worker.mode for worker in workers}, key=lambda mode: mode != "live")
     acknowledged = rollout.control.get("acknowledged_topics") or {}
+    known = rollout.control.get("acknowledged") or {}
     latency_s = cluster.latency_s(0.99, now_ms)
     return Report(
         ts=now_ms,
         mode=rollout.control.overrides.get("mode", modes[0] if modes else own.mode),
         ramp=rollout.control.overrides.get("ramp", workers[-1].ramp if workers else own.ramp),
         tripped=rollout.tripped,
-        spend=worst and structs.replace(worst, target=target),
+        spend=worst and structs.replace(worst, target=target, mismatch=uneven),
         processes=_processes(cluster, settings, now_ms),
         partitions=_partitions(cluster, settings, now_ms),
         inputs=[_input(source) for source in cluster.inputs(now_ms)],
@@ -125,7 +131,7 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         dead_letters=under(totals, "refused"),
         latency_p99_s=latency_s,
         last_round=f"{rounds[-1].get('outcome')}. {rounds[-1].get('reason')}" if rounds else None,
-        lost=dict(cluster.lost(now_ms) - Counter(rollout.control.get("acknowledged"))),
+        lost=dict(cluster.lost(now_ms) - Counter(known)),
         grace_s=settings.grace_s,
         max_stall_s=settings.stall_hold_ms / 1000,
         sinks=[
@@ -144,6 +150,8 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
         },
         obstacle=next((worker.obstacle for worker in workers if worker.obstacle), None),
         forecast=workers[-1].forecast if workers else None,
+        crowds=sorted({user for w in workers for p in w.partitions for user in p.crowds}),
+        foreign=max(0, totals[FOREIGN] - known.get(FOREIGN, 0)),
         gave_up=cluster.last_cause(),
         latency_over_s=LATENCY_BUCKETS_S[-1] if latency_s == inf else None,
     )

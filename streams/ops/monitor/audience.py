@@ -1,14 +1,15 @@
-"""Who was seen lately: a count of users, and each one's newest intent state and δ.
+"""Who has been seen: a count of users by arm, and each one's newest intent state and δ.
 
 It keeps the users whose hash ends in enough zero bits, and asks for one more whenever it is full.
 """
 
 from collections import Counter
 from hashlib import blake2b
-from math import inf
 from typing import NamedTuple
 
-KEPT_USERS = 20_000
+from msgspec import Struct
+
+KEPT_USERS = 50_000
 
 
 def user_hash(user_id: str) -> int:
@@ -18,55 +19,46 @@ def user_hash(user_id: str) -> int:
 
 class Census(NamedTuple):
     users: int
+    arms: Counter[str]
     states: Counter[int]
     deltas: Counter[float]
-    """The two counters cover the sample only."""
+    """The counters cover the sample only."""
+
+
+class _Seen(Struct, gc=False):
+    arm: str
+    at_ms: int
+    state: int | None = None
+    delta: float | None = None
 
 
 class Audience:
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[int, int | None, float | None, float]] = {}
-        self._kept_one_in = 1
-        self._counted_one_in = 1
-        """Trails `_kept_one_in` down, until a wider sample has had a whole window to fill."""
-        self._widened_ms = 0
+        self._seen: dict[int, _Seen] = {}
+        self._one_in = 1
 
     def wants(self, user: int) -> bool:
-        return user % self._kept_one_in == 0
+        return user % self._one_in == 0
 
     def see(
-        self,
-        user: int,
-        at_ms: int,
-        state: int | None = None,
-        delta: float | None = None,
-        event_ms: float = inf,
+        self, user: int, arm: str, at_ms: int, state: int | None = None, delta: float | None = None
     ) -> None:
-        """What is None stays as it was. Without an event time, the user counts in any case."""
+        """What is None stays as it was."""
         if not self.wants(user):
             return
-        before_ms, old_state, old_delta, old_event_ms = self._seen.get(user, (0, None, None, -inf))
-        state = old_state if state is None else state
-        delta = old_delta if delta is None else delta
-        self._seen[user] = (max(at_ms, before_ms), state, delta, max(event_ms, old_event_ms))
+        seen = self._seen.setdefault(user, _Seen(arm, at_ms))
+        seen.at_ms = max(seen.at_ms, at_ms)
+        seen.state = seen.state if state is None else state
+        seen.delta = seen.delta if delta is None else delta
         while len(self._seen) > KEPT_USERS:
-            self._kept_one_in *= 2
-            self._counted_one_in = max(self._counted_one_in, self._kept_one_in)
+            self._one_in *= 2
             self._seen = {user: seen for user, seen in self._seen.items() if self.wants(user)}
 
-    def census(self, since_ms: int, now_ms: int, floor_ms: float = -inf) -> Census:
-        """Forgets those last seen before `since_ms`. Events before `floor_ms` do not count."""
-        self._seen = {user: seen for user, seen in self._seen.items() if seen[0] >= since_ms}
-        if since_ms >= self._widened_ms:
-            self._counted_one_in = self._kept_one_in
-            room = KEPT_USERS // max(len(self._seen), 100)
-            if room >= 8 and self._kept_one_in > 1:
-                self._kept_one_in = max(1, self._kept_one_in >> (room.bit_length() - 2))
-                self._widened_ms = now_ms
-        sample = [seen for user, seen in self._seen.items() if user % self._counted_one_in == 0]
-        sample = [seen for seen in sample if seen[3] >= floor_ms]
+    def census(self, since_ms: int = 0) -> Census:
+        sample = [seen for seen in self._seen.values() if seen.at_ms >= since_ms]
         return Census(
-            len(sample) * self._counted_one_in,
-            Counter([state for _, state, _, _ in sample if state is not None]),
-            Counter([delta for _, _, delta, _ in sample if delta is not None]),
+            len(sample) * self._one_in,
+            Counter([seen.arm for seen in sample]),
+            Counter([seen.state for seen in sample if seen.state is not None]),
+            Counter([seen.delta for seen in sample if seen.delta is not None]),
         )

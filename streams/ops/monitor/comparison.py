@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from disa.arrays import Floats
-from disa.lift import Contrast, Lift, UserTotals, lift
+from disa.lift import Contrast, Lift, UserTotals, at_any_time, lift
 
 FEWEST_USERS = 30
 """With money, in each arm. With fewer, an arm's spread is unknown, and an interval too narrow."""
@@ -21,27 +21,40 @@ class Comparison(NamedTuple):
     money: Floats
     """[arm, group, the fields of `UserTotals`]"""
     refunded: Floats
-    """[arm, group]"""
+    excess: Floats
+    """Both are [arm, group]. The excess is the revenue beyond each user's cap."""
+    mismatch: str | None = None
 
     def arms(self) -> list[UserTotals]:
         return [UserTotals(*arm.T) for arm in self.money]
 
     def lift(self) -> Lift:
-        treated, held = self.arms()
-        result = lift(treated, held)
+        """Its intervals hold however often one looks."""
+        result = lift(*self.arms())
         few_buyers, few_spenders = (self._too_few(self.money[..., column]) for column in (0, 1))
-        net = None
-        if self.refunded.any():
-            kept = zip((treated, held), self.refunded, strict=True)
-            net = lift(*(arm._replace(revenue=arm.revenue - back) for arm, back in kept)).revenue
+        clock = result.revenue if self.money[..., 0].any() else result.cost
+
+        def shown(contrast: Contrast, too_few: bool, clock: Contrast | None = None) -> Contrast:
+            if too_few or self.mismatch:
+                return replace(contrast, low=nan, high=nan, too_few=too_few)
+            return at_any_time(contrast, clock)
+
         return Lift(
             users=(round(self.users[0]), round(self.users[1])),
-            reward=_withheld(result.reward, few_buyers or few_spenders),
-            revenue=_withheld(result.revenue, few_buyers),
-            cost=_withheld(result.cost, few_spenders),
-            roi=_withheld(result.roi, few_buyers or few_spenders),
-            net_revenue=net and _withheld(net, few_buyers),
+            reward=shown(result.reward, few_buyers or few_spenders, clock),
+            revenue=shown(result.revenue, few_buyers),
+            cost=shown(result.cost, few_spenders),
+            roi=shown(result.roi, few_buyers or few_spenders),
+            net_revenue=shown(self._less(self.refunded), few_buyers, clock)
+            if self.refunded.any()
+            else None,
+            capped_revenue=shown(self._less(self.excess), few_buyers),
+            mismatch=self.mismatch,
         )
+
+    def _less(self, amounts: Floats) -> Contrast:
+        arms = zip(self.arms(), amounts, strict=True)
+        return lift(*(arm._replace(revenue=arm.revenue - less) for arm, less in arms)).revenue
 
     def _too_few(self, money: Floats) -> bool:
         """A large arm without any money is evidence, so it counts as many as it would be due."""
@@ -49,10 +62,6 @@ class Comparison(NamedTuple):
         due = found.sum() * self.users / self.users.sum()
         scarce = found.any() and np.maximum(found, due).min() < FEWEST_USERS
         return bool(scarce or self.users.min() < FEWEST_USERS)
-
-
-def _withheld(contrast: Contrast, too_few: bool) -> Contrast:
-    return replace(contrast, low=nan, high=nan, too_few=True) if too_few else contrast
 
 
 def pooled(stages: Sequence[Comparison]) -> Comparison:
@@ -66,4 +75,6 @@ def pooled(stages: Sequence[Comparison]) -> Comparison:
         np.sum([stage.users for stage in stages], axis=0),
         np.average([stage.money for stage in stages], axis=0, weights=weights),
         np.average([stage.refunded for stage in stages], axis=0, weights=weights),
+        np.average([stage.excess for stage in stages], axis=0, weights=weights),
+        next((stage.mismatch for stage in stages if stage.mismatch), None),
     )

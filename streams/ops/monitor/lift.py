@@ -31,7 +31,7 @@ class ByStage(NamedTuple):
 
 async def read_comparison(settings: Settings, since_ms: int) -> tuple[Comparison, int]:
     """The arms, and where they begin: never before the mode or the ramp was last set."""
-    (stage,) = await _read_stages(settings, (await _read_orders(settings)).last(), since_ms)
+    (stage,) = await _read_stages(settings, (await read_orders(settings)).last(), since_ms)
     if stage.comparison is None:
         nobody = f"no user was seen since {moment(stage.start_ms)} UTC"
         raise DisaError(f"the arms cannot be compared: {stage.blind or nobody}")
@@ -39,7 +39,7 @@ async def read_comparison(settings: Settings, since_ms: int) -> tuple[Comparison
 
 
 async def read_by_stage(settings: Settings, since_ms: int) -> ByStage:
-    orders = await _read_orders(settings)
+    orders = await read_orders(settings)
     stages = await _read_stages(settings, orders.changes(), since_ms)
     if not (stages := [stage for stage in stages if stage.comparison or stage.blind]):
         raise DisaError("the arms cannot be compared: no user was seen in that time")
@@ -48,7 +48,7 @@ async def read_by_stage(settings: Settings, since_ms: int) -> ByStage:
     return ByStage(stages, pooled(live).lift() if live else None, unknown_ms)
 
 
-async def _read_orders(settings: Settings) -> Orders:
+async def read_orders(settings: Settings) -> Orders:
     orders = Orders(settings)
     async with Reader.of(settings, await partition_counts(settings, ["control"])) as reader:
         async for messages in reader.read_to(await reader.ends()):
@@ -60,13 +60,17 @@ async def _read_orders(settings: Settings) -> Orders:
 async def _read_stages(
     settings: Settings, orders: dict[int, Treatment], since_ms: int
 ) -> list[Stage]:
-    stages = Stages(orders, since_ms, now_ms())
-    for role, count in (await partition_counts(settings, _ROLES)).items():
-        take = stages.take_rewards if role == "rewards" else stages.take_visits
-        async with Reader.of(settings, {role: count}) as reader:
+    stages = Stages(orders, since_ms, now_ms(), requests=settings.requests)
+    takers = stages.take_rewards, stages.take_actions, stages.take_trajectories
+    counts = await partition_counts(settings, _ROLES)
+    async with Reader.of(settings, counts) as reader:
+        ends = await reader.ends()  # at one moment, so that money and users reach as far
+    for role, take in zip(_ROLES, takers, strict=True):
+        async with Reader.of(settings, {role: counts[role]}) as reader:
             reader.seek(await reader.offsets_at(stages.start_ms))
-            async for messages in reader.read_to(await reader.ends()):
-                take(messages)
+            own = {at: end for at, end in ends.items() if at[0] == settings.topic(role)}
+            async for messages in reader.read_to(own):
+                take([m for m in messages if m.offset < own[m.topic, m.partition]])
     return stages.results()
 
 
@@ -115,12 +119,17 @@ def _table(result: Lift) -> Iterator[str]:
     rows = {
         "Revenue": result.revenue,
         **({"Revenue net of refunds": result.net_revenue} if result.net_revenue else {}),
+        **({"Revenue, top 1% capped": result.capped_revenue} if result.capped_revenue else {}),
         "Cost": result.cost,
         "ROI": result.roi,
         "Reward (shaped, not money)": result.reward,
     }
     headings = ("Per user", "Treatment", "Holdout", "Difference", "95% interval")
     yield from table(headings, [(name, *_cells(contrast)) for name, contrast in rows.items()])
+    if result.mismatch:
+        yield f"No verdict: the arms' split is off beyond chance, as {result.mismatch}."
+    else:
+        yield "All purchases count, credited or not. The intervals hold however often you look."
 
 
 def _cells(contrast: Contrast) -> list[str | None]:

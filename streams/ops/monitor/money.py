@@ -16,6 +16,9 @@ class Money(Struct):
     cost: float = 0.0
     revenue: float = 0.0
     reward: float = 0.0
+    click_credited: float = 0.0
+    view_credited: float = 0.0
+    refunded: float = 0.0
 
     def add(self, paid: Paid) -> None:
         self.clicks += paid.kind == "click"
@@ -23,6 +26,11 @@ class Money(Struct):
         self.cost += paid.cost
         self.revenue += paid.revenue
         self.reward += paid.reward
+        self.refunded += paid.refunded
+        if paid.credit == "view":
+            self.view_credited += paid.revenue
+        elif paid.attributed:
+            self.click_credited += paid.revenue
 
 
 class MoneyTotals:
@@ -37,7 +45,8 @@ class MoneyTotals:
         if at_ms >= now_ms - HISTORY_MS:
             self._bins.setdefault(at_ms // _BIN_MS, Money()).add(paid)
         if at_ms >= self.start_ms:
-            self._totals.setdefault((paid.arm, self._label(paid.scenario)), Money()).add(paid)
+            place = paid.arm or "none", self._label(paid.scenario)
+            self._totals.setdefault(place, Money()).add(paid)
 
     def _label(self, scenario: str | None) -> str:
         if scenario is None:

@@ -2,18 +2,21 @@
 
 Chance puts each user in an arm, and an arm's size is its share of all. So the relative difference
 between the arms has the variance (1/treated + 1/held) Σx² / (Σx)², over the users' money x. It
-falls as one over the days, as long as each day brings other users.
+falls as one over the days, as long as each day brings other users. The bar is `disa lift`'s,
+which allows for looking at any time.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from math import ceil
+from math import ceil, exp, sqrt
 
 import numpy as np
 from msgspec import MsgspecError, Struct
+from scipy.optimize import brentq
 from scipy.special import ndtri
 
+from disa.lift import deviations_at_any_time
 from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
@@ -39,6 +42,16 @@ class Power(Struct):
     """By measure. None where too few users had any of it."""
 
 
+def precision_needed(lift: float, power: float) -> float:
+    """The (mean / standard error)² at which that lift clears zero with this chance."""
+
+    def surplus(log_precision: float) -> float:
+        precision = exp(log_precision)
+        return float(lift * sqrt(precision) - deviations_at_any_time(precision) - ndtri(power))
+
+    return exp(brentq(surplus, -30, 60))
+
+
 class Traffic:
     """All users' money, whatever their arm, and the event time that it spans."""
 
@@ -47,10 +60,10 @@ class Traffic:
         self._span_ms: tuple[int, int] | None = None
 
     def add(self, paid: Paid) -> None:
-        if paid.ts is not None:
+        if paid.ts is not None and paid.person is not None and paid.cause != "late":
             first, last = self._span_ms or (paid.ts, paid.ts)
             self._span_ms = min(first, paid.ts), max(last, paid.ts)
-            self._money[group_of(paid.user_id)] += (paid.revenue, paid.cost)
+            self._money[group_of(paid.person)] += (paid.revenue, paid.cost)
 
     def days_needed(self, treatment: Treatment, lift_percent: float, power: float) -> Power:
         shares = np.array(treatment.shares)
@@ -59,12 +72,12 @@ class Traffic:
                 "a test needs users in both arms: give a --ramp and a --holdout above 0"
             )
         first, last = self._span_ms or (0, 0)
-        observed_days, deviations = (last - first) / _DAY_MS, ndtri(0.975) + ndtri(power)
+        observed_days = (last - first) / _DAY_MS
         days: dict[str, float | None] = dict.fromkeys(MEASURES)
         for measure, money in zip(MEASURES, self._money.T, strict=True):
             if observed_days and (users := np.count_nonzero(money)) >= FEWEST_USERS:
                 variance = (1 / shares).sum() * GROUPS * money.var(ddof=1) / money.sum() ** 2
-                times = variance * (100 * deviations / lift_percent) ** 2
+                times = variance * precision_needed(lift_percent / 100, power)
                 if users < GROUPS / 2:  # beyond that, groups no longer count users
                     times = max(times, FEWEST_USERS / (users * shares.min()))
                 days[measure] = float(observed_days * times)

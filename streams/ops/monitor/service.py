@@ -169,7 +169,8 @@ class Monitor:
         while True:
             while self._unanswered_since:  # silence from a broker that is gone is not calm
                 await asyncio.sleep(_GATHER_S / 5)
-            self.view = view = self._state.view(now_ms())
+            loading = not self._caught_up.issuperset(_ROLES)
+            self.view = view = self._state.view(now_ms(), loading=loading)
             if view.spend.alert != alerting:
                 alerting = view.spend.alert
                 log.warning(

@@ -10,7 +10,7 @@ from msgspec import MsgspecError
 from disa_client.kafka.reader import Message
 from streams.ops.health.mode import Rollout
 from streams.ops.monitor.comparison import Comparison
-from streams.ops.monitor.experiment import Experiment, decode_action, decode_reward
+from streams.ops.monitor.experiment import Decided, Experiment, decode_action, decode_reward
 from streams.settings import Settings
 from streams.treatment import Treatment
 
@@ -58,12 +58,15 @@ class Orders:
 
 
 class Stages:
-    """Takes all rewards first, since they tell where each stage begins in event time."""
+    """Takes rewards and actions first, since they tell where each stage begins in event time."""
 
-    def __init__(self, orders: dict[int, Treatment], since_ms: int, now_ms: int) -> None:
+    def __init__(
+        self, orders: dict[int, Treatment], since_ms: int, now_ms: int, *, requests: bool = False
+    ) -> None:
         first = max([set_ms for set_ms in orders if set_ms <= since_ms], default=0)
+        window_ms = max(1, now_ms - since_ms)
         self._experiments = [
-            Experiment(treated, max(set_ms, since_ms), max(1, now_ms - since_ms), set_ms)
+            Experiment(treated, max(set_ms, since_ms), window_ms, set_ms, requests=requests)
             for set_ms, treated in orders.items()
             if set_ms >= first
         ]
@@ -75,36 +78,35 @@ class Stages:
         for message in messages:
             at_ms = min(message.timestamp, self._now_ms)
             with suppress(MsgspecError, UnicodeError, RecursionError):
-                stage = self._experiments[max(0, bisect_right(self._starts, at_ms) - 1)]
-                stage.add_reward(decode_reward(message.value or b""), at_ms)
+                self._stage_at(at_ms).add_reward(decode_reward(message.value or b""), at_ms)
 
-    def take_visits(self, messages: list[Message]) -> None:
-        """Actions or trajectories. Either may be written long after the stage that it tells of."""
-        ends = self._event_time_ends()
+    def take_actions(self, messages: list[Message]) -> None:
+        """One that was issued anew may be all that compaction has left of a visit."""
         for message in messages:
             at_ms = min(message.timestamp, self._now_ms)
             with suppress(MsgspecError, UnicodeError, RecursionError):
-                decided = decode_action(message.value or b"")
-                for experiment, end_ms in zip(self._experiments, ends, strict=True):
-                    experiment.add_action(decided, at_ms, end_ms)
+                if (action := decode_action(message.value or b"")).reissued:
+                    self._take_echo(action)
+                else:
+                    self._stage_at(at_ms).add_action(action, at_ms)
 
-    def _event_time_ends(self) -> list[float]:
-        """A stage without rewards takes the delay of the one before."""
-        ends, delay_ms = [], 0
-        for experiment in self._experiments:
-            own_ms = experiment.delay_ms()
-            delay_ms = delay_ms if own_ms is None else own_ms
-            ends.append(experiment.start_ms - delay_ms)
-        return [*ends[1:], inf]
+    def take_trajectories(self, messages: list[Message]) -> None:
+        for message in messages:
+            with suppress(MsgspecError, UnicodeError, RecursionError):
+                self._take_echo(decode_action(message.value or b""))
+
+    def _stage_at(self, at_ms: int) -> Experiment:
+        return self._experiments[max(0, bisect_right(self._starts, at_ms) - 1)]
+
+    def _take_echo(self, decided: Decided) -> None:
+        end_ms = inf
+        for experiment in reversed(self._experiments):
+            start_ms = experiment.event_start_ms()
+            experiment.add_echo(decided, (start_ms, end_ms))
+            end_ms = min(end_ms, start_ms)
 
     def results(self) -> list[Stage]:
         return [
-            Stage(
-                each.start_ms,
-                each.treatment.mode,
-                each.treatment.ramp,
-                each.comparison(each.census(self._now_ms).users),
-                each.blind(),
-            )
-            for each in self._experiments
+            Stage(e.start_ms, e.treatment.mode, e.treatment.ramp, e.comparison(), e.blind())
+            for e in self._experiments
         ]

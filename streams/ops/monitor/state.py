@@ -26,7 +26,10 @@ class MonitorState:
         self._unreadable = 0
         self._settings = settings
         self.experiment = Experiment(
-            self._rollout.treatment, now_ms - self._window_ms, self._window_ms
+            self._rollout.treatment,
+            now_ms - self._window_ms,
+            self._window_ms,
+            requests=settings.requests,
         )
 
     def take(self, role: str, messages: list[Message], now_ms: int) -> None:
@@ -44,7 +47,9 @@ class MonitorState:
                 # What was spent under another mode or ramp says nothing of this one.
                 treatment, set_ms = self._rollout.treatment, self._rollout.set_ms
                 start_ms = max(set_ms, now_ms - self._window_ms)
-                self.experiment = Experiment(treatment, start_ms, self._window_ms, set_ms)
+                self.experiment = Experiment(
+                    treatment, start_ms, self._window_ms, set_ms, requests=self._settings.requests
+                )
         elif value is None:
             return
         elif role == "rewards":
@@ -66,22 +71,25 @@ class MonitorState:
         models = [worker.file_model for worker in self._cluster.workers(now_ms)]
         return models[-1] if models and all(models) else None
 
-    def view(self, now_ms: int) -> View:
+    def view(self, now_ms: int, *, loading: bool = False) -> View:
+        """While `loading`, money and users have not been read up to the same point."""
         self._cluster.forget(now_ms)
         self._cluster.mark_silence(now_ms)
         self.experiment.slide(now_ms)
         file_model = self._file_model(now_ms)
         model = file_model or self._versions.summary
-        census = self.experiment.census(now_ms)
+        census = self.experiment.census()
         report = make_report(self._cluster, self._rollout, now_ms)
-        target = report.spend.target if report.spend else None
-        report.spend = structs.replace(self.experiment.spend(self._settings), target=target)
+        own = self.experiment.spend(self._settings)
+        heard = report.spend or own
+        report.spend = structs.replace(own, target=heard.target, mismatch=heard.mismatch)
         return View(
             report=report,
             findings=findings(report),
             spend=report.spend,
             since_ms=self.experiment.start_ms,
-            lift=self.experiment.lift(census.users),
+            lift=None if loading else self.experiment.lift(),
+            loading=loading,
             users=census.users,
             states=shares(census.states),
             deltas=shares(census.deltas),

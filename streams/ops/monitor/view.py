@@ -24,8 +24,9 @@ class View(Struct, frozen=True):
     findings: list[Finding]
     spend: Spend
     since_ms: int
-    """Where the window of `spend`, `lift`, `users`, `states` and `deltas` begins."""
+    """Where `lift` begins. `spend`, `users`, `states` and `deltas` are of the spend window."""
     lift: Lift | None
+    loading: bool
     users: int
     states: list[tuple[int, float]]
     deltas: list[tuple[float, float]]
@@ -68,6 +69,7 @@ def monitor_samples(view: View) -> Iterator[Sample]:
     for arm, scenario, money in view.takings:
         yield "disa_cost_total", (arm, scenario), money.cost
         yield "disa_revenue_total", (arm, scenario), money.revenue
+        yield "disa_view_credited_revenue_total", (arm, scenario), money.view_credited
     workers = [row for row in report.processes if row.role == "worker" and row.state != "silent"]
     yield "disa_workers", (), len(workers)
     yield "disa_problems", (), sum(finding.level == "problem" for finding in view.findings)

@@ -76,9 +76,10 @@ def line(entry: TailEntry, scenario: str | None = None) -> str:
 def _reward(entry: TailEntry, _: str | None) -> str:
     m = entry.fields
     where = f"in {m['scenario']} at δ={m['delta']:g}" if m["attributed"] else "unattributed"
+    where += f", credited to a {m['credit']}" if m.get("credit") else ""
     field = {"purchase": "revenue", "refund": "refunded"}.get(m["kind"], "cost")
     money = f"{field} {m[field]:,.2f}"
-    outcome = f"{money}  reward {m['reward']:+,.2f}  {m['arm']}"
+    outcome = f"{money}  reward {m['reward']:+,.2f}  {m['arm'] or 'no arm'}"
     return f"reward      {_key(m)}  {m['kind']} {where}  {outcome}"
 
 
@@ -101,7 +102,8 @@ def _trajectory(entry: TailEntry, _: str | None) -> str:
     shown, clicks, purchases, cost, revenue, reward = (sum(s[n] for s in m["steps"]) for n in names)
     return (
         f"trajectory  {_key(m)}  steps {len(m['steps'])}  shown {shown}  clicks {clicks}  "
-        f"purchases {purchases}  cost {cost:,.2f}  revenue {revenue:,.2f}  reward {reward:+,.2f}  "
+        f"purchases {purchases}  cost {cost:,.2f}  credited revenue {revenue:,.2f}  "
+        f"reward {reward:+,.2f}  "
         f"ended by {m['end']}  {m['arm']}"
     )
 
@@ -123,7 +125,7 @@ def _event(entry: TailEntry, _: str | None) -> str:
 
 def _key(fields: RecordFields) -> str:
     category = fields.get("category_id")
-    return f"{fields['user_id']} / {'-' if category is None else category}"
+    return f"{fields.get('user_id') or '-'} / {'-' if category is None else category}"
 
 
 _WORDINGS = {
@@ -132,6 +134,13 @@ _WORDINGS = {
     "trajectories": _trajectory,
     "dead-letters": _dead_letter,
 }
+
+
+def _credit(part: RecordFields) -> str | None:
+    """Of a reward, or of a trajectory's step."""
+    if part.get("purchases"):
+        return "click" if part.get("clicks") else "view"
+    return part["credit"] if part.get("credit") in ("click", "view") else None
 
 
 class TailTotals:
@@ -155,9 +164,14 @@ class TailTotals:
             for part in _objects(fields.get("steps")) or [fields]:
                 for name in ("cost", "revenue", "reward"):
                     if isinstance(part.get(name), float):
-                        self._money[name] = self._money.get(name, 0) + part[name]
+                        self._add_money(name, part[name])
+                if (credit := _credit(part)) and isinstance(part.get("revenue"), float):
+                    self._add_money(f"credited to {credit}s", part["revenue"])
             if fields.get("kind") == "refund" and isinstance(fields.get("refunded"), float):
-                self._money["refunded"] = self._money.get("refunded", 0) + fields["refunded"]
+                self._add_money("refunded", fields["refunded"])
+
+    def _add_money(self, name: str, amount: float) -> None:
+        self._money[name] = self._money.get(name, 0) + amount
 
     def __str__(self) -> str:
         words = [f"{role} {count:,}" for role, count in self._counts.items()]

@@ -17,6 +17,7 @@ from msgspec import MsgspecError, Raw, Struct, field, json
 from disa_client.kafka.admin import partition_counts
 from streams.core.categories import fill_category
 from streams.errors import DisaError
+from streams.fields import MONEY_KINDS
 from streams.kafka.inputs import require_flat
 from streams.kafka.writer import Writer
 from streams.messages.inputs import KINDS, NO_CATEGORY, TOPIC_ROLES, WHOLE_RECORD, Part, Refusal
@@ -98,7 +99,7 @@ def check_letters(
 ) -> tuple[list[Mended], list[str]]:
     """The events that a worker would accept now, and what is wrong with each other line."""
     marks = [row.watermark for row in report.partitions if row.watermark is not None]
-    late_before_ms = min(marks) - settings.window_ms if marks else 0
+    watermark = min(marks, default=0)
     mended, faults, remapper = [], [], _Remapper(settings, report.ts)
     for number, text in enumerate(lines, 1):
         if not text.strip():
@@ -107,7 +108,9 @@ def check_letters(
             events = _mended(json.decode(text.removeprefix(BOM_UTF8), type=_Letter), remapper)
             for event in events:
                 parsed = parse(event.kind, event.value, report.ts)
-                if parsed.ts < late_before_ms:
+                if event.kind in MONEY_KINDS and parsed.ts < watermark - settings.money_memory_ms:
+                    raise Refusal("late", "ts is over money_memory_s behind the watermark")
+                if event.kind not in MONEY_KINDS and parsed.ts < watermark - settings.window_ms:
                     raise Refusal("late", "ts is over a window behind the watermark")
                 if NO_CATEGORY in parsed.ads:
                     fill_category(parsed, catalog or {})

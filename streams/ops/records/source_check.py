@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from math import inf
 from pathlib import Path
 
 from disa_client.kafka.reader import Message, Reader
@@ -19,8 +20,27 @@ from streams.errors import DisaError
 from streams.kafka.topics import source_partitions
 from streams.logs import LogFormat
 from streams.logs.mapped import open_mapped
-from streams.messages.inputs import NO_CATEGORY, PURCHASE, WHOLE_RECORD, Part, Refusal
-from streams.messages.money_warnings import DIFFERING, PRICE_TAKEN, QUANTITY_UNUSED, money_warnings
+from streams.messages.inputs import (
+    IMPRESSION,
+    NO_CATEGORY,
+    NO_USER,
+    PURCHASE,
+    WHOLE_RECORD,
+    Event,
+    Part,
+    Refusal,
+)
+from streams.messages.money_warnings import (
+    BUYERS,
+    CONFLICT,
+    PRICE_TAKEN,
+    UNKNOWN_AD,
+    UNREADABLE_FIELD,
+    UNSEEN_BUYERS,
+    WITHOUT_USER,
+    id_warnings,
+    money_warnings,
+)
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.events import parse_screened
 from streams.settings import Settings
@@ -44,6 +64,7 @@ class SourceCheck:
     refusals: dict[str, tuple[int, str, str]] = field(default_factory=dict)
     """By field: how many, and the first one's detail and record."""
     money: Counter[str] = field(default_factory=Counter)
+    sample: list[Event] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -66,6 +87,8 @@ class SourceCheck:
             yield f"  refused  {count:,} like this: {detail}"
             yield f"    record {record}"
         yield from (f"  warning: {text}" for text in money_warnings(self.money))
+        if flawed := next((e for e in self.sample if UNREADABLE_FIELD in e.doubts), None):
+            yield f"    event  {(flawed.raw or b'').decode()[:_SHOWN_CHARACTERS]}"
         if not self.events and not self.refusals:
             yield "  It takes no record: check where and explode." if total else "  It is empty."
 
@@ -109,7 +132,7 @@ class Checker:
             for record in records:
                 own = (WHOLE_RECORD, mapping.name)
                 parts = [part for part in record.parts if part.name.partition("[")[0] in own]
-                faults = [f for part in parts if (f := self._fault(part, check.money, seen))]
+                faults = [f for part in parts if (f := self._fault(part, check, seen))]
                 check.records["refused" if faults else "taken" if parts else "skipped"] += 1
                 check.events += len(parts) - len(faults)
                 if parts and not faults and len(check.examples) < self.show:
@@ -121,7 +144,7 @@ class Checker:
             yield check
 
     def _fault(
-        self, part: Part, money: Counter[str], seen: dict[tuple[str, ...], object]
+        self, part: Part, check: SourceCheck, seen: dict[tuple[str, ...], object]
     ) -> str | None:
         """Why a worker would refuse it, whenever it came. It counts the warnings on the way."""
         if part.refusal is not None or part.kind is None:
@@ -132,12 +155,14 @@ class Checker:
                 fill_category(event, self.catalog)
         except Refusal as refusal:
             return f"{refusal.detail}; map fields.category_id, or list the item in the catalog"
-        content = event.item, event.amount
-        money[DIFFERING] += (
-            seen.setdefault((event.user_id, event.id, *event.ads), content) != content
-        )
-        money[PRICE_TAKEN] += event.kind == PURCHASE and event.amount is None
-        money[QUANTITY_UNUSED] += event.unused_quantity
+        money = check.money
+        money.update(event.doubts)
+        if event.kind > IMPRESSION:
+            identity = event.user_id, event.order, event.line
+            money[CONFLICT] += seen.setdefault(identity, event.amount) != event.amount
+            money[PRICE_TAKEN] += event.kind == PURCHASE and event.amount is None
+            money[WITHOUT_USER] += event.user_id == NO_USER
+        check.sample.append(event)
         return None
 
 
@@ -160,8 +185,22 @@ def check_lines(checks: list[SourceCheck]) -> Iterator[str]:
     for check in checks:
         yield from map(printable, check.lines())
         yield ""
+    counts = _overlap([event for check in checks for event in check.sample])
+    yield from (f"warning: {text}" for text in id_warnings(counts))
     failed = sum(not check.passed for check in checks)
     yield f"{failed} of {len(checks)} refused records or gave no event." if failed else "All pass."
+
+
+def _overlap(events: list[Event]) -> Counter[str]:
+    """As a worker would count. Samples of two topics differ in span, so it keeps to the ads'."""
+    shown = [event for event in events if event.kind == IMPRESSION]
+    since = min((event.ts for event in shown), default=inf)
+    orders = [e for e in events if e.kind == PURCHASE and e.user_id and e.ts >= since]
+    viewers, ads = {e.user_id for e in shown}, {e.id for e in shown}
+    own_ads, buyers = {(e.user_id, e.id) for e in shown}, {e.user_id for e in orders}
+    strangers = sum(e.names in ads and (e.user_id, e.names) not in own_ads for e in orders)
+    counts = {BUYERS: len(buyers), UNSEEN_BUYERS: len(buyers - viewers), UNKNOWN_AD: strangers}
+    return Counter(counts | {"attributed:purchase": len(orders)})
 
 
 def _shown(decoder: Decoder, record: Decoded) -> str:

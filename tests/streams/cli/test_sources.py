@@ -68,7 +68,7 @@ def test_a_replay_gives_what_the_flat_log_gives(container, registry, tmp_path):
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     assert summary["events"] == len(events) == summary["accepted"] + summary["dead_letters"]
     taken = summary["money"]["price_from_impression"]
-    assert printed.splitlines()[-1].startswith(f"warning: {taken} purchase(s) stated no price")
+    assert f"\nwarning: {taken} purchase(s) stated no price" in printed
 
 
 @pytest.mark.parametrize(

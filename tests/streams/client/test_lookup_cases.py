@@ -15,6 +15,7 @@ from tests.support.paths import ROOT
 CASES_FILE = ROOT / "docs/schemas/lookup-cases.jsonl"
 CASES = [json.loads(line) for line in CASES_FILE.read_bytes().splitlines()]
 WANTED = {case["name"]: (case["delta"], case["action_id"]) for case in CASES}
+ARMS = {case["name"]: case["arm"] for case in CASES if "arm" in case}
 
 GO_RUNNER = """package main
 
@@ -23,7 +24,7 @@ import ("encoding/json"; "os")
 func main() {
 	for in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); in.More(); {
 		var c struct {
-			Name, User_id, Category_id, Scenario string
+			Name, User_id, Category_id, Scenario, Advertiser_id string
 			Serving, Action *json.RawMessage
 			Deal *Deal
 			Now_ms int64
@@ -34,14 +35,23 @@ func main() {
 		if id == "" {
 			delta, id = Default(raw(c.Serving), c.Deal, c.User_id, c.Category_id, c.Scenario)
 		}
-		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), delta, id})
+		arm := ""
+		if c.Deal != nil { arm = Arm(raw(c.Serving), c.Deal, c.User_id) }
+		delta = Limit(raw(c.Serving), c.Deal, c.Advertiser_id, delta)
+		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), arm, delta, id})
 	}
 }
 """
 
 
 def asked(case):
-    return case["user_id"], case["category_id"], case["scenario"], case["now_ms"]
+    return (
+        case["user_id"],
+        case["category_id"],
+        case["scenario"],
+        case["now_ms"],
+        case.get("advertiser_id"),
+    )
 
 
 def blocks(page, language):
@@ -52,11 +62,14 @@ def test_the_cache():
     found = {}
     for case in CASES:
         serving = case["serving"] if case["serving"] and case["serving"]["v"] == 1 else {}
+        if serving.get("deal") and not case.get("deal"):  # which only Redis can come to
+            serving = {}
         cache = ActionCache(serving.get("mode", "off"), serving.get("ramp", 100))
         cache.put_control(*control_record("deal", case.get("deal"), 0, ""))
         value = case["action"] and json.dumps(case["action"]).encode()
         cache.put_action(case["key"].removeprefix("disa:action:").encode(), value)
         found[case["name"]] = cache.lookup(*asked(case))
+        assert "arm" not in case or cache.arm(case["user_id"]) == case["arm"]
     assert found == WANTED
     assert len(WANTED) == len(CASES)
 
@@ -72,6 +85,7 @@ def test_the_redis_client(redis):
                 redis.client.set("shop." + key, json.dumps(value))
         with RedisClient(redis.url, topic_prefix="shop.", timeout_s=60) as client:
             found[case["name"]] = client.lookup(*asked(case))
+            assert "arm" not in case or client.arm(case["user_id"]) == case["arm"]
     assert found == WANTED
 
 
@@ -92,5 +106,6 @@ def test_the_go_of_the_serving_page(tmp_path):
     )
     assert run.returncode == 0, run.stderr.decode()
     answers = [json.loads(line) for line in run.stdout.splitlines()]
-    assert {name: (delta, action_id or None) for name, _, delta, action_id in answers} == WANTED
+    assert {name: (delta, action_id or None) for name, *_, delta, action_id in answers} == WANTED
+    assert {name: arm or None for name, _, arm, *_ in answers if name in ARMS} == ARMS
     assert [key for _, key, *_ in answers] == [case["key"] for case in CASES]

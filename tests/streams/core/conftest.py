@@ -1,9 +1,9 @@
-import json
 from itertools import groupby
 
 import pytest
 
 from streams import Driver
+from tests.support.shop import write_config
 
 
 class Harness(Driver):
@@ -21,8 +21,6 @@ class Harness(Driver):
 @pytest.fixture
 def make_driver(tmp_path):
     def make(model=None, **settings):
-        config = tmp_path / "disa.toml"
-        config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
-        return Harness(config=config, model=model)
+        return Harness(config=write_config(tmp_path / "disa.toml", **settings), model=model)
 
     return make

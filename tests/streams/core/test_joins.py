@@ -58,6 +58,7 @@ def test_a_reward_comes_at_once_only_when_its_step_is_final(make_driver):
         "arm": reward["arm"],
         "key": reward["key"],
         "refunded": 0,
+        **dict.fromkeys(("item_id", "advertiser_id", "credit", "cause")),
     }
     assert driver.finish()[0] == []
 
@@ -122,16 +123,15 @@ def test_a_late_impression_makes_no_second_trajectory(make_driver):
     assert sorted(t["user_id"] for t in driver.finish()[1]) == ["other", "u"]
 
 
-def test_an_id_is_remembered_until_its_event_would_be_late(make_driver):
-    driver = make_driver()
-    purchase = event("purchase", "p", WINDOW, impression_id="i")
-    driver.feed(impression("i", 0), purchase)
+def test_an_impression_is_remembered_until_it_would_be_late(make_driver):
+    driver = make_driver(requests=True)
+    shown = impression("i", WINDOW, request_id="r")
+    driver.feed(event("request", "r", 0), shown)
     driver.advance(T0 + 2 * WINDOW)
-    driver.feed(purchase)
+    driver.feed(shown)
     assert (driver.counts["duplicate"], driver.counts["keys"]) == (1, 1)
     driver.advance(T0 + 2 * WINDOW + 1)
     assert driver.counts["keys"] == 0
-    assert len(driver.read("rewards")) == 1
 
 
 def test_a_flood_on_one_key_harms_no_other(make_driver):

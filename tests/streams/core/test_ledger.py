@@ -58,7 +58,7 @@ def test_new_steps_and_clicks_on_the_last_two_read_no_page(long_key):
             result = long_key.send(one)
             assert result.counts["attributed:click"] == (one["type"] == "click")
             assert long_key.share_written(result) < 0.25
-    assert set(long_key.reads) == {b'k["u","c"]'}
+    assert {key for key in long_key.reads if key[:1] != b"r"} == {b'k["u","c"]'}
 
 
 @pytest.mark.parametrize("next_event", [*shown([198, 200]), event("purchase", "p", 300_000)])

@@ -8,8 +8,8 @@ import pytest
 from streams.core.repartition import router
 from streams.core.state.store import META, PLAN_LAYOUT, WAITING
 from streams.errors import DisaError
-from streams.messages.forgotten import Forgotten, forget_record
-from streams.messages.money_warnings import DIFFERING, PRICE_TAKEN, QUANTITY_UNUSED
+from streams.messages.forgotten import Forgotten, forget_record, user_hash
+from streams.messages.money_warnings import CONFLICT, PRICE_TAKEN, QUANTITY_UNUSED
 from streams.settings import load
 from tests.support import oracle, shop
 from tests.support.logs import T0, event, impression
@@ -38,7 +38,7 @@ def test_any_shuffle_with_repeats(seed, shop_driver):
     assert oracle.comparable(rewards, trajectories) == shop.wanted(events, requests)
     assert {reward["kind"] for reward in rewards} == {"impression", "click", "purchase", "refund"}
     assert len({reward["key"] for reward in rewards}) == len(rewards)
-    assert (driver.counts["in"], driver.counts[DIFFERING]) == (len(arrivals), 0)
+    assert (driver.counts["in"], driver.counts[CONFLICT]) == (len(arrivals), 0)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -99,7 +99,7 @@ def test_money_that_may_be_wrong_is_counted(make_driver):
     driver.advance(T0 + WINDOW)
     driver.feed(first | {"price": 30})
     counts = driver.counts
-    assert (counts["duplicate"], counts[DIFFERING]) == (3, 2)
+    assert (counts["duplicate"], counts[CONFLICT]) == (1, 1)
     assert (counts[PRICE_TAKEN], counts[QUANTITY_UNUSED]) == (1, 1)
 
 
@@ -185,7 +185,7 @@ def test_forgetting_leaves_no_row_that_names_the_user_and_spares_the_others():
         return {key[:1] for key, row in rows.items() if b'gone\\""' in key + row}
 
     assert naming() == {b"k", b"p", b"t", WAITING}
-    record = forget_record(users[0], T0 + 100)
+    record = forget_record(user_hash(users[0]), T0 + 100)
     assert b"gone" not in b"".join(record)
     forgotten.take(*record, 0)
     for _ in range(2):  # a restart erases nothing that came after the request

@@ -17,15 +17,19 @@ from disa_client.redis_format import read_deal, read_serving
 from streams.client import ActionCache
 from streams.core.plans import PlanLayout
 from streams.core.repartition.inputs import Inputs
+from streams.core.result import Result
 from streams.core.state.rows import STATE_FORMAT, Waiting
 from streams.core.state.store import KEY_STATE, META, PAGE, PLAN_LAYOUT, TIMER, WAITING, MemoryStore
 from streams.core.upgrade import read_bundle, read_checkpoint
 from streams.errors import DisaError
 from streams.messages.forgotten import Forgotten
+from streams.messages.inputs import KIND_NAMES
+from streams.messages.outputs import FileSource
 from streams.models.files import read_model
 from streams.ops.health.cluster import Cluster
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
+from streams.serde.events import parse
 from streams.settings import load
 from streams.trajectories.sources import trajectory_records
 from tests.support import oracle, shop
@@ -46,6 +50,28 @@ def finish(partition, store, stored):
         store.write(batch.changes)
         for name, published in stored["outputs"].items():
             published += [json.loads(value) for _, value in batch.records[name]]
+
+
+def but_for_credit_by_item(results, events):
+    """Older formats kept no items, so such feedback counts once but may go to another step."""
+    by_item = [e for e in events if "item_id" in e and "impression_id" not in e]
+    names = {f"{e['type']}:{e['id']}" + f":{e.get('line_id')}" * ("line_id" in e) for e in by_item}
+    rewards = [reward[:3] if reward[2] in names else reward for reward in results[0]]
+    return rewards, [(*t[:2], [step[:3] for step in t[2]]) for t in results[1]]
+
+
+@pytest.mark.parametrize("table", ["state-v1", "state-v2", "refunds-v2"])
+def test_money_from_before_the_upgrade_is_not_counted_again(table):
+    stored, store = msgpack.decode((FIXTURES / f"{table}.msgpack").read_bytes()), MemoryStore()
+    store.write(stored["rows"])
+    partition = open_partition(load(**stored["settings"]), store, catalog=shop.CATALOG)
+    store.write(partition.process(deque()).changes)
+    paid = {(reward["user_id"], reward["id"]) for reward in stored["outputs"]["rewards"]}
+    money = [e for e in stored["events"] if e["type"] in ("click", "purchase", "refund")]
+    copies = [parse(e["type"], json.dumps(e).encode(), 2**60, FileSource("f", 1)) for e in money]
+    copies = [e for e in copies if (e.user_id, f"{KIND_NAMES[e.kind]}:{e.id}") in paid]
+    partition.engine.process(copies, 2**60, result := Result())
+    assert result.counts["duplicate"] + result.counts["refused:late"] == len(copies) > 0
 
 
 @pytest.mark.parametrize(
@@ -71,7 +97,10 @@ def test_a_table_and_its_bundles_finish_the_log(table, model, restarted):
     finish(open_partition(*opened), store, stored)
     rules = settings.window_ms, settings.grace_ms, settings.requests
     wanted = oracle.expected(stored["events"], *rules, catalog=shop.CATALOG)
-    assert oracle.comparable(outputs["rewards"], outputs["trajectories"]) == wanted
+    found = oracle.comparable(outputs["rewards"], outputs["trajectories"])
+    if any("item_id" in event for event in stored["events"]):
+        found, wanted = (but_for_credit_by_item(each, stored["events"]) for each in (found, wanted))
+    assert found == wanted
     assert read_checkpoint(store.rows[META]).format == STATE_FORMAT
     if "plans" in stored:
         logged = [[step["next_plan"] for step in t["steps"]] for t in outputs["trajectories"]]

@@ -90,7 +90,7 @@ def test_bad_sources(disa, out, tmp_path):
         "missing": "no such file",
         "empty": "no trajectories at all",
         "one.parquet": "the folder of its export",
-        "cut.gz": "cannot read trajectories",
+        "cut.gz": "cannot read",
         "pipe": "pipe or device",
     }.items():
         with pytest.raises(DisaError, match=cause):

@@ -1,13 +1,17 @@
 """What reaches the ledger, and with what weight."""
 
+import json
+
 import numpy as np
 import orjson
 import pytest
+from msgspec import structs
 
 from disa.causal.ledger import PURCHASES, REVENUE
 from disa.strategies import BOOST, NEUTRAL, RESTRAIN, dealt_shares
+from disa_client.advertisers import Limit
 from disa_client.control import Stage
-from disa_client.deal import Deal, Experiment, Strategy
+from disa_client.deal import Deal, Experiment, Strategy, idle_deal
 from streams.learner.bookkeeper import Bookkeeper
 from streams.stages import WASHOUT_MS, Stages, extended
 
@@ -81,3 +85,17 @@ def test_the_history_keeps_only_stages_whose_rewards_may_still_be_read():
         stages = extended(stages, experiment(ramp=day), day * 24 * HOUR, 7 * 24 * HOUR)
     assert [stage.experiment.ramp for stage in stages] == list(range(29, 40))
     assert extended(stages, stages[-1].experiment, 40 * 24 * HOUR, 10**12) == stages
+
+
+@pytest.mark.parametrize(("advertiser", "outdated"), [("small", False), ("large", True)])
+def test_evidence_is_outdated_when_much_of_the_spend_gets_other_limits(advertiser, outdated):
+    books, deal = Bookkeeper(), idle_deal("disa", 0.1, "up-and-down")
+    books.follow_limits(deal)
+    click = {"kind": "click", "ts": 0, "user_id": "u", "category_id": "c", "attributed": True}
+    spent = [
+        click | {"revenue": 0, "cost": c, "advertiser_id": a}
+        for a, c in (("small", 1), ("large", 99))
+    ]
+    books.take_rewards([json.dumps(each).encode() for each in spent], Stages(()))
+    books.follow_limits(structs.replace(deal, advertisers={advertiser: Limit("off")}))
+    assert books.ledger.outdated == outdated

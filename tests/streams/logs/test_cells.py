@@ -52,7 +52,9 @@ def test_damaged_ids_are_refused(read, cell):
     ],
 )
 def test_numbers_follow_the_files_decimal_mark(read, cells, options, prices):
-    assert [event["price"] for event in read(table("price", *cells), **options).events] == prices
+    assert [
+        e["impression_cost"] for e in read(table("impression_cost", *cells), **options).events
+    ] == prices
 
 
 @pytest.mark.parametrize(

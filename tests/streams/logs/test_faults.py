@@ -48,9 +48,9 @@ def test_broken_text_in_parquet_spoils_only_a_row_that_uses_it(read, tmp_path, a
 @pytest.mark.parametrize("flaw", [rb'"\ud83d"', b'"\xff"', b"NaN"])
 def test_a_flaw_matters_only_in_a_field_that_is_used(read, flaw):
     start = json.dumps(EVENT).encode()[:-1]
-    result = read(b'%b, "note": %b}\n%b, "scenario": %b}\n' % (start, flaw, start, flaw))
+    result = read(b'%b, "note": %b}\n%b, "currency": %b}\n' % (start, flaw, start, flaw))
     assert result.lines == [1]
-    assert "scenario" in result.refusals[0][1]
+    assert "currency" in result.refusals[0][1]
     assert read(b"type,ts,user_id,category_id,note\nclick,1700000000,u,c,%b\n" % flaw).lines == [2]
 
 

@@ -48,7 +48,7 @@ def test_ways_to_mend(line):
     [
         (letter(GOOD | {"cost": "abc"}), "$.cost"),
         (letter(GOOD | {"ts": NOW + 86_400_000}), "future"),
-        (letter(GOOD | {"ts": NOW - 86_400_000}), "late"),
+        (letter(GOOD | {"ts": NOW - 31 * 86_400_000}), "late"),
         (letter(b"x" * 300_000), "cut off"),
         (letter(GOOD, kind=None), "set `kind`"),
         (letter(GOOD, bytes="?"), "not a dead letter"),

@@ -149,18 +149,13 @@ def test_users_with_no_reward_count_as_zeros_and_bad_records_are_skipped():
     assert view.lift.cost.treatment == pytest.approx(0.5, rel=0.05)
 
 
-def test_a_million_users_fit_in_a_few_megabytes_and_a_lull_is_counted_exactly():
+def test_a_million_users_fit_in_a_few_megabytes():
     users = np.random.default_rng(2).integers(0, 2**63, 1_000_000).tolist()
     audience = Audience()
     tracemalloc.start()
     for user in users:
-        audience.see(user, 1, 0, 1.0)
+        audience.see(user, "holdout", 1, 0, 1.0)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak_bytes < 300 * KEPT_USERS
-    assert audience.census(0, 1).users == pytest.approx(1_000_000, rel=0.03)
-    for now in (10, 20, 30):
-        for user in users[:300]:
-            audience.see(user, now)
-        census = audience.census(now - 5, now)
-    assert census.users == 300
+    assert audience.census().users == pytest.approx(1_000_000, rel=0.03)

@@ -3,16 +3,18 @@
 import asyncio
 import json
 import math
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
+from disa.lift import deviations_at_any_time
 from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
 from streams.kafka.control import send_control
 from streams.kafka.topics import all_roles, ensure_topics
 from streams.ops.monitor.comparison import pooled
-from streams.ops.monitor.experiment import Experiment, Paid
+from streams.ops.monitor.experiment import Decided, Experiment, Paid
 from streams.ops.monitor.lift import lift_lines
 from streams.ops.monitor.power import Traffic
 from streams.ops.monitor.stages import Orders, Stages
@@ -21,6 +23,8 @@ from streams.settings import Settings
 from streams.treatment import Treatment
 from tests.streams.ops.records import NOW, control, message
 from tests.support.deployment import Deployment
+from tests.support.logs import T0, event, impression
+from tests.support.paths import FIXTURES
 
 HOUR, DAY = 3_600_000, 86_400_000
 SETTINGS = Settings(mode="live", ramp=100, spend_target="none", holdout=0.5, spend_window_s=86_400)
@@ -63,6 +67,7 @@ def test_the_dashboard_and_the_command_count_only_those_who_came_since(order, be
     actions, trajectories = (
         [message(v, written) for v in each] for each in zip(*visits, strict=True)
     )
+    actions[:300] = [message(action | {"reissued": True}, written) for action, _ in visits[:300]]
     rewards = [message(bought(arms, user, 80, event_ms), written) for user in users("new", 300)]
 
     dashboard = MonitorState(SETTINGS, NOW)
@@ -71,7 +76,8 @@ def test_the_dashboard_and_the_command_count_only_those_who_came_since(order, be
     dashboard.take("rewards", rewards, NOW)
     command = Stages(orders_of(control(*order, set_ms)).last(), NOW - DAY, NOW)
     command.take_rewards(rewards)
-    command.take_visits(trajectories)  # the old users' were sealed meanwhile
+    command.take_actions(actions)
+    command.take_trajectories(trajectories)  # the old users' were sealed meanwhile
     view, (stage,) = dashboard.view(NOW), command.results()
     assert view.users == 300
     assert view.lift.revenue == stage.comparison.lift().revenue
@@ -103,7 +109,7 @@ def test_a_season_that_comes_with_a_larger_ramp_is_not_taken_for_an_effect():
         )
         for user in users(f"r{ramp}-", 2_000):
             experiment.add_reward(Paid(**bought(arms, user, revenue, 0)), 0)
-        stages.append(experiment.comparison(2_000))
+        stages.append(experiment.comparison())
     result = pooled(stages).lift().revenue
     assert result.low < 0 < result.high < 0.25 * result.holdout
 
@@ -122,10 +128,12 @@ def test_five_held_out_users_are_too_few():
     )
     for user in (user for user in users("u", 1_000)[::5] if arms.of(user) == "treatment"):
         experiment.add_reward(Paid(**bought(arms, user, 50, 0)), 0)
-    result = experiment.lift(1_000)
+    for user in users("u", 1_000):
+        experiment.add_action(Decided(user, arms.of(user)), 0)
+    result = experiment.lift()
     assert result.users[1] == 5
     assert math.isnan(result.revenue.low)
-    assert all(line.endswith("too few users") for line in list(lift_lines(result, 0))[2:])
+    assert all(line.endswith("too few users") for line in list(lift_lines(result, 0))[2:-1])
 
 
 def test_a_large_holdout_that_spends_nothing_is_not_too_few():
@@ -135,7 +143,9 @@ def test_a_large_holdout_that_spends_nothing_is_not_too_few():
     )
     for user in (user for user in users("u", 400) if arms.of(user) == "treatment"):
         experiment.add_reward(Paid(**bought(arms, user, 50, 0)), 0)
-    assert experiment.lift(1_000).cost.low > 0
+    for user in users("u", 1_000):
+        experiment.add_action(Decided(user, arms.of(user)), 0)
+    assert experiment.lift().cost.low > 0
 
 
 def test_a_test_that_runs_for_the_days_named_has_the_power_named():
@@ -151,7 +161,9 @@ def test_a_test_that_runs_for_the_days_named_has_the_power_named():
     counts = rng.poisson(needed.days["revenue"] * buyers_a_day / 2 * shares, (2, 4_000, 2))
     each = np.array([1.1, 1])[:, None, None] * np.array([10, 100]) / shares
     totals, variances = (counts * each).sum(axis=2), (counts * each**2).sum(axis=2)
-    seen = totals[0] - totals[1] > 1.96 * np.sqrt(variances.sum(axis=0))
+    error = np.sqrt(variances.sum(axis=0))
+    bar = np.vectorize(deviations_at_any_time)((totals[0] / error) ** 2)
+    seen = totals[0] - totals[1] > bar * error
     assert seen.mean() == pytest.approx(0.8, abs=0.06)
     with pytest.raises(DisaError, match="too few users"):
         Traffic().days_needed(Treatment.of(SETTINGS, offline=True), 10, 0.8)
@@ -181,3 +193,22 @@ def test_the_commands_show_each_stage_their_pooled_effect_and_the_days(broker, t
         low, high = (result["pooled"]["revenue"][bound] for bound in ("low", "high"))
         assert 0 < low < 10 < high < low + min(widths[1:])
         assert "at a ramp of 25% and a holdout of 50%" in site.disa("power", "--lift", 10)
+
+
+def test_users_are_counted_truly_whatever_is_issued_anew(broker, tmp_path):
+    with Deployment(broker.address, tmp_path, holdout=0.5, partitions=1) as site:
+        worker, now = site.start(), now_ms() - T0
+        site.until(lambda: site.running(worker))
+        site.send(*[impression("i", now - 2 * HOUR, user) for user in users("earlier", 600)])
+        site.read_at_least("actions", 600)
+        since = datetime.now(UTC).isoformat()
+        site.send(event("purchase", "late", now - 5 * DAY, "late", price=5, impression_id="x"))
+        site.send(*[impression("i", now, user) for user in users("now", 400)])
+        site.read_at_least("actions", 1_000)
+        site.disa("models", "publish", FIXTURES / "model-v3.json")
+        site.read_at_least("actions", 2_000)
+        site.read_at_least("rewards", 1)
+        assert sum(json.loads(site.disa("lift", "--since", since, "--json"))["users"]) in (400, 401)
+        site.disa("mode", "shadow")
+        site.read_at_least("actions", 3_000)
+        assert "no user was seen" in site.disa("lift", status=1)

@@ -1,19 +1,24 @@
 import json
 import random
 import re
+from base64 import b64encode
 from types import SimpleNamespace
 
 import jmespath
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streams import Driver
 from streams.errors import DisaError
+from streams.logs import LogFormat
+from streams.logs.mapped import open_mapped
 from streams.process.children import environment
 from streams.serde.decoder import Decoder
 from streams.serde.expressions import compile_expression
 from streams.serde.framing import RegistryUnavailable
+from streams.serde.protobuf import ProtobufReader
 from streams.settings import load
 from tests.support import oracle, shop
 from tests.support.logs import T0
@@ -126,7 +131,7 @@ def test_times(value, rule):
         ({"ts": T0 * 1000}, 'ts: 1700000000000000 is too large for milliseconds; set unit = "us"'),
         ({"ts": 20130606000104008}, 'set format = "%Y%m%d%H%M%S%f"'),
         ({"ts": "2023-11-14 22:13:20"}, "set timezone"),
-        ({"user_id": None}, "user_id is missing; say where it is with fields.user_id"),
+        ({"ts": None}, "ts is missing; say where it is with fields.ts"),
         ({"user_id": ["a"]}, "user_id: is a list"),
         ({"user_id": "\ud83d"}, "user_id: '\\ud83d' is not valid UTF-8"),
         ({"cost": "$3"}, "cost: '$3' is not a number"),
@@ -171,6 +176,60 @@ def test_a_requests_candidates():
     fields = {"candidates": "ads[].{category_id: dept, bid: cpc}"}
     (event,) = decoded(GOOD | {"ads": [{"dept": 7, "cpc": "0.5"}]}, kind="request", fields=fields)
     assert event["candidates"] == [{"category_id": 7, "bid": 0.5}]
+
+
+@pytest.mark.parametrize("source", [{"explode": "ads"}, {"fields": {"candidates": "ads"}}])
+def test_candidates_are_mapped_and_scaled_like_an_impression(source):
+    fields = {"category_id": "item.dept", "bid": {"from": "item.micros", "scale": 1e-6}}
+    source = source | {"fields": source.get("fields", {}) | fields}
+    (event,) = decoded(GOOD | {"ads": [{"dept": 7, "micros": 500_000}]}, kind="request", **source)
+    assert event["candidates"] == [{"category_id": 7, "bid": 0.5}]
+
+
+@pytest.mark.parametrize("first", ["undefined", "NULL", "(not set)", None])
+@pytest.mark.parametrize("expression", ["a || b", "not_null(a, b)"])
+def test_a_placeholder_goes_on_to_the_next_id(first, expression):
+    (event,) = decoded(GOOD | {"a": first, "b": "cookie"}, fields={"user_id": expression})
+    assert event["user_id"] == "cookie"
+
+
+@pytest.mark.parametrize(
+    ("order", "prices"),
+    [
+        ({"lines": [{"p": 60}, {"p": 40}], "total": 50}, [30, 20]),
+        ({"lines": [{}, {}], "total": 50}, [25, 25]),
+        ({"lines": [], "total": 50}, [50]),
+        ({"lines": '[{"p": 60}, {"p": -15}]', "total": 90}, [120, -30]),
+    ],
+)
+def test_lines_add_up_to_the_orders_total(order, prices):
+    source = {"explode": "lines", "fields": {"unit_price": "item.p", "order_total": "total"}}
+    assert [line["price"] for line in decoded(GOOD | order, kind="purchase", **source)] == prices
+
+
+def test_an_order_with_no_lines_and_no_total_is_a_dead_letter():
+    (detail,) = decoded(GOOD | {"lines": []}, kind="purchase", explode="lines")
+    assert "no order_total" in detail
+
+
+def test_json_in_a_tables_cell_is_read(tmp_path):
+    cell = json.dumps({"data": [{"sku": "a", "p": 5}, {"sku": "a", "p": 7}]}).replace('"', '""')
+    (tmp_path / "o.csv").write_text(f'id,ts,user_id,contexts\n[1],{T0},u,"{cell}"\n')
+    source = {"files": "*.csv", "kind": "purchase", "explode": "contexts.data"}
+    loaded = load(source=[source | {"fields": {"item_id": "item.sku", "price": "item.p"}}])
+    with open_mapped(loaded, str(tmp_path / "o.csv"), LogFormat(), T0) as file:
+        lines = [json.loads(part.event) for record in file.records for part in record.parts]
+    assert [(e["id"], e["occurrence"], e["price"]) for e in lines] == [("[1]", 1, 5), ("[1]", 2, 7)]
+
+
+def test_a_proto3_zero_is_absent():
+    file = FileDescriptorProto(name="c.proto", syntax="proto3")
+    fields = file.message_type.add(name="Click").field
+    for number, (name, kind) in enumerate([("cost", 1), ("test", 8)], 1):  # a double and a bool
+        fields.add(name=name, number=number, type=kind, label=1)
+    assert ProtobufReader(b64encode(file.SerializeToString()).decode(), {})(b"\0") == {
+        "test": False
+    }
 
 
 keys = st.sampled_from("ab")

@@ -47,10 +47,12 @@ function forecast({ report: { forecast: found } }) {
 }
 
 function lift(view) {
+  if (view.loading) return note("Loading.");
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
     ["Revenue per user", view.lift.revenue, 1],
     ...(view.lift.net_revenue ? [["Revenue net of refunds", view.lift.net_revenue, 1]] : []),
+    ["Revenue, top 1% of buyers capped", view.lift.capped_revenue, 1],
     ["Cost per user", view.lift.cost, -1],
     ["ROI", view.lift.roi, 1],
     ["Reward per user (shaped, not money)", view.lift.reward, 1],
@@ -58,7 +60,7 @@ function lift(view) {
   const rows = measures.map(([name, c, better]) => {
     const direction = c.low > 0 ? better : c.high < 0 ? -better : 0;
     const colour = ["orange", "faint", "good"][direction + 1];
-    const withheld = c.too_few ? "too few users" : null;
+    const withheld = c.too_few ? "too few users" : view.lift.mismatch && "withheld";
     const range = c.low === null ? withheld : `${signed(c.low)} to ${signed(c.high)}`;
     return [name, number(c.treatment), number(c.holdout), signed(c.difference), range, interval(c, colour)];
   });
@@ -66,6 +68,9 @@ function lift(view) {
   return [
     table(["", "Treatment", "Holdout", "Difference", "95% interval", ""], rows),
     note(`About ${treated} treated and ${held} held-out users, since ${moment(view.since_ms)} UTC.`),
+    view.lift.mismatch
+      ? html("p", "bad", `No verdict: the arms' split is off beyond chance, as ${view.lift.mismatch}.`)
+      : note("All purchases count, credited or not. The intervals hold however often you look."),
   ];
 }
 
@@ -129,8 +134,8 @@ function scenarios({ takings, other_scenarios: others }) {
   const sorted = takings.toSorted(([, a], [, b]) => isRest(a) - isRest(b) || a.localeCompare(b));
   const rows = sorted.map(([arm, scenario, m]) => [
     isRest(scenario) ? others : shortened(scenario), arm,
-    ...[m.clicks, m.purchases, m.cost, m.revenue, m.reward].map((value) => number(value))]);
-  return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Revenue", "Reward"], rows, "No rewards yet.");
+    ...[m.clicks, m.purchases, m.cost, m.click_credited, m.view_credited, m.revenue - m.click_credited - m.view_credited].map((value) => number(value))]);
+  return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Credited to clicks", "Credited to views", "Not credited"], rows, "No rewards yet.");
 }
 
 const PANELS = {

@@ -1,0 +1,25 @@
+"""Counts the buyers who have been shown no ad. If nearly all are, orders come under other ids."""
+
+from itertools import islice
+
+from streams.core.result import Counts
+from streams.core.state.keyed import KeyStates, decode_head
+from streams.core.state.store import KEY_STATE, KeyValueStore
+from streams.core.state.users import user_prefix
+from streams.messages.inputs import Event
+from streams.messages.money_warnings import BUYERS, UNSEEN_BUYERS
+
+_ORDERS_IN_A_BATCH, _KEYS_OF_A_USER = 100, 20
+
+
+def count_unseen_buyers(
+    orders: list[Event], named: KeyStates, store: KeyValueStore, counts: Counts
+) -> None:
+    sample = orders[:_ORDERS_IN_A_BATCH]
+    unseen = {e.user_id for e in sample if not named[e.user_id, next(iter(e.ads))].head.steps}
+    if unseen:
+        unseen -= {user for (user, _), key_state in named.items() if key_state.head.steps}
+    for user in unseen:
+        rows = islice(store.scan(KEY_STATE + user_prefix(user)), _KEYS_OF_A_USER)
+        counts[UNSEEN_BUYERS] += not any(decode_head(row).steps for _, row in rows)
+    counts[BUYERS] += len({order.user_id for order in sample})
