@@ -12,3 +12,7 @@ NEW_DEPLOYMENT = (
 
 class BrokerError(DisaError):
     """The local broker cannot be fetched, started or kept running."""
+
+
+class Bug(DisaError):
+    """An exception that nothing foresaw. It counts as a death at whatever was in hand."""

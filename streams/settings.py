@@ -78,10 +78,13 @@ class Settings(ClientSettings):
     topic_dead_letters: Name = "disa.dead-letters"
     topic_models: Name = "disa.models"
     topic_ledger: Name = "disa.ledger"
+    topic_erasures: Name = "disa.erasures"
     topic_events: Name = "disa.events"
     topic_changelog: Name = "disa.beliefs-changelog"
     replication_factor: Annotated[Count | None, AUTO] = None
     retention_s: Positive = 7 * 86_400
+    compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"] | None, AUTO] = None
+    transaction_timeout_s: Annotated[Positive | None, AUTO] = None
 
     batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 60
     session_timeout_s: Annotated[Number, Field(ge=1, le=300)] = 10

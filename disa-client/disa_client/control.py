@@ -56,9 +56,9 @@ VALUES: dict[str, Any] = {
     "stages": tuple[Stage, ...],
     "default_plan": DefaultPlan | None,
 }
-ADVERTISER, CURRENCY = "advertiser:", "currency:"
-FAMILIES: dict[str, Any] = {ADVERTISER: Limit, CURRENCY: str}
-"""Settings whose names begin so, and go on with an advertiser's id or with any text."""
+ADVERTISER, CURRENCY, _SKIP = "advertiser:", "currency:", "skip:"
+FAMILIES: dict[str, Any] = {ADVERTISER: Limit, CURRENCY: str, _SKIP: bool}
+"""Settings whose names begin so, and go on with an id or a record's place."""
 OVERRIDES = ("mode", "ramp")
 """These stand in for the settings of the same names."""
 TRIP_REASON = "spend guard: "
@@ -122,6 +122,10 @@ class ControlState:
     @property
     def overrides(self) -> dict[str, Any]:
         return {name: self.get(name) for name in OVERRIDES if name in self.in_force}
+
+
+def skip_setting(topic: str, partition: int, offset: int) -> str:
+    return f"{_SKIP}{topic}[{partition}]@{offset}"
 
 
 def control_record(setting: str, value: object, ts_ms: int, reason: str) -> tuple[bytes, bytes]:

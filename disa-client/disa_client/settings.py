@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from disa_client.advertisers import AdvertiserStrategy
@@ -19,6 +19,10 @@ from disa_client.errors import DisaError
 
 Mode = Literal["live", "shadow", "off"]
 PREFIX = "DISA_"
+_SERVICE_LINK = re.compile(
+    r"^\w+(_SERVICE_(HOST|PORT\w*)=|_PORT_\d+_(TCP|UDP)\w*=|_PORT=(tcp|udp)://)"
+)
+"""Kubernetes sets such variables for every service, so also for one called `disa-monitor`."""
 _MISSPELLING = 0.88
 """How alike a name must be to one of the client's own, to be taken for a slip of the pen."""
 
@@ -27,6 +31,12 @@ def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
     return value
+
+
+def _token_url(url: str) -> str:
+    if not re.match(r"https://[^@/]+(/|$)|http://(127\.0\.0\.1|localhost)(:\d+)?(/|$)", url):
+        raise ValueError("the secret is sent there, so write https://HOST/PATH")
+    return url
 
 
 def _automatic(value: object) -> object:
@@ -63,10 +73,13 @@ class ClientSettings(BaseSettings):
     stall_s: Annotated[Number, Field(ge=5, le=900)] = 90
 
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: SecretStr | None = None
     sasl_password_file: Path | None = None
+    sasl_oauth_token_url: Annotated[str, AfterValidator(_token_url)] | None = None
+    sasl_oauth_scope: str | None = None
+    sasl_oauth_extensions: dict[str, str] = Field(default={})
     ssl_ca_file: Path | None = None
     ssl_cert_file: Path | None = None
     ssl_key_file: Path | None = None
@@ -77,6 +90,11 @@ class ClientSettings(BaseSettings):
     redis_ca_file: Path | None = None
     redis_cert_file: Path | None = None
     redis_key_file: Path | None = None
+
+    @classmethod
+    def settings_customise_sources(cls, _: Any, init_settings: Any, **__: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        """`load` reads the variables, since it must leave some out."""
+        return (init_settings,)
 
     @property
     def idle_deal(self) -> Deal:
@@ -92,11 +110,15 @@ class ClientSettings(BaseSettings):
         values = _read_file(Path(config)) if config is not None else {}
         for name in values:
             cls._require_known(name, f"setting {name!r} in {config}")
-        for name in os.environ:
+        links = {
+            name for name, text in os.environ.items() if _SERVICE_LINK.search(f"{name}={text}")
+        }
+        for name in os.environ.keys() - links:
             if name.upper().startswith(PREFIX):
                 cls._require_known(name[len(PREFIX) :].lower(), f"variable {name}")
         try:
-            values |= EnvSettingsSource(cls)()
+            given = EnvSettingsSource(cls)()
+            values |= {name: v for name, v in given.items() if PREFIX + name.upper() not in links}
             values |= {name: value for name, value in flags.items() if value is not None}
             return cls(**values)
         except SettingsError as error:

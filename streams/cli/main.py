@@ -41,7 +41,7 @@ _GROUPS: dict[str, list[Callable[..., object] | typer.Typer]] = {
     ],
     "Operate it": [
         *(ops.status, rollout.mode, rollout.models, ops.tail, ops.resend, ops.acknowledge),
-        *(advertisers.advertisers, sources.forget),
+        *(advertisers.advertisers, sources.skip, sources.forget),
     ],
     "Measure it, as an analyst": [ops.lift, ops.power, report.report, compare.compare],
     "Train models": [train.train, export.export, evaluate.evaluate],

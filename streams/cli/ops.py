@@ -11,6 +11,7 @@ from msgspec import json, structs, to_builtins
 from disa_client.wall_clock import now_ms
 from streams.cli.options import AsJson, Broker, Config, HttpPortOption, LogFormatOption
 from streams.errors import DisaError
+from streams.lines import bounded_lines
 from streams.ops.records.since import since_ms
 from streams.process.service import run_service, start_logging
 from streams.settings import Settings, load
@@ -83,7 +84,9 @@ def resend(
 
     settings = load(config, broker=broker)
     report = asyncio.run(read_report(settings, backlog=False))
-    mended, faults = check_letters(letters, settings, report, read_catalog(settings))
+    mended, faults = check_letters(
+        bounded_lines(letters, letters.name), settings, report, read_catalog(settings)
+    )
     for fault in faults[:_FAULTS_SHOWN]:
         print(printable(fault), file=sys.stderr)
     if faults and not skip_unmended:

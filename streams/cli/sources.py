@@ -1,4 +1,4 @@
-"""`disa sources check` and `disa forget`."""
+"""`disa sources check`, `disa skip` and `disa forget`."""
 
 import asyncio
 from pathlib import Path
@@ -6,8 +6,10 @@ from typing import Annotated
 
 import typer
 
+from disa_client.control import skip_setting
 from streams.cli.options import Broker, Config
 from streams.errors import DisaError
+from streams.lines import bounded_lines
 from streams.settings import load
 
 sources = typer.Typer(
@@ -44,6 +46,23 @@ def check(
     raise typer.Exit(0 if all(each.passed for each in checks) else 1)
 
 
+def skip(
+    topic: Annotated[str, typer.Argument(help="Its full name, as `disa status` gives it.")],
+    partition: Annotated[int, typer.Argument(min=0)],
+    offset: Annotated[int, typer.Argument(min=0)],
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Pass over a record whose schema the registry will not give. It becomes a dead letter."""
+    from streams.kafka.control import send_control
+
+    settings = load(config, broker=broker)
+    if topic not in settings.source_topics:
+        raise DisaError(f"no [[source]] reads the topic {topic}")
+    asyncio.run(send_control(settings, {skip_setting(topic, partition, offset): True}, "disa skip"))
+    print("Stored. If the partition is held at that record, it goes on within seconds.")
+
+
 def forget(
     users: Annotated[
         list[str] | None, typer.Argument(metavar="USER...", help="Each a user_id or a customer_id.")
@@ -60,7 +79,7 @@ def forget(
 
     settings = load(config, broker=broker)
     try:
-        listed = file.read().decode("utf-8-sig") if file else ""
+        listed = b"".join(bounded_lines(file, file.name)).decode("utf-8-sig") if file else ""
     except UnicodeError:
         raise DisaError("the file of ids is not UTF-8: save it as that, one id a line") from None
     if "\0" in listed:

@@ -24,6 +24,7 @@ from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Counts
 from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.rows import Feedback, Impression, SeenEvent, variant, variant_checksum
+from streams.core.state.users import KeyName
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
 from streams.messages.money_warnings import PRICE_TAKEN
 from streams.serving import Serving
@@ -76,8 +77,17 @@ class Attribution:
     def __init__(self, serving: Serving) -> None:
         self.read_until_ms = END_OF_TIME
         """While an input works off a backlog, clicks from after this time may be still to come."""
+        self._deferred: dict[KeyName, int] = {}
+        """The keys with a purchase that waits only for that, and its time."""
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
+
+    def caught_up(self) -> list[KeyName]:
+        """The keys to settle again. After a restart, their timers see to them instead."""
+        names = [name for name, ts in self._deferred.items() if ts <= self.read_until_ms]
+        for name in names:
+            del self._deferred[name]
+        return names
 
     def deadline(self, feedback: Feedback) -> int:
         """Its impression may be dated one grace later, and that one's request another."""
@@ -192,7 +202,9 @@ class Attribution:
         if len(named) != 1 or named[0][0].awaits is not None:
             return False
         ad = named[0][1]
-        if feedback.kind == PURCHASE and feedback.ts > self.read_until_ms:
+        unread = feedback.kind == PURCHASE and feedback.ts > self.read_until_ms
+        if unread and not _was_clicked(ad, feedback.ts):
+            self._deferred[key_state.user_id, key_state.category_id] = feedback.ts
             return False
         return agree(ad.item, feedback.item)
 

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from streams.core.repartition.watermark import NO_WATERMARK, WatermarkTracker
 from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.messages.forgotten import Progress
 from streams.settings import Settings
 
 FIXED_SETTINGS = (
@@ -31,7 +32,11 @@ class Checkpoint(Struct, omit_defaults=True, gc=False):
     """While the actions are issued anew for that order: the next row."""
     topic_ids: dict[str, list[int]] = {}
     erased_before: int = 0
-    """The offset in the control topic up to which requests to forget have been carried out."""
+    """As `erased`, for the requests that release 0.1 wrote to the control topic."""
+    erased: Progress = Progress()
+    epoch: int = -1
+    cut_ms: int = 0
+    """As in `SourceState`, for the events topic."""
     receipts_since_ms: int = NO_WATERMARK
     currency: str | None = None
     """The first that the deployment saw, where no setting names one."""

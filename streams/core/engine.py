@@ -129,6 +129,9 @@ class Engine:
         if not self._timers.any_due(watermark):  # a crowd's last trajectories are still its own
             self.crowds.expire(watermark, result.changes)
 
+    def refuse(self, refusal: Refusal, event: Event, result: Result) -> None:
+        self._joiner.refuse(refusal, event, result)
+
     def erase(self, users: set[int], changes: Changes) -> tuple[list[bytes], dict[int, int]]:
         """Deletes every row and timer of the users with these hashes. It reads the whole table.
 
@@ -192,7 +195,7 @@ class Engine:
         if not placeholders.isdisjoint(map(str.lower, map(_USER, events))):
             for event in events:
                 event.user_id = NO_USER if event.user_id.lower() in placeholders else event.user_id
-        if events and events[0].ts <= forgotten.latest_ms:
+        if events and forgotten.may_cover(events[0].ts):
             count = len(events)
             events = [event for event in events if not forgotten.covers_event(event)]
             result.counts["skipped:forgotten"] += count - len(events)
@@ -223,7 +226,7 @@ class Engine:
         return [key_name(key) for _, key in timers]
 
     def _wake(self, named: KeyStates, stale: list[KeyName], changes: Changes) -> None:
-        named.load(self._due(changes) + stale)
+        named.load(self._due(changes) + self.attribution.caught_up() + stale)
         for name in stale:
             if (key_state := named[name]).head.steps:
                 key_state.reissued = key_state.changed_ms is None or key_state.reissued

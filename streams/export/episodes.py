@@ -1,6 +1,7 @@
 """d3rlpy and Minari exports. Each is written directly, as neither imports the other correctly."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -95,8 +96,8 @@ def _d3rlpy_columns(episode: Episode) -> dict[str, object]:
 
 
 @contextmanager
-def minari_folder(path: Path, width: int, actions: int) -> Iterator[WriteEpisodes]:
-    """What Minari keeps in a dataset's `data` folder."""
+def minari_folder(path: Path, name: str, width: int, actions: int) -> Iterator[WriteEpisodes]:
+    """What Minari keeps in a dataset's `data` folder. It finds a dataset by its folder's `name`."""
     import minari
     from gymnasium.spaces import Box, Discrete
     from minari.data_collector import EpisodeBuffer
@@ -113,5 +114,10 @@ def minari_folder(path: Path, width: int, actions: int) -> Iterator[WriteEpisode
         )
 
     storage = MinariStorage.new(path.absolute(), Box(0, np.inf, (width,)), Discrete(actions))
-    storage.update_metadata({"dataset_id": "disa/replay-v0", "minari_version": minari.__version__})
+    storage.update_metadata({"dataset_id": _dataset_id(name), "minari_version": minari.__version__})
     yield lambda episodes: storage.update_episodes(map(buffer, episodes))
+
+
+def _dataset_id(folder: str) -> str:
+    name = re.sub(r"[^\w-]", "_", folder, flags=re.ASCII)
+    return f"disa/{name}" + "-v0" * (not re.search(r"-v\d+$", name))

@@ -112,7 +112,9 @@ class Exporter:
         if manifest.format == "d3rlpy":
             return self._open.enter_context(d3rlpy_file(stage(0, "dataset.h5")))
         sizes = len(manifest.observation), len(self._settings.deltas)
-        return self._open.enter_context(minari_folder(stage(0, "data"), *sizes))
+        return self._open.enter_context(
+            minari_folder(stage(0, "data"), self._folder.path.absolute().name, *sizes)
+        )
 
     def _take_batch(self) -> ExportBatch:
         records, places = self._records, self._places

@@ -87,7 +87,7 @@ async def _from_topic(settings: Settings, add: _Add) -> None:
         async for messages in reader.read_to(await reader.ends()):
             places = [(message.value, message_place(message)) for message in messages]
             rewards = [_reward(parse_record(value, place), place) for value, place in places]
-            for reward in rewards:
-                if reward.user_id and forgotten.covers(reward.user_id, reward.ts):
+            for reward, message in zip(rewards, messages, strict=True):
+                if forgotten.covers(reward.user_id or "", min(reward.ts, message.timestamp)):
                     reward.user_id = None
             add(rewards)

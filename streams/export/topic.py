@@ -68,7 +68,8 @@ class _Run:
         saved = {(topic, partition): offset for partition, offset in offsets.items()}
         self._saved = await self._reader.beginnings() | saved
         await self._require_unbroken()
-        self._reader.seek(self._saved)
+        epochs = self._exporter.manifest.epochs or {}
+        self._reader.resume(self._saved, {(topic, at): epoch for at, epoch in epochs.items()})
 
     async def take(self, messages: list[Message]) -> None:
         if not messages:
@@ -108,6 +109,7 @@ class _Run:
         manifest, positions = self._exporter.manifest, await self._reader.positions()
         if (positions, manifest.parts) != (self._saved, self._saved_parts):
             manifest.offsets = {partition: at for (_, partition), at in sorted(positions.items())}
+            manifest.epochs = {at[1]: e for at, e in sorted(self._reader.epochs(positions).items())}
             self._exporter.commit()
             self._saved, self._saved_parts = positions, manifest.parts
             self._committed(manifest)
@@ -124,7 +126,7 @@ class _Run:
         """The reader would jump over a gap in silence."""
         firsts, ends = await self._reader.beginnings(), await self._reader.ends()
         for partition, offset in self._saved.items():
-            if offset > ends.get(partition, -1):
+            if offset > ends.get(partition, -1) and not self._reader.cuts:
                 cause = "is past its end: the topic was made anew, or this is another Kafka"
             elif offset < firsts[partition]:
                 cause = f"is gone: the records before {firsts[partition]} have been deleted"

@@ -5,14 +5,13 @@ from typing import Any
 
 from aiokafka import codec
 from aiokafka.producer.message_accumulator import BatchBuilder
-from aiokafka.record.default_records import DefaultRecordBatch
 
 from disa_client.wall_clock import now_ms
 
 Records = Sequence[tuple[bytes | None, bytes | None]]
 
 BATCH_BYTES = 900_000
-SNAPPY, ZSTD = DefaultRecordBatch.CODEC_SNAPPY, DefaultRecordBatch.CODEC_ZSTD
+CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 
 codec.zstd_encode.__defaults__ = (1,)  # aiokafka has no setting for the level, and 3 costs more
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 
 from disa_client.control import ControlState, control_record
-from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.admin import is_hidden, partition_counts
 from disa_client.kafka.reader import Reader
 from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
@@ -27,16 +27,27 @@ async def write_control(
     await writer.write([(settings.topic("control"), 0, records)])
 
 
+async def erasure_topics(settings: Settings, *others: str) -> dict[str, int]:
+    """As `partition_counts`. Only a deployment that is being upgraded lacks the erasures topic."""
+    counts = await partition_counts(settings, ["control", *others], ["erasures"])
+    if "erasures" not in counts and await is_hidden(settings, topic := settings.topic("erasures")):
+        raise DisaError(f"this user may not read {topic}; `disa acls` lists what each role needs")
+    return counts
+
+
 @asynccontextmanager
 async def follow_forgotten(settings: Settings) -> AsyncIterator[Callable[[], Awaitable[Forgotten]]]:
     """Gives a function that catches up with the requests to forget."""
     forgotten = Forgotten()
-    async with Reader.of(settings, await partition_counts(settings, ["control"])) as reader:
+    async with Reader.of(settings, await erasure_topics(settings)) as reader:
 
         async def caught_up() -> Forgotten:
             async for messages in reader.read_to(await reader.ends()):
-                for message in messages:
-                    forgotten.take(message.key, message.value, message.offset)
+                for m in messages:
+                    if m.topic == settings.topic("control"):
+                        forgotten.take_control(m.key, m.value, m.offset)
+                    else:
+                        forgotten.take(m.key, m.value, m.offset, m.timestamp)
             return forgotten
 
         yield caught_up

@@ -1,12 +1,20 @@
 """The topics, with the configuration that each needs, and their creation where missing."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    InvalidRequestError,
+    NoError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 
 from disa_client.kafka.admin import open_admin, partitions_by_topic, replicas_by_topic
 from streams.errors import DisaError
@@ -14,10 +22,14 @@ from streams.messages.inputs import TOPIC_ROLES
 from streams.messages.outputs import OUTPUTS
 from streams.settings import Settings, to_ms
 
+log = logging.getLogger(__name__)
+
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 """Room for a trajectory or a row whose every id has the greatest length allowed."""
 TOMBSTONE_MS = 24 * 3_600_000
-_SINGLE = ("models", "control", "status", "ledger")
+_SINGLE = ("models", "control", "status", "ledger", "erasures")
+_NEEDED = ("cleanup.policy", "retention.ms", "max.message.bytes")
+"""Managed services forbid some of the other settings, and the deployment works without them."""
 _HOUR_MS = 3_600_000
 _ONE_NODE_DOWN = 2
 
@@ -36,7 +48,8 @@ def input_roles(settings: Settings) -> list[str]:
 
 
 def worker_roles(settings: Settings) -> list[str]:
-    return [*input_roles(settings), *OUTPUTS, "events", "changelog", "models", "control", "status"]
+    internal = "events", "changelog", "models", "control", "status", "erasures"
+    return [*input_roles(settings), *OUTPUTS, *internal]
 
 
 def all_roles(settings: Settings) -> list[str]:
@@ -53,6 +66,7 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
         "status": expiring | {"retention.ms": _HOUR_MS},
         "changelog": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
         "models": compacted,
+        "erasures": compacted,
         "ledger": compacted | {"segment.bytes": 64 * 1024 * 1024, "segment.ms": _HOUR_MS},
         # An old mode or ramp stays for as long as the rewards that were earned under it.
         "control": compacted | {"min.compaction.lag.ms": to_ms(settings.retention_s)},
@@ -66,7 +80,7 @@ def _configuration(settings: Settings, role: str) -> dict[str, object]:
 
 def wanted_topic(settings: Settings, role: str, replicas: int) -> Topic:
     """The topic as it would be created."""
-    durable = {"min.insync.replicas": 2 if replicas >= 3 else 1}
+    durable = {"min.insync.replicas": 2} if replicas >= 3 else {}
     configuration = {k: str(v) for k, v in (_configuration(settings, role) | durable).items()}
     partitions = 1 if role in _SINGLE else settings.partitions
     return Topic(settings.topic(role), partitions, configuration, replicas)
@@ -129,16 +143,38 @@ async def _create(admin: AIOKafkaAdminClient, settings: Settings, roles: list[st
             "Start the third, or set replication_factor = 2 if there is none"
         )
     wanted = [wanted_topic(settings, role, replicas) for role in roles]
-    topics = [
-        NewTopic(t.name, t.partitions, replicas, topic_configs=t.configuration) for t in wanted
-    ]
-    for name, code, *message in (await admin.create_topics(topics)).topic_errors:
-        if for_code(code) not in (NoError, TopicAlreadyExistsError):
-            cause = " ".join([for_code(code).__name__, *filter(None, message)])
+    for topic, code, cause in await _refused(admin, wanted):
+        if code not in (PolicyViolationError, InvalidConfigurationError, InvalidRequestError):
+            cure = "see `disa topics` and `disa acls`"
             raise DisaError(
-                f"the topic {name} is missing or hidden, and cannot be made: {cause} "
-                "(see `disa topics` and `disa acls`)"
+                f"the topic {topic.name} is missing or hidden, and cannot be made: {cause} ({cure})"
             )
+        needed = {name: value for name, value in topic.configuration.items() if name in _NEEDED}
+        for *_, again in await _refused(admin, [topic._replace(configuration=needed)]):
+            asked = ", ".join(f"{name}={value}" for name, value in needed.items())
+            raise DisaError(
+                f"this cluster refuses the topic {topic.name} with {topic.partitions} partitions, "
+                f"replication_factor={replicas}, {asked}: {again}. Make it by other means"
+            )
+        dropped = ", ".join(topic.configuration.keys() - needed.keys())
+        log.warning(
+            "made %s without %s, which this cluster refuses: %s", topic.name, dropped, cause
+        )
+
+
+async def _refused(
+    admin: AIOKafkaAdminClient, topics: list[Topic]
+) -> list[tuple[Topic, type, str]]:
+    """Creates them. Returns those that Kafka refuses, with its error and its words."""
+    asked = [
+        NewTopic(t.name, t.partitions, t.replicas, topic_configs=t.configuration) for t in topics
+    ]
+    by_name = {topic.name: topic for topic in topics}
+    return [
+        (by_name[name], for_code(code), " ".join([for_code(code).__name__, *filter(None, words)]))
+        for name, code, *words in (await admin.create_topics(asked)).topic_errors
+        if for_code(code) not in (NoError, TopicAlreadyExistsError)
+    ]
 
 
 async def configurations(

@@ -1,6 +1,7 @@
 """Writes whole batches to Kafka, and raises unless every one was stored."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
@@ -14,9 +15,10 @@ from aiokafka.errors import (
 )
 
 from disa_client.kafka.connection import client_options, connect, explained
+from disa_client.kafka.quota import QUOTA
 from disa_client.kafka.topic_ids import TopicState, topic_states
 from streams.errors import DisaError
-from streams.kafka.batches import BATCH_BYTES, SNAPPY, ZSTD, Records, record_batches
+from streams.kafka.batches import BATCH_BYTES, CODECS, Records, record_batches
 from streams.kafka.topics import MAX_RECORD_BYTES
 from streams.messages.outputs import encode
 from streams.messages.status import Status
@@ -48,7 +50,9 @@ class Writer:
             **client_options(self._settings),
             enable_idempotence=True,
             transactional_id=self._transactional_id,
-            transaction_timeout_ms=to_ms(self._settings.stall_s),
+            transaction_timeout_ms=to_ms(
+                self._settings.transaction_timeout_s or self._settings.stall_s
+            ),
             max_batch_size=BATCH_BYTES,
             max_request_size=MAX_RECORD_BYTES,
             retry_backoff_ms=50,
@@ -79,23 +83,34 @@ class Writer:
                 with explained(f"writing to {topic}"):
                     if number and self._transactional_id is None:
                         # Or this one might be stored although the one before was rejected.
-                        await asyncio.wait_for(asyncio.shield(sent[-1][1]), self._settings.stall_s)
+                        await self._patiently(sent[-1][1])
                     future = await self._enqueue(batch, topic, partition)
                 sent.append((topic, future, batch.record_count()))
         last = -1
         for topic, future, count in sent:
             with explained(f"writing to {topic}"):
-                if not future.done():
-                    await asyncio.wait_for(future, self._settings.stall_s)
-                last = future.result().offset + count - 1
+                last = (await self._patiently(future)).offset + count - 1
         return last
 
     async def _enqueue(self, batch: Any, topic: str, partition: int) -> Any:
         """While the batch before it waits for a new leader, aiokafka times out without queueing."""
-        async with asyncio.timeout(self._settings.stall_s):
-            while True:
-                with suppress(KafkaTimeoutError):
-                    return await self._producer.send_batch(batch, topic, partition=partition)
+        began = time.monotonic()
+        while self._patience_s(began) > 0:
+            with suppress(KafkaTimeoutError):
+                return await self._producer.send_batch(batch, topic, partition=partition)
+        raise TimeoutError
+
+    async def _patiently(self, future: asyncio.Future[Any]) -> Any:
+        began = time.monotonic()
+        while not future.done():
+            if (left_s := self._patience_s(began)) <= 0:
+                raise TimeoutError
+            await asyncio.wait([future], timeout=left_s)
+        return future.result()
+
+    def _patience_s(self, began: float) -> float:
+        """The time for which Kafka throttles us does not count."""
+        return max(began, QUOTA.throttled_until) + self._settings.stall_s - time.monotonic()
 
     async def topic_states(self, topics: list[str]) -> dict[str, TopicState] | None:
         return await topic_states(self._producer.client, topics)
@@ -106,8 +121,8 @@ class Writer:
 
     def _batches(self, topic: str, records: Records) -> Iterable[Any]:
         """Only workers read the changelog, so it can have a codec that some clients lack."""
-        compression = ZSTD if topic == self._changelog else SNAPPY
-        return record_batches(records, compression, transactional=bool(self._transactional_id))
+        codec = self._settings.compression or ("zstd" if topic == self._changelog else "snappy")
+        return record_batches(records, CODECS[codec], transactional=bool(self._transactional_id))
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[None]:
@@ -117,7 +132,7 @@ class Writer:
             with explained("committing a transaction"):
                 await self._producer.begin_transaction()
                 yield
-                await asyncio.wait_for(self._producer.commit_transaction(), self._settings.stall_s)
+                await self._patiently(asyncio.create_task(self._producer.commit_transaction()))
         except DisaError as error:
             if isinstance(error.__cause__, ProducerFenced | InvalidProducerEpoch):
                 raise FencedError(

@@ -8,7 +8,7 @@ from typing import Self
 from zipfile import BadZipFile
 
 from disa.causal.ledger import Ledger
-from disa_client.kafka.reader import Reader
+from disa_client.kafka.reader import Offsets, Reader
 from disa_client.lookup import deal_under
 from streams.errors import DisaError
 from streams.kafka.writer import ExpiredError, Writer
@@ -32,7 +32,7 @@ class LedgerTopic:
                 f"{self._topic} holds no ledger that can be read: {error}. "
                 "Deleting the topic has the learner count the rewards that are left anew"
             ) from None
-        self._saved = self._mark()
+        self._saved, self._resumed = self._mark(), False
 
     @classmethod
     async def open(cls, settings: Settings) -> Self:
@@ -45,21 +45,34 @@ class LedgerTopic:
 
     async def catch_up(self, reader: Reader, live: LiveState) -> None:
         """`reader` has the reward and trajectory topics."""
-        books, firsts, ends = self.books, await reader.beginnings(), await reader.ends()
+        books, ends = self.books, await reader.ends()
         await live.catch_up()
         stages = Stages(live.control.get("stages") or ())
-        offsets = books.ledger.notes.setdefault("offsets", {})
-        starts = {at: offsets.get("{}[{}]".format(*at), 0) for at in ends}
-        # An offset beyond the end is of a topic that has since been made again.
-        starts = {at: max(n * (n <= ends[at]), firsts[at]) for at, n in starts.items()}
-        reader.seek(starts if stages else ends)
+        if not stages:
+            reader.seek(ends)
+        elif not self._resumed:
+            await self._resume(reader)
+        self._resumed = True
         async for messages in reader.read_to(ends):
             books.take_rewards([m.value for m in messages if m.topic == self._rewards], stages)
             books.take_trajectories([m.value for m in messages if m.topic != self._rewards], stages)
-        offsets |= {"{}[{}]".format(*at): n for at, n in (await reader.positions()).items()}
+        positions = await reader.positions()
+        for name, values in (("offsets", positions), ("epochs", reader.epochs(positions))):
+            books.ledger.notes[name] = {"{}[{}]".format(*at): n for at, n in values.items()}
+        books.ledger.notes["topic_ids"] = await _topic_ids(reader, ends)
         books.settle()
         books.follow(live.model)
         books.follow_limits(deal_under(live.control, live.settings.idle_deal))
+
+    async def _resume(self, reader: Reader) -> None:
+        """A topic that has been made again since is read from its start."""
+        notes, firsts = self.books.ledger.notes, await reader.beginnings()
+        ids, starts, epochs = await _topic_ids(reader, firsts), dict(firsts), {}
+        for at, first in firsts.items():
+            name, same = "{}[{}]".format(*at), notes.get("topic_ids", ids).get(at[0]) == ids[at[0]]
+            if same and (offset := notes.get("offsets", {}).get(name, 0)) >= first:
+                starts[at], epochs[at] = offset, notes.get("epochs", {}).get(name, -1)
+        reader.resume(starts, epochs)
 
     async def save(self, writer: Writer) -> None:
         """`writer` must be transactional."""
@@ -84,3 +97,10 @@ class LedgerTopic:
         ledger = self.books.ledger
         decided = ledger.changes, ledger.restrained, ledger.proven, list(ledger.recent)
         return f"{ledger.notes} {decided}"
+
+
+async def _topic_ids(reader: Reader, places: Offsets) -> dict[str, int]:
+    topics = sorted({topic for topic, _ in places})
+    while (states := await reader.topic_states(topics)) is None:
+        await reader.ends()  # which fails if Kafka stays away
+    return {topic: states[topic].id if topic in states else 0 for topic in topics}

@@ -34,7 +34,7 @@ from streams.settings import Settings
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.5
-_ROLES = ("trajectories", "rewards", "ledger", "status", "models", "control")
+_ROLES = ("trajectories", "rewards", "ledger", "status", "models", "control", "erasures")
 
 
 class Learner:

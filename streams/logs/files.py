@@ -21,7 +21,9 @@ from streams.logs.parquet import parquet_source
 from streams.logs.rows import RowSource
 from streams.logs.tabular.delimited import delimited_source
 from streams.logs.tabular.lines import SAMPLE_LINES, Line, read_lines, require_text
+from streams.messages.inputs import MAX_BYTES
 
+_SAMPLE_CHARACTERS = 32 * 1024 * 1024
 _OTHER_CONTAINERS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -39,7 +41,9 @@ class Text(NamedTuple):
 
 
 @contextmanager
-def open_file(path: Path, folder: Path, encoding: str) -> Iterator[Text | Path | io.BufferedIOBase]:
+def open_file(
+    path: Path, folder: Path, encoding: str, longest_line: int = MAX_BYTES
+) -> Iterator[Text | Path | io.BufferedIOBase]:
     """Give its lines, or the path of plain Parquet, or the stream of an Avro container.
 
     `folder` is scratch space. Whatever stops the reading becomes a LogError that names the file.
@@ -58,7 +62,7 @@ def open_file(path: Path, folder: Path, encoding: str) -> Iterator[Text | Path |
                 yield stream
             else:
                 text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
-                yield _text(stack.enter_context(text))
+                yield _text(stack.enter_context(text), longest_line)
     except (LogError, Ambiguous) as error:
         raise LogError(f"{path}: {error}") from error
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -97,8 +101,12 @@ def _seekable(path: Path, stream: io.BufferedIOBase, folder: Path) -> Path:
     return copy
 
 
-def _text(text: io.TextIOBase) -> Text:
-    lines = dropwhile(lambda line: not line.text.strip(), read_lines(text))
-    sample = list(islice(lines, SAMPLE_LINES))
+def _text(text: io.TextIOBase, longest_line: int) -> Text:
+    lines = dropwhile(lambda line: not line.text.strip(), read_lines(text, longest_line))
+    sample, size = [], 0
+    for line in islice(lines, SAMPLE_LINES):
+        sample.append(line)
+        if (size := size + len(line.text)) > _SAMPLE_CHARACTERS:
+            break
     require_text(sample)
     return Text(sample, lines)

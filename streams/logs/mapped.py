@@ -25,7 +25,9 @@ def open_mapped(
 ) -> Iterator[MappedFile]:
     plain = Decoder.of_file(settings, name)
     framed = plain.format != "json"
-    with open_records(Path(name), plain.names_read, log_format, framed=framed) as file:
+    with open_records(
+        Path(name), plain.names_read, log_format, plain.fields_read, framed=framed
+    ) as file:
         decoder = Decoder.of_file(settings, name, file.locale)
 
         def records() -> Iterator[Decoded]:

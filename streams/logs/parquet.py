@@ -24,15 +24,17 @@ _NESTED_TYPES = ("list", "array", "struct", "map")
 def parquet_source(
     path: Path, database: duckdb.DuckDBPyConnection, log_format: LogFormat, requests: bool
 ) -> RowSource:
-    """Return the rows. A row's line is its number, and its text is a JSON object of its cells."""
+    """Return the rows. A row's line is its number, and its text is the used cells as JSON."""
     schema = database.execute(f"FROM {_TABLE} LIMIT 0", [literal_path(path)]).description
     header = [column[0] for column in schema]
     columns = locate_columns(log_format, header, len(header))
     as_text = ", ".join(
         f"coalesce({'to_json' if column[1].id in _NESTED_TYPES else ''}(#{position})::VARCHAR, '')"
+        if position - 1 in columns.values()
+        else "''"
         for position, column in enumerate(schema, start=1)
     )
-    # DuckDB replaces what is not UTF-8, which will do only for the columns that are not used.
+    # DuckDB replaces what is not UTF-8, so text is read a second time, exactly.
     used = {index: name for index, name in text_columns(path).items() if index in columns.values()}
 
     def read_rows() -> Iterator[Row]:
@@ -43,7 +45,7 @@ def parquet_source(
             for index, name in used.items():
                 cells[index] = _cell(values[name])
             if any(cells):
-                row = dict(zip(header, cells, strict=True))
+                row = {header[index]: cells[index] for index in sorted(columns.values())}
                 yield Row(number, json.dumps(row, ensure_ascii=False, separators=(",", ":")), cells)
 
     rows = read_rows()

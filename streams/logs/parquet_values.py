@@ -14,17 +14,55 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-_ROWS_IN_A_BATCH = 1024
+_ROWS_IN_A_BATCH = 64
+"""Few, as a column that is read may hold a megabyte in each."""
+_BUFFER_BYTES = 1024 * 1024
+_WRAPPERS = ("list", "element", "item", "array", "bag", "array_element")
 
 
 def read_values(path: Path, names: list[str] | None = None) -> Iterator[dict[str, Any]]:
-    """Yield each row's columns, or only those named. Text comes as bytes."""
-    with pq.ParquetFile(path) as file:
+    """Yield each row's columns, or only those named, or such paths. Text comes as bytes."""
+    with pq.ParquetFile(path, buffer_size=_BUFFER_BYTES, pre_buffer=False) as file:
         for batch in file.iter_batches(_ROWS_IN_A_BATCH, columns=names, use_threads=False):
             columns = [column.cast(_lenient(column.type), safe=False) for column in batch.columns]
             cells = [column.to_pylist(maps_as_pydicts="lossy") for column in columns]
             for row in zip(*cells, strict=True):
                 yield dict(zip(batch.schema.names, row, strict=True))
+
+
+def paths_to(path: Path, names: set[str], *, whole_columns: bool) -> list[str]:
+    """The leaves that a mapping can reach by these names, so that no other is even read."""
+    schema, leaves = pq.read_schema(path), pq.read_metadata(path).schema
+    kept = [field for field in schema if field.name in names] or list(schema)[:1]
+    if whole_columns:
+        return [field.name for field in kept]
+    wanted = [steps for field in kept for steps in _reached(field.type, (field.name,), names)]
+    found = []
+    for leaf in (leaves.column(n).path for n in range(len(leaves))):
+        steps = leaf.split(".")
+        steps = [steps[0], *(step for step in steps[1:] if step not in _WRAPPERS)]
+        if any(f"{'.'.join(steps)}.".startswith(f"{'.'.join(each)}.") for each in wanted):
+            found.append(leaf)
+    return found
+
+
+def _reached(kind: Any, steps: tuple[str, ...], names: set[str]) -> list[tuple[str, ...]]:
+    """A struct none of whose fields is named is kept whole."""
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return _reached(kind.value_type, steps, names)
+    fields = [field for field in kind if field.name in names] if pa.types.is_struct(kind) else []
+    if not fields or any(field.name in _WRAPPERS for field in fields):
+        return [steps]
+    return [each for field in fields for each in _reached(field.type, (*steps, field.name), names)]
+
+
+def pruned(value: Any, names: set[str]) -> Any:
+    """Without the keys that are not named. An object with none that is named is kept whole."""
+    if isinstance(value, list):
+        return [pruned(each, names) for each in value]
+    if isinstance(value, dict) and (named := [key for key in value if key in names]):
+        return {key: pruned(value[key], names) for key in named}
+    return value
 
 
 def text_columns(path: Path) -> dict[int, str]:

@@ -15,11 +15,13 @@ from streams.logs.errors import BadRow, LogError
 from streams.logs.files import Text, open_file
 from streams.logs.jsonl import is_json
 from streams.logs.options import LogFormat
-from streams.logs.parquet_values import as_json, read_values
+from streams.logs.parquet_values import as_json, paths_to, pruned, read_values
 from streams.logs.rows import Row
 from streams.logs.tabular.cells import ABSENT, read_id
 from streams.logs.tabular.delimited import named_rows
 from streams.logs.tabular.lines import Line
+from streams.messages.inputs import MAX_SOURCE_BYTES, Refusal
+from streams.serde.expressions import EVERY_FIELD
 from streams.serde.values import BadValue, Locale
 
 _FLAT_OPTIONS = ("columns", "kinds", "format", "date_format")
@@ -33,22 +35,34 @@ class Records(NamedTuple):
 
 @contextmanager
 def open_records(
-    path: Path, names: set[str], log_format: LogFormat, *, framed: bool = False
+    path: Path,
+    names: set[str],
+    log_format: LogFormat,
+    fields: set[str] | None = None,
+    *,
+    framed: bool = False,
 ) -> Iterator[Records]:
-    """`names` find a table's header. With `framed`, a line of text is a record in Base64."""
+    """`names` find a table's header. Of a binary file, only these `fields` are read.
+
+    With `framed`, a line of text is a record in Base64.
+    """
+    fields = names | (fields or set())
     comma = log_format.decimal == ","
     # As on a topic, a time without a zone is refused, unless an option or a table's custom says.
     of_topic = Locale(None if log_format.zone is UTC else log_format.zone, comma)
     binary = (*_FLAT_OPTIONS, "encoding")
     with (
         tempfile.TemporaryDirectory(prefix="disa-") as folder,
-        open_file(path, Path(folder), log_format.encoding) as content,
+        open_file(path, Path(folder), log_format.encoding, MAX_SOURCE_BYTES) as content,
     ):
         if isinstance(content, Path):
-            rows = (Row(n, as_json(row)) for n, row in enumerate(read_values(content), 1))
+            values = read_values(
+                content, paths_to(content, fields, whole_columns=EVERY_FIELD in fields)
+            )
+            rows = (Row(n, as_json(row)) for n, row in enumerate(values, 1))
             yield Records(rows, Locale(log_format.zone, comma), binary)
         elif not isinstance(content, Text):
-            yield Records(_avro_rows(content), of_topic, binary)
+            yield Records(_avro_rows(content, fields), of_topic, binary)
         elif not content.sample or is_json(content.sample):
             yield Records(_lines(chain(*content)), of_topic, _FLAT_OPTIONS)
         elif framed:
@@ -70,12 +84,15 @@ def _from_base64(row: Row) -> Row:
     return row._replace(text=raw.decode(errors="surrogateescape"))
 
 
-def _avro_rows(stream: io.BufferedIOBase) -> Iterator[Row]:
-    from streams.serde.avro import container_records
+def _avro_rows(stream: io.BufferedIOBase, fields: set[str]) -> Iterator[Row]:
+    from streams.logs.avro_files import container_records
 
+    number = 0
     try:
         for number, record in enumerate(container_records(stream), 1):
-            yield Row(number, as_json(record))
+            yield Row(number, as_json(record if EVERY_FIELD in fields else pruned(record, fields)))
+    except Refusal as refusal:
+        raise LogError(f"after record {number}: {refusal.detail}.") from None
     except Exception as error:  # on damaged bytes, the parser raises errors of many types
         raise LogError(f"cannot be read as Avro ({error!r}).") from error
 

@@ -6,7 +6,17 @@ from msgspec import Meta, Raw, Struct, field
 
 from streams.fields import ID_FIELDS
 
-Reason = Literal["malformed", "future", "late", "too_large", "key_overflow", "conflict", "currency"]
+Reason = Literal[
+    "malformed",
+    "future",
+    "late",
+    "too_large",
+    "key_overflow",
+    "conflict",
+    "currency",
+    "poison",
+    "passed_over",
+]
 
 REQUEST, IMPRESSION, CLICK, PURCHASE = range(4)
 REFUND = 6  # 4 and 5 are taken in stored fingerprints
@@ -29,6 +39,9 @@ TOPIC_ROLES = {kind: kind + "s" for kind in KINDS}
 """By kind, the role of its input topic, as `Settings.topic` takes it."""
 
 MAX_BYTES = 256 * 1024
+MAX_SOURCE_BYTES = 4 * 1024 * 1024
+MAX_DEPTH, MAX_VALUES = 200, 500_000
+"""These three are of a source's record, in any format."""
 MAX_CANDIDATES = 1_000
 MAX_ELEMENTS = 1_000
 MAX_TEXT_BYTES = 256
@@ -138,6 +151,8 @@ class Part(Struct, gc=False):
     user_id: str = ""
     currency: str | None = None
     refusal: Refusal | None = None
+    people: tuple[str, ...] = ()
+    """Of a refusal: the user and the account that its record names, if they can be told."""
 
 
 class Event(Struct, gc=False):

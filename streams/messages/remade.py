@@ -25,8 +25,13 @@ CONSEQUENCES = {
     ),
     "control": Consequence(
         True,
-        "the mode, the ramp, the pin and the requests to forget are gone",
-        f"Give them again with `disa mode`, `models pin` and `forget`, then {_ACKNOWLEDGE}",
+        "the mode, the ramp, the pin and the advertisers' choices are gone",
+        f"Give them again with `disa mode`, `models pin` and `advertisers`, then {_ACKNOWLEDGE}",
+    ),
+    "erasures": Consequence(
+        True,
+        "the requests to forget are gone",
+        f"Give them again with `disa forget`, then {_ACKNOWLEDGE}",
     ),
     "models": Consequence(
         True,

@@ -226,6 +226,7 @@ class SinkStatus(Struct, tag="sink", tag_field="role"):
     failures: int = 0
     evicting: bool = False
     """Has Redis dropped keys for lack of memory in the last five minutes?"""
+    evicting_policy: str | None = None
 
 
 Status = WorkerStatus | LearnerStatus | MonitorStatus | SinkStatus

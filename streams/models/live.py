@@ -10,10 +10,9 @@ from dataclasses import replace
 from disa.lineage import Lineage
 from disa.model import Model
 from disa_client.control import CURRENCY, ControlState
-from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Message, Offsets, Reader
 from streams.errors import NEW_DEPLOYMENT, DisaError
-from streams.kafka.control import write_control
+from streams.kafka.control import erasure_topics, write_control
 from streams.kafka.writer import Writer
 from streams.messages.forgotten import Forgotten
 from streams.models.files import read_published
@@ -145,11 +144,13 @@ class LiveState:
         for message in messages:
             if message.topic == self.settings.topic("control"):
                 self._take_control(message)
+            elif message.topic == self.settings.topic("erasures"):
+                self.forgotten.take(message.key, message.value, message.offset, message.timestamp)
             elif message.value is not None and not self._fixed:
                 self._take_model(message.value, message.offset)
 
     def _take_control(self, message: Message) -> None:
-        self.forgotten.take(message.key, message.value, message.offset)
+        self.forgotten.take_control(message.key, message.value, message.offset)
         try:
             self.control.take(message.key, message.value)
         except DisaError as error:
@@ -177,9 +178,7 @@ async def open_live(
     settings: Settings, fixed_model: Model | None = None, *, offline: bool = False
 ) -> AsyncIterator[LiveState]:
     """A `LiveState` that has caught up."""
-    async with Reader.of(
-        settings, await partition_counts(settings, ["models", "control"])
-    ) as reader:
+    async with Reader.of(settings, await erasure_topics(settings, "models")) as reader:
         live = LiveState(settings, reader, fixed_model, offline=offline)
         await live.start()
         yield live

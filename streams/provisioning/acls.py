@@ -30,7 +30,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
 
     inputs, group = input_roles(settings), settings.group_id
     replays = (f"{settings.topic_prefix}replay-",)
-    watched = (*OUTPUTS, "models", "control", "status")
+    watched = (*OUTPUTS, "models", "control", "status", "erasures")
     shops = [*settings.source_topics, *filter(None, [settings.catalog_topic])]
     sources = [Acl("Read", "topic", (topic,)) for topic in shops]
     backlog = [
@@ -40,14 +40,16 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
     ]
     return {
         "worker": [
-            topics("Read", *inputs, "events", "changelog", "models", "control", "status"),
+            topics(
+                "Read", *inputs, "events", "changelog", "models", "control", "status", "erasures"
+            ),
             *sources,
-            topics("Write", *OUTPUTS, "events", "changelog", "control", "status"),
+            topics("Write", *OUTPUTS, "events", "changelog", "control", "status", "erasures"),
             Acl("Read", "group", (group,)),
             Acl("Write", "transactional-id", (f"{group}-beliefs-",), "prefixed"),
         ],
         "learner": [
-            topics("Read", "trajectories", "rewards", "ledger", "models", "control"),
+            topics("Read", "trajectories", "rewards", "ledger", "models", "control", "erasures"),
             topics("Write", "models", "ledger", "status"),
             Acl("Write", "transactional-id", (f"{group}-learner",)),
         ],
@@ -62,7 +64,7 @@ def acls_by_role(settings: Settings) -> dict[str, list[Acl]]:
         "operator": [
             topics("Read", *watched),
             *sources,
-            topics("Write", *inputs, "dead-letters", "models", "control"),
+            topics("Write", *inputs, "dead-letters", "models", "control", "erasures"),
             topics("DescribeConfigs", *all_roles(settings)),
             topics("Describe", "events", "changelog", "ledger"),
             *(Acl("DescribeConfigs", "topic", (topic,)) for topic in settings.source_topics),

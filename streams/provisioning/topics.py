@@ -9,7 +9,7 @@ from streams.settings import Settings
 from streams.terminal import columns
 
 _USUAL_REPLICAS = 3
-_EXACT_PARTITIONS = ("events", "changelog", "models", "control", "ledger")
+_EXACT_PARTITIONS = ("events", "changelog", "models", "control", "ledger", "erasures")
 _AT_LEAST = ("max.message.bytes", "retention.ms", "delete.retention.ms", "min.insync.replicas")
 
 

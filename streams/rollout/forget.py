@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from disa_client.kafka.admin import partition_counts
+from disa_client.kafka.admin import open_admin, partition_counts, partitions_by_topic
+from disa_client.kafka.reader import Reader
 from disa_client.wall_clock import now_ms
-from streams.kafka.topics import Topic, existing_topics
+from streams.core.repartition.inputs import Inputs, source_id
+from streams.kafka.topics import Topic, ensure_topics, existing_topics
 from streams.kafka.writer import Writer
-from streams.messages.forgotten import forget_record, user_hash
+from streams.messages.forgotten import ends_record, forget_record, user_hash
 from streams.settings import Settings
 from streams.terminal import moment, span, table
 
@@ -25,9 +27,11 @@ async def forget(settings: Settings, users: Iterable[str]) -> Iterator[str]:
     """Returns the lines to print. They name no user."""
     await partition_counts(settings, ["control"])  # a wrong prefix must not pass for an erasure
     topics, asked_ms = await existing_topics(settings, _KEPT), now_ms()
+    await ensure_topics(settings, ["erasures"])
+    ends = ends_record(await _input_ends(settings), asked_ms)
     records = [forget_record(user_hash(user), asked_ms) for user in users]
     async with Writer(settings) as writer:
-        await writer.write([(settings.topic("control"), 0, records)])
+        await writer.write([(settings.topic("erasures"), 0, [ends, *records])])
     rows = [(settings.topic(r), held, _when(topics.get(r), asked_ms)) for r, held in _KEPT.items()]
     return iter(
         [
@@ -42,6 +46,17 @@ async def forget(settings: Settings, users: Iterable[str]) -> Iterator[str]:
             "Your input topics, and files that were exported earlier, are yours to erase.",
         ]
     )
+
+
+async def _input_ends(settings: Settings) -> dict[int, int]:
+    """By source. What lies before them is erased, however it is dated."""
+    async with open_admin(settings, "looking for the input topics") as admin:
+        counts = await partitions_by_topic(admin)
+    places = [(t, p) for t in Inputs(settings).kinds for p in range(counts.get(t, 0))]
+    if not places:
+        return {}
+    async with Reader(settings, places, committed=False) as reader:
+        return {source_id(*place): end for place, end in (await reader.ends()).items()}
 
 
 def _when(topic: Topic | None, asked_ms: int) -> str:

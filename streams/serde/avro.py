@@ -6,49 +6,79 @@ not spoil its record.
 """
 
 import json
-from collections.abc import Callable, Iterator
+import re
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from io import BytesIO
 from typing import Any
+from uuid import UUID
 
-from fastavro import block_reader, parse_schema, schemaless_reader
+from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
+from streams.serde.avro_limits import AvroLimits
 from streams.serde.values import unscaled_number
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS_IN_A_SECOND = {"millis": 10**3, "micros": 10**6, "nanos": 10**9}
 _OURS = "disa-"
 """fastavro's table of logical types is global, so ours go under names of their own."""
+_PLAIN_SYMBOL = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
-def avro_reader(schema: str, references: dict[str, str]) -> Callable[[bytes], Any]:
-    named: dict[str, Any] = {}
-    for text in (*references.values(), schema):
-        parsed = parse_schema(json.loads(text, object_hook=_with_our_types), named)
-    return lambda payload: schemaless_reader(
-        BytesIO(payload), parsed, handle_unicode_errors="surrogateescape"
-    )
+class AvroReader:
+    def __init__(self, schema: str, references: dict[str, str]) -> None:
+        self.tags: dict[str, set[str]] = {}
+        """By the name of each field that has any."""
+        named: dict[str, Any] = {}
+        for text in (*references.values(), schema):
+            # In a record, since fastavro resolves references only from within one.
+            field = {"name": "value", "type": json.loads(text, object_hook=self._for_reading)}
+            self._schema = parse_schema(
+                {"type": "record", "name": "_disa", "fields": [field]}, named
+            )
+        self._limits = AvroLimits(self._schema, named)
+
+    def __call__(self, payload: bytes) -> Any:
+        stream = BytesIO(payload)
+        value = self.next(payload, stream)
+        if left := len(payload) - stream.tell():
+            raise ValueError(f"{left} bytes are left over, so another schema wrote it")
+        return value
+
+    def next(self, data: bytes, stream: BytesIO) -> Any:
+        """`stream` is over `data`."""
+        self._limits.check(data, stream.tell())
+        read: Any = schemaless_reader(stream, self._schema, handle_unicode_errors="surrogateescape")
+        return read["value"]
+
+    def _for_reading(self, node: dict[str, Any]) -> dict[str, Any]:
+        """Without what only a writer needs, of which fastavro is stricter than registries are."""
+        node.pop("default", None)
+        if isinstance(tags := node.get("confluent:tags"), list):
+            self.tags.setdefault(str(node.get("name")), set()).update(map(str, tags))
+        if isinstance(node.get("logicalType"), str):
+            node["logicalType"] = _OURS + node["logicalType"]
+        if node.get("type") == "record" and str(node.get("name")).endswith("VariableScaleDecimal"):
+            node["logicalType"] = _OURS + "variable-scale"
+        symbols = node.get("symbols", ()) if node.get("type") == "enum" else ()
+        if not all(map(_PLAIN_SYMBOL.fullmatch, symbols)):
+            labels = {f"s{number}": symbol for number, symbol in enumerate(symbols)}
+            node |= {"symbols": list(labels), "labels": labels, "logicalType": _OURS + "labels"}
+        return node
 
 
-def container_records(stream: Any) -> Iterator[Any]:
-    """The records of an object container file, which holds its own schema."""
-    blocks: Any = block_reader(stream)
-    read = parse_schema(json.loads(blocks.metadata["avro.schema"], object_hook=_with_our_types))
-    for block in blocks:
-        for _ in range(block.num_records):
-            yield schemaless_reader(block.bytes_, read, handle_unicode_errors="surrogateescape")
-
-
-def _with_our_types(node: dict[str, Any]) -> dict[str, Any]:
-    if isinstance(node.get("logicalType"), str):
-        node["logicalType"] = _OURS + node["logicalType"]
-    return node
-
-
-def _decimal(data: bytes, schema: dict[str, Any], _: object) -> int | float:
+def _decimal(data: bytes, schema: dict[str, Any], _: object) -> object:
     return unscaled_number(data, schema.get("scale", 0))
+
+
+def _variable_scale(record: dict[str, Any], *_: object) -> object:
+    """Debezium's form of a NUMERIC column that has no scale."""
+    return unscaled_number(record["value"], record["scale"]) if "value" in record else record
+
+
+def _uuid(data: bytes, *_: object) -> str | bytes:
+    return str(UUID(bytes=data)) if len(data) == 16 else data
 
 
 def _moment(epoch: datetime, per_second: int, units: int, *_: object) -> datetime | int:
@@ -61,6 +91,9 @@ def _moment(epoch: datetime, per_second: int, units: int, *_: object) -> datetim
 def _register() -> None:
     readers: dict[str, Any] = LOGICAL_READERS
     readers[f"bytes-{_OURS}decimal"] = readers[f"fixed-{_OURS}decimal"] = _decimal
+    readers[f"record-{_OURS}variable-scale"] = _variable_scale
+    readers[f"fixed-{_OURS}uuid"] = _uuid
+    readers[f"enum-{_OURS}labels"] = lambda symbol, schema, _: schema["labels"][symbol]
     for unit, per_second in _UNITS_IN_A_SECOND.items():
         for name, epoch in (
             ("timestamp", _EPOCH),

@@ -8,28 +8,24 @@ names or a schema registry. Flat topics and files do not pass through a decoder 
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from msgspec import Struct
 
 from streams.errors import DisaError
 from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
-from streams.serde.flawed_json import read_json, with_json_read
-from streams.serde.framing import HEADER_BYTES, UnknownSchema, is_framed
+from streams.serde.flawed_json import json_value, with_json_read
+from streams.serde.framing import SchemaId, UnknownSchema, unframe
+from streams.serde.limits import check_size
 from streams.serde.values import Locale
 from streams.settings import Settings
 from streams.source_settings import Source
 
+if TYPE_CHECKING:
+    from streams.serde.registry import RegistryFormat
+
 UNTAKEN = "untaken"
 _KAFKA = "_kafka"
-
-
-class Format(Protocol):
-    def read(self, raw: bytes) -> Any:
-        """Raises `Refusal` or `UnknownSchema`."""
-
-    def fetch(self, schema_id: int) -> None:
-        """Blocks, and may raise `RegistryUnavailable`."""
 
 
 class Envelope(Protocol):
@@ -60,7 +56,11 @@ class Decoded(Struct, gc=False):
 
 class Decoder:
     def __init__(
-        self, settings: Settings, sources: Sequence[Source], locale: Locale | None = None
+        self,
+        settings: Settings,
+        sources: Sequence[Source],
+        locale: Locale | None = None,
+        topic: str | None = None,
     ) -> None:
         from streams.serde.mapping import SourceMapping
 
@@ -78,14 +78,16 @@ class Decoder:
         self.reads_envelope = _KAFKA in self.names_read
         self._settings = settings
         self.format = sources[0].format
-        self._registry_format: Format | None = None
+        self.fields_read = {name for mapping in self.mappings for name in mapping.fields_read()}
+        self._topic = topic
+        self._registry_format: RegistryFormat | None = None
 
     @classmethod
     def of_topic(cls, settings: Settings, topic: str) -> Self:
         """`topic` is the full name. Raises if its format needs a registry, and none is set."""
         if topic not in settings.source_topics:
             raise DisaError(f"no [[source]] reads the topic {topic}")
-        decoder = cls(settings, settings.source_topics[topic])
+        decoder = cls(settings, settings.source_topics[topic], topic=topic)
         if decoder.format != "json":
             decoder._registry()
         return decoder
@@ -131,8 +133,12 @@ class Decoder:
 
     def read(self, raw: bytes, envelope: Envelope | None = None) -> dict[str, Any]:
         """A topic's record as the expressions see it."""
-        # No framed record starts so. A file's row, a mended letter or a test's record may.
-        is_json = self.format == "json" or raw.startswith(b"{")
+        check_size(raw)
+        # No framed record starts with a brace. A file's row, a mended letter or a test's may.
+        # Framed JSON needs its schema only to tell whether a field is encrypted.
+        is_json = raw.startswith(b"{") or (
+            self.format == "json" and not (self._settings.schema_registry_url and unframe(raw)[0])
+        )
         record = json_record(raw) if is_json else _as_record(self._registry().read(raw))
         for name in self._nested:
             if type(record.get(name)) is str:
@@ -145,14 +151,16 @@ class Decoder:
             }
         return record
 
-    def fetch(self, schema_id: int) -> None:
+    def fetch(self, schema_id: SchemaId) -> None:
         self._registry().fetch(schema_id)
 
-    def _registry(self) -> Format:
+    def _registry(self) -> "RegistryFormat":
         if self._registry_format is None:
             from streams.serde.registry import RegistryFormat
 
-            self._registry_format = RegistryFormat(self._settings, self.format)
+            self._registry_format = RegistryFormat(
+                self._settings, self.format, self._topic, self.fields_read
+            )
         return self._registry_format
 
 
@@ -162,15 +170,13 @@ def topic_position(topic: str, partition: int, offset: int) -> str:
 
 
 def json_record(raw: bytes) -> dict[str, Any]:
-    """JSON, plain or framed. Its schema adds nothing, so the registry is not asked."""
-    framed = is_framed(raw)
+    """JSON, plain or framed."""
+    schema_id, payload = unframe(raw)
     try:
-        return _as_record(read_json(raw[HEADER_BYTES:] if framed else raw))
-    except RecursionError:
-        raise Refusal("malformed", "the JSON is nested too deeply") from None
-    except ValueError as error:
-        cure = '; it names a schema, so set format = "avro" or "protobuf"' * framed
-        raise Refusal("malformed", f"the record is not JSON ({error}){cure}") from None
+        return _as_record(json_value(payload))
+    except Refusal as refusal:
+        cure = '; it names a schema, so set format = "avro" or "protobuf"' * (schema_id is not None)
+        raise Refusal(refusal.reason, refusal.detail + cure) from None
 
 
 def _as_record(value: Any) -> dict[str, Any]:

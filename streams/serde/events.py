@@ -39,6 +39,7 @@ from streams.messages.inputs import (
 )
 from streams.messages.money_warnings import QUANTITY_UNUSED, UNREADABLE_FIELD
 from streams.serde.flawed_json import without_flaws
+from streams.serde.framing import unframe
 from streams.serde.optional_fields import without_unreadable
 from streams.serde.times import BadTime, Times
 
@@ -278,6 +279,9 @@ def _decode(kind: str, raw: bytes | None) -> _Message:
 
 def _decode_flawed(kind: str, raw: bytes, complaint: str) -> _Message:
     """A flaw in a field that we ignore, or can do without, does not spoil the record."""
+    schema_id, raw = unframe(raw)
+    if schema_id is not None and raw.startswith(b"{"):  # JSON in Confluent's framing
+        return _decode(kind, raw)
     if (cleaned := without_flaws(raw)) is None:
         raise Refusal("malformed", complaint) from None
     try:

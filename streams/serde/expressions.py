@@ -18,6 +18,8 @@ Lookup = Callable[[Any], Any]
 EVALUATION_ERRORS = (ValueError, TypeError, ArithmeticError, RecursionError)
 """What a lookup raises for a value that its functions or comparisons do not take."""
 
+EVERY_FIELD = "*"
+_READING_ALL = ("keys", "values", "length", "merge", "to_string")
 _CHAINS = ("subexpression", "index_expression", "pipe")
 _LEFT_FIRST = (*_CHAINS, "projection", "filter_projection", "value_projection", "flatten")
 _interpret: Callable[..., Any] = TreeInterpreter(Options(custom_functions=Functions())).visit
@@ -45,6 +47,19 @@ def _alternatives(node: Node) -> list[Node]:
     if node["type"] == "or_expression" or call == "not_null":
         return [each for child in node["children"] for each in _alternatives(child)]
     return [node]
+
+
+def fields_read(expression: str) -> set[str]:
+    """The keys that it names at any depth, with `EVERY_FIELD` if it may read others too."""
+    return _fields(syntax_tree(expression))
+
+
+def _fields(node: Node) -> set[str]:
+    call = node["value"] if node["type"] == "function_expression" else None
+    own = {node["value"]} if node["type"] == "field" else set()
+    if node["type"] in ("value_projection", "current") or call in _READING_ALL:
+        own.add(EVERY_FIELD)
+    return own.union(*(_fields(child) for child in node["children"] if isinstance(child, dict)))
 
 
 def names_entered(expression: str) -> set[str]:

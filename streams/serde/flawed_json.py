@@ -11,6 +11,9 @@ from typing import Any
 
 import msgspec
 
+from streams.messages.inputs import Refusal
+from streams.serde.limits import check_json
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUICK_ERRORS = (msgspec.DecodeError, UnicodeError)
 
@@ -21,6 +24,15 @@ def read_json(raw: bytes) -> Any:
         return msgspec.json.decode(raw)
     except _QUICK_ERRORS:
         return json.loads(raw.decode("utf-8-sig", "surrogateescape"), strict=False)
+
+
+def json_value(raw: bytes) -> Any:
+    """As `read_json`, within the limits. Raises `Refusal`."""
+    check_json(raw)
+    try:
+        return read_json(raw)
+    except ValueError as error:
+        raise Refusal("malformed", f"the record is not JSON ({error})") from None
 
 
 def without_flaws(raw: bytes) -> tuple[bytes, dict[str, str]] | None:
@@ -56,6 +68,6 @@ def without_flaws(raw: bytes) -> tuple[bytes, dict[str, str]] | None:
 def with_json_read(value: Any) -> Any:
     """A list or object that a table keeps as text in a cell. Any other value stays as it is."""
     if type(value) is str and value.lstrip()[:1] in ("[", "{"):
-        with suppress(ValueError, RecursionError):
-            return read_json(value.encode(errors="surrogateescape"))
+        with suppress(Refusal):
+            return json_value(value.encode(errors="surrogateescape"))
     return value

@@ -1,15 +1,17 @@
 """One source's mapping: a record, as plain values, becomes events in the flat form."""
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec import json
 
 from streams.fields import AD_FIELDS, KIND_FIELDS, MONEY_KINDS, ORDER_TOTAL, REQUIRED_FIELDS
-from streams.messages.inputs import MAX_ELEMENTS, Part, Refusal
+from streams.messages.inputs import MAX_ELEMENTS, MAX_TEXT_BYTES, Part, Refusal
 from streams.serde.events import screen
 from streams.serde.expressions import (
     EVALUATION_ERRORS,
     compile_expression,
+    fields_read,
     is_true,
     names_entered,
     names_read,
@@ -25,6 +27,7 @@ _MOST_REFUSED_ELEMENTS = 20
 """Each dead letter holds the whole record, so more than these share one."""
 _MOST_BYTES = 2 * 1024 * 1024
 """Of one record's events, which travel together in one record of the events topic."""
+_PEOPLE = ("user_id", "customer_id")
 _encode = json.Encoder().encode
 
 
@@ -56,6 +59,7 @@ class SourceMapping:
         unread = {"price"} - source.fields.keys() if "unit_price" in source.fields else set()
         how = locale, placeholders
         self._fields = FieldReader(source, [name for name in names if name not in unread], *how)
+        self._people = FieldReader(source, _PEOPLE, *how)
         self._total = FieldReader(source, [ORDER_TOTAL] * self._has_lines, *how)
         self._ad_fields = FieldReader(source, AD_FIELDS, *how, within="item")
 
@@ -64,6 +68,12 @@ class SourceMapping:
         names = {name for text in self._expressions() for name in names_read(text)}
         names |= {*self._required, "user_id"} - self.source.fields.keys()
         return names - {"item"} if self.source.explode or _maps_ads(self.source) else names
+
+    def fields_read(self) -> set[str]:
+        """The keys that it may read at any depth, by a rule or under a field's own name."""
+        own = {*KIND_FIELDS[self._kind], ORDER_TOTAL, *(AD_FIELDS * (self._kind == "request"))}
+        named = {name for text in self._expressions() for name in fields_read(text)}
+        return named | (own - self.source.fields.keys())
 
     def names_entered(self) -> set[str]:
         """The record's keys that should hold a list or an object."""
@@ -86,9 +96,19 @@ class SourceMapping:
                 return []
             if self._explode is None:
                 return [self._part(self._values(record), position, None, now_ms)]
-            return self._exploded(record, position, now_ms)
+            parts = self._exploded(record, position, now_ms)
         except Refusal as refusal:
-            return [Part(self._kind, self.name, refusal=refusal)]
+            parts = [Part(self._kind, self.name, refusal=refusal)]
+        for part in parts:
+            if part.refusal is not None:
+                part.people = self._people_in(record)
+        return parts
+
+    def _people_in(self, record: dict[str, Any]) -> tuple[str, ...]:
+        with suppress(Refusal):
+            found = self._people.read(record)
+            return tuple(str(found[name])[:MAX_TEXT_BYTES] for name in _PEOPLE if name in found)
+        return ()
 
     def _takes(self, record: dict[str, Any]) -> bool:
         try:

@@ -4,70 +4,56 @@ Fields have their names in the .proto file. Protobuf's own mapping to JSON will 
 64-bit numbers as text, and fails on an `Any` or a bad string in a field that nobody reads.
 """
 
-from base64 import b64decode
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cache
-from importlib import import_module
 from io import BytesIO
 from typing import Any
 
 from google.protobuf import descriptor_pool
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto
 from google.protobuf.message_factory import GetMessageClass
 
+from streams.messages.inputs import MAX_DEPTH, MAX_VALUES
+from streams.serde.limits import too_many_values
+from streams.serde.proto_files import proto_files
 from streams.serde.values import unscaled_number
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_CONFLUENT = "confluent_kafka.schema_registry.confluent"
-_CONFLUENT_MODULES = {
-    "confluent/meta.proto": f"{_CONFLUENT}.meta_pb2",
-    "confluent/type/decimal.proto": f"{_CONFLUENT}.types.decimal_pb2",
-    "confluent/types/decimal.proto": f"{_CONFLUENT}.types.decimal_pb2",
-}
 _WRAPPERS = "google/protobuf/wrappers.proto"
 _Convert = Callable[[Any], Any]
 
 
 class ProtobufReader:
-    """Takes the file and its imports as the registry gives them: descriptors in Base64."""
-
     def __init__(self, schema: str, references: dict[str, str]) -> None:
+        self.tags: dict[str, set[str]] = {}
+        """By the name of each field that has any."""
         self._pool = descriptor_pool.DescriptorPool()
-        self._references = references
-        self._added: set[str] = set()
-        self._file = FileDescriptorProto.FromString(b64decode(schema))
-        self._add("disa/record.proto", self._file)
+        for name, self._file in proto_files(schema, references).items():
+            if not name.startswith("google/protobuf/"):
+                self._prepare(self._file.extension, self._file.message_type)
+            self._pool.Add(self._file)
         self._message_class = cache(self._find_class)
         self._fields = cache(self._plan)
+        self._values = 0
 
     def __call__(self, payload: bytes) -> Any:
         """The payload starts with the path to its message's type within the file."""
-        stream = BytesIO(payload)
-        path = tuple([_zigzag(stream) for _ in range(_zigzag(stream))]) or (0,)
+        stream, self._values = BytesIO(payload), 0
+        path = tuple([_zigzag(stream) for _ in range(min(_zigzag(stream), MAX_DEPTH))]) or (0,)
         return self._plain(self._message_class(path).FromString(stream.read()))
 
-    def _add(self, name: str, file: Any) -> None:
-        for imported in file.dependency:
-            if imported not in self._added:
-                self._added.add(imported)
-                self._add(imported, self._imported(imported))
-        file.name = name
-        if not name.startswith("google/protobuf/"):
-            _strings_as_bytes(file.message_type)
-        self._pool.Add(file)
-
-    def _imported(self, name: str) -> Any:
-        """Serialisers do not register the well-known types."""
-        if name in self._references:
-            return FileDescriptorProto.FromString(b64decode(self._references[name]))
-        module = _CONFLUENT_MODULES.get(name)
-        if module is None and name.startswith(("google/protobuf/", "google/type/")):
-            module = name.removesuffix(".proto").replace("/", ".") + "_pb2"
-        if module is None:
-            raise ValueError(f"it imports {name}, which is not among its references")
-        return FileDescriptorProto.FromString(import_module(module).DESCRIPTOR.serialized_pb)
+    def _prepare(self, fields: Iterable[Any], messages: Iterable[Any]) -> None:
+        """Reads strings as bytes. On the wire they are the same, but a string must be UTF-8."""
+        for field in fields:
+            if field.type == FieldDescriptorProto.TYPE_STRING and not field.default_value:
+                field.type = FieldDescriptorProto.TYPE_BYTES
+            if field.HasField("options"):
+                self.tags.setdefault(field.name, set()).update(_tags(field.options))
+        for message in messages:
+            own = message.field[message.options.map_entry :]  # a map's key cannot be bytes
+            self._prepare([*own, *message.extension], message.nested_type)
 
     def _find_class(self, path: tuple[int, ...]) -> Any:
         names, messages = [self._file.package], self._file.message_type
@@ -79,17 +65,24 @@ class ProtobufReader:
     def _plain(self, message: Any) -> dict[str, Any]:
         defaults, converters = self._fields(message.DESCRIPTOR)
         values: dict[str, Any] = defaults.copy()
+        self._count(1 + len(values))
         for field, value in message.ListFields():
             name = field.name
             convert = converters.get(name)
+            self._count(len(value) if field.is_repeated else 1)
             values[name] = value if convert is None else convert(value)
         return values
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            raise too_many_values()
 
     def _plan(self, descriptor: Any) -> tuple[dict[str, Any], dict[str, _Convert]]:
         """What a field is when it is not on the wire, and how to convert it when it is."""
         defaults: dict[str, Any] = {}
         converters: dict[str, _Convert] = {}
-        for field in descriptor.fields:
+        for field in (*descriptor.fields, *self._pool.FindAllExtensions(descriptor)):
             one = self._element(field)
             if field.message_type and field.message_type.GetOptions().map_entry:
                 defaults[field.name] = {}
@@ -113,6 +106,8 @@ class ProtobufReader:
             return _text if field.type == field.TYPE_BYTES else _same
         if field.message_type.file.name == _WRAPPERS:
             return lambda wrapper: wrapper.value
+        if field.message_type.name == "VariableScaleDecimal":  # Debezium's
+            return _decimal
         return _WELL_KNOWN.get(field.message_type.full_name, self._plain)
 
 
@@ -126,13 +121,11 @@ def _zigzag(stream: BytesIO) -> int:
     raise ValueError("the path to the message's type is damaged")
 
 
-def _strings_as_bytes(messages: Iterable[Any]) -> None:
-    """The two are the same on the wire, but the parser refuses a string that is not UTF-8."""
-    for message in messages:
-        for field in message.field[message.options.map_entry :]:  # a map's key cannot be bytes
-            if field.type == FieldDescriptorProto.TYPE_STRING and not field.default_value:
-                field.type = FieldDescriptorProto.TYPE_BYTES
-        _strings_as_bytes(message.nested_type)
+def _tags(options: Any) -> list[str]:
+    from confluent_kafka.schema_registry.confluent import meta_pb2
+
+    known = type(options).FromString(options.SerializeToString())  # now with that extension
+    return list(known.Extensions[meta_pb2.field_meta].tags)
 
 
 def _same(value: Any) -> Any:
@@ -165,6 +158,10 @@ def _money(money: Any) -> dict[str, Any]:
     return parts | {"currency_code": _text(money.currency_code)}
 
 
+def _decimal(decimal: Any) -> object:
+    return unscaled_number(decimal.value, decimal.scale)
+
+
 def _struct(struct: Any) -> dict[str, Any]:
     return {key: _value(struct.fields[key]) for key in struct.fields}
 
@@ -183,5 +180,5 @@ _WELL_KNOWN: dict[str, _Convert] = {
     "google.protobuf.Struct": _struct,
     "google.protobuf.Value": _value,
     "google.type.Money": _money,
-    "confluent.type.Decimal": lambda decimal: unscaled_number(decimal.value, decimal.scale),
+    "confluent.type.Decimal": _decimal,
 }

@@ -5,6 +5,7 @@ A converter takes what an expression gave, which is neither null nor empty text.
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Callable
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
@@ -20,6 +21,7 @@ from streams.source_settings import FieldRule
 Converter = Callable[[Any], Any]
 
 _EXACT_IN_A_FLOAT = 2**53
+_MOST_DECIMAL_BYTES, _MOST_SCALE = 128, 1_000
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}\.?[0-9]{0,40}|\.[0-9]{1,40})([eE][+-]?[0-9]{1,2})?")
 _TIME_CURES = {
     "": "; map a field that holds the time",
@@ -64,8 +66,13 @@ def as_it_is(field: str, rule: FieldRule | None, locale: Locale) -> type | None:
     return float if field_type(field) in ("money", "number") and not scaled else None
 
 
-def unscaled_number(data: bytes, scale: int) -> int | float:
-    """A decimal as Avro and Confluent's Protobuf store it. A whole one keeps every digit."""
+def unscaled_number(data: bytes, scale: int) -> int | float | bytes:
+    """A decimal as Avro and Confluent's Protobuf store it. A whole one keeps every digit.
+
+    One that no amount or id could be stays as it is, and matters only where it is read.
+    """
+    if len(data) > _MOST_DECIMAL_BYTES or type(scale) is not int or abs(scale) > _MOST_SCALE:
+        return data
     unscaled = int.from_bytes(data, signed=True)
     return float(Decimal(unscaled).scaleb(-scale)) if scale else unscaled
 
@@ -107,6 +114,8 @@ def _as_cell_id(read_id: Callable[[str], str | None], value: Any) -> str | int |
 
 def _as_number(scale: Decimal | None, decimal_comma: bool, least: float, value: Any) -> float:
     """Scaled in decimal, so that 19990000 micros are the same float as 19.99."""
+    if type(value) is dict and value.keys() == {"scale", "value"}:  # Debezium's, as JSON
+        value = unscaled_number(b64decode(value["value"], validate=True), value["scale"])
     if type(value) is str:
         text = value.strip().translate(_SWAPPED_MARKS) if decimal_comma else value.strip()
         if not _NUMBER.fullmatch(text):

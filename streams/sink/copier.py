@@ -53,6 +53,8 @@ class Copier:
         markers_at = 0.0
         while True:
             messages = await self._reader.poll(_MARKERS_EVERY_S, _RECORDS_A_POLL)
+            if self._reader.cuts:
+                raise GapError
             await self._send(list(self._writes(messages)))
             if time.monotonic() >= markers_at:
                 markers_at = time.monotonic() + _MARKERS_EVERY_S

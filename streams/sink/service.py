@@ -43,6 +43,10 @@ _FILLING = "Redis has not caught up with the action topic"
 _NO_KAFKA = "Kafka does not answer"
 
 
+class _EvictedError(Exception):
+    """Redis has dropped keys for lack of memory."""
+
+
 class _Goal(NamedTuple):
     """A partition that has reached its end here may be served until then."""
 
@@ -61,12 +65,13 @@ class Sink:
         self._serving_until = 0.0
         self._cause: str | None = None
         """Why nothing is served once `_serving_until` has passed. None before the first try."""
-        self._evicted: int | None = None
         self._evicted_at = -math.inf
 
     async def run(self) -> None:
         """Returns after SIGTERM or SIGINT. Raises if it cannot reach Redis or Kafka at first."""
         await self._store.check()
+        if policy := self._store.evicting_policy:
+            log.warning("Redis may evict keys under %s: set maxmemory-policy to noeviction", policy)
         await partition_counts(self._settings, _ROLES)
         fetch_light_records()
         gc.freeze()
@@ -106,6 +111,8 @@ class Sink:
         while not state.cleared:
             cursor = await self._store.clear(epoch, cursor)
             state = await self._store.join(orders.source, orders.partitions)
+        if not any(state.share.values()):
+            await self._store.has_evicted()  # so that evictions count from before the first write
         return state
 
     async def _serve(self, orders: Orders, state: State) -> None:
@@ -122,6 +129,12 @@ class Sink:
         except StaleError:
             self._withhold("Redis has lost writes, which are being sent again")
             await self._store.withdraw(state.epoch, state.share)
+        except _EvictedError:
+            # A key that lacks its action would get the default plan, which may be a boost.
+            self._evicted_at = time.monotonic()
+            self._withhold("Redis has evicted keys, so all is sent again")
+            await self._store.reset(state.epoch)
+            await asyncio.sleep(_RETRY_S)
         except GapError:
             self._withhold("Kafka no longer has what follows on from Redis, so all is sent again")
             await self._store.reset(state.epoch)
@@ -147,6 +160,8 @@ class Sink:
                 p: (offset, max([g.until_ms for g in goals if offset >= g.ends[p]], default=0))
                 for p, offset in copied.items()
             }
+            if await self._store.has_evicted():
+                raise _EvictedError
             control = orders.control_offset, state.now_ms + TRUSTED_MS, orders.serving
             left_ms = await self._store.vouch(state.epoch, orders.partitions, control, share)
             self._lags = {p: max(0, goals[-1].ends[p] - offset) for p, offset in copied.items()}
@@ -154,7 +169,6 @@ class Sink:
                 self._serve_for(left_ms / 1000)
             else:
                 self._withhold(_why_not(silent_ms, now_ms() - orders.workers.heard_ms))
-            await self._note_evictions()
             await asyncio.sleep(started + _VOUCH_EVERY_S - time.monotonic())
 
     def _serve_for(self, seconds: float) -> None:
@@ -166,11 +180,6 @@ class Sink:
         if cause != self._cause:
             log.warning("not serving: %s", cause)
         self._serving_until, self._cause = 0, cause
-
-    async def _note_evictions(self) -> None:
-        before, self._evicted = self._evicted, await self._store.evicted()
-        if before is not None and self._evicted > before:
-            self._evicted_at = time.monotonic()
 
     async def _leave(self) -> None:
         """The others take over at once. `disa:serving` stays, so a quick restart leaves no gap."""
@@ -198,6 +207,7 @@ class Sink:
             refills=self._counts["refills"],
             failures=self._counts["failures"],
             evicting=time.monotonic() < self._evicted_at + _EVICTING_S,
+            evicting_policy=self._store.evicting_policy,
         )
 
     async def _watch(self) -> None:

@@ -61,6 +61,8 @@ class Store:
         self.keys = Keys(settings.topic_prefix)
         self.target = redis_target(settings, _TIMEOUT_S)
         self._redis = Redis(**self.target.options)
+        self.evicting_policy: str | None = None
+        """Its `maxmemory-policy`, if Redis tells of one under which it may drop our keys."""
         self._member = f"member:{secrets.token_hex(8)}"
 
     async def check(self) -> None:
@@ -73,13 +75,20 @@ class Store:
                 f"Redis at {self.target.address} is a cluster, where one MGET cannot read two "
                 "slots: give the sink a server with cluster mode off (docs/serving.md)"
             )
+        policy = info.get("maxmemory_policy", "noeviction")
+        self.evicting_policy = policy if policy != "noeviction" and info.get("maxmemory") else None
         version = str(info["redis_version"])
         if tuple(map(int, version.split(".")[:2])) < _LEAST_VERSION:
             raise DisaError(f"Redis at {self.target.address} is {version}; the sink needs 6.2")
 
-    async def evicted(self) -> int:
+    async def has_evicted(self) -> bool:
+        """Since this epoch began. Which keys, Redis does not say."""
         with self._explained():
-            return int((await self._redis.info("stats")).get("evicted_keys", 0))
+            count = int((await self._redis.info("stats")).get("evicted_keys", 0))
+            before = await self._redis.hget(self.keys.sink, "evicted")
+            if before is None or count < int(before):  # a restart counts from 0
+                await self._redis.hset(self.keys.sink, "evicted", count)
+        return before is not None and count > int(before)
 
     async def join(self, source: str, partitions: int) -> State:
         """`source` names the topics that the offsets are of."""

@@ -73,6 +73,8 @@ class Manifest(Struct, kw_only=True):
     counts: Counts
     parts: int = 0
     offsets: dict[int, int] | None = None
+    epochs: dict[int, int] | None = None
+    """Of the leaders that wrote the records before `offsets`."""
 
     def dumps(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"

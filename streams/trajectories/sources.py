@@ -16,6 +16,7 @@ from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Message, Reader
 from streams.errors import DisaError
 from streams.kafka.control import follow_forgotten
+from streams.lines import bounded_lines
 from streams.settings import Settings
 from streams.trajectories.manifest import is_export
 
@@ -83,7 +84,7 @@ def message_place(message: Message) -> str:
 def file_records(file: Path) -> Iterator[TrajectoryRecord]:
     try:
         with gzip.open(file) if file.suffix == ".gz" else file.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
+            for number, line in enumerate(bounded_lines(lines, file), start=1):
                 if text := line.removeprefix(BOM_UTF8).strip():
                     yield parse_record(text, f"{file} line {number}")
     except (OSError, EOFError, zlib.error) as error:

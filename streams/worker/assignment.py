@@ -1,12 +1,15 @@
 """A worker's hold on its partitions, from one rebalance to the next."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
+from disa_client.kafka.quota import QUOTA
 from disa_client.kafka.reader import Offsets
 from disa_client.wall_clock import now_ms
 from streams.core.checkpoint import Checkpoint
+from streams.core.deaths import Deaths
 from streams.core.partition import BatchResult
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.kafka.topics import ensure_topics, source_partitions, worker_roles
@@ -50,6 +53,7 @@ class Assignment:
         catalog: Mapping[str, str],
         committed: Callable[[BatchResult], None],
         admit: Callable[[int, Checkpoint], None],
+        deaths: Deaths,
         *,
         bounded: bool,
     ) -> None:
@@ -67,11 +71,20 @@ class Assignment:
                 ends,
                 self._floor,
                 self._group.rejoin,
-                self._live.agree_on_currency,
+                self._live,
+                deaths,
                 bounded=bounded,
             )
             self._start(self.ingest.run(), self.ingest)
-            shared = data_dir, counts, committed, catalog, admit, Backlog(self.ingest.catching_up)
+            shared = (
+                data_dir,
+                counts,
+                committed,
+                catalog,
+                admit,
+                Backlog(self.ingest.catching_up),
+                deaths,
+            )
             for number in sorted(p for topic, p in assigned if topic == self._events):
                 task = StreamTask(number, self._live, *shared)
                 self.tasks[number] = task
@@ -118,7 +131,12 @@ class Assignment:
         counts = {each: self._group.lost(*each) for each in self._assigned}
         for number, task in self.tasks.items():
             counts[self._events, number] = max(counts[self._events, number], task.missed)
-        return {"{}[{}]".format(*each): count for each, count in counts.items() if count}
+        lost = {"{}[{}]".format(*each): count for each, count in counts.items() if count}
+        for number, task in self.tasks.items():
+            # Every partition counts an input's cut, so only the first one reports it.
+            cuts = task.cuts.items()
+            lost |= {name: count for name, count in cuts if not number or self._events in name}
+        return lost
 
     def wants(self, topic: str, partition: int) -> bool:
         if self.ingest is None or (topic, partition) not in self._assigned:
@@ -149,7 +167,8 @@ class Assignment:
         moved = [task.busy_since_ms for task in self.tasks.values() if task.busy_since_ms]
         moved += [self.ingest.progress_ms] if self.ingest else []
         fetching = any(self.wants(*partition) for partition in self._assigned)
-        return min([heard if fetching else now_ms(), *moved])
+        throttled_ms = now_ms() + to_ms(min(QUOTA.throttled_until - time.monotonic(), 0))
+        return max(min([heard if fetching else now_ms(), *moved]), throttled_ms)
 
     async def commit_offsets(self) -> None:
         # Recovery checks the settings. Until then, what ingest sent may be dropped as foreign.

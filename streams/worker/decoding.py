@@ -10,11 +10,15 @@ import logging
 from collections import deque
 from dataclasses import dataclass, field
 
+from disa_client.control import skip_setting
 from disa_client.kafka.reader import Message
 from disa_client.wall_clock import now_ms
+from streams.core.deaths import DECODING, poison
 from streams.core.repartition.router import Router
+from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
+from streams.models.live import LiveState
 from streams.serde.decoder import Decoded, Decoder, topic_position
-from streams.serde.framing import RegistryUnavailable, UnknownSchema
+from streams.serde.framing import RegistryUnavailable, SchemaId, UnknownSchema, framed_value
 from streams.worker.group import FetchedRecords, first_written_ms
 
 log = logging.getLogger(__name__)
@@ -28,18 +32,22 @@ class PartitionDecoder:
     decoder: Decoder
     router: Router
     source: int
+    live: LiveState
     fault: str | None = None
     """Why the partition is held, once the registry has failed to answer."""
     _waiting: deque[Message] = field(default_factory=deque)
     _position: int = 0
-    _schema_id: int = 0
+    _schema_id: SchemaId = 0
     _held: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def held(self) -> bool:
         return self._held.is_set()
 
-    def take(self, run: FetchedRecords) -> None:
+    def take(self, run: FetchedRecords, cut: int | None) -> None:
+        """`cut` is where the log has been cut back to, if it has."""
+        if cut is not None:
+            self._waiting = deque(message for message in self._waiting if message.offset < cut)
         self._waiting.extend(run.messages)
         self._position = run.position
         if not self.held:
@@ -53,32 +61,53 @@ class PartitionDecoder:
                 await asyncio.sleep(pause_s)
                 pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
             self._held.clear()
-            self._decode()
+            with self.router.deaths.watching():
+                self._decode()
             woken.set()
 
     async def _fetch(self) -> bool:
+        if not self._waiting:
+            return True
         before, first = self.fault, self._waiting[0]
         try:
-            await asyncio.to_thread(self.decoder.fetch, self._schema_id)
+            if not self._is_passed_over(first):
+                await asyncio.to_thread(self.decoder.fetch, self._schema_id)
             self.fault = None
         except RegistryUnavailable as error:
-            self.fault = str(error)
+            command = f"disa skip {first.topic} {first.partition} {first.offset}"
+            self.fault = f"{error}. If that record can never be read, `{command}` passes over it"
         if self.fault != before:
             state = f"is held: {self.fault}" if self.fault else "goes on"
             log.warning("%s[%d] %s", first.topic, first.partition, state)
         self.router.hold(self.source, held=self.fault is not None)
         return self.fault is None
 
+    def _is_passed_over(self, message: Message) -> bool:
+        return bool(
+            self.live.control.get(skip_setting(message.topic, message.partition, message.offset))
+        )
+
+    def _parts(self, message: Message, raw: bytes | None, now: int) -> list[Part]:
+        if self.router.deaths.take_up(DECODING, self.source, message.offset) > 1:
+            return [Part(None, WHOLE_RECORD, refusal=poison())]
+        position = topic_position(message.topic, message.partition, message.offset)
+        try:
+            return self.decoder.decode(raw, position, now, message)
+        except UnknownSchema as unknown:
+            if not self._is_passed_over(message):
+                raise
+            detail = f"`disa skip` passed over this record, of schema {unknown.schema_id}"
+            return [Part(None, WHOLE_RECORD, refusal=Refusal("passed_over", detail))]
+
     def _decode(self) -> None:
-        waiting, decode, now = self._waiting, self.decoder.decode, now_ms()
+        waiting, now = self._waiting, now_ms()
         produced_ms = first_written_ms(waiting, now_ms())
         records: list[Decoded] = []
         try:
             while waiting:
                 message = waiting[0]
-                position = topic_position(message.topic, message.partition, message.offset)
-                parts = decode(message.value, position, now, message)
-                records.append(Decoded(message.offset, message.value, parts))
+                raw = framed_value(message) if message.headers else message.value
+                records.append(Decoded(message.offset, raw, self._parts(message, raw, now)))
                 waiting.popleft()
         except UnknownSchema as unknown:
             self._schema_id = unknown.schema_id

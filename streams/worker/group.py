@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from disa_client.eras import Era
 from disa_client.kafka.reader import Message
 from streams.core.repartition.queues import EndOffsets
 
@@ -17,6 +18,8 @@ class FetchedRecords(NamedTuple):
     number: int
     """Counts up within a partition and an epoch, so that a run lost on the way is noticed."""
     epoch: int
+    eras: list[Era]
+    """The last few of the partition's log."""
 
 
 def first_written_ms(messages: Sequence[Message], now_ms: int) -> int:

@@ -8,11 +8,13 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from disa_client.kafka.quota import QUOTA
 from disa_client.kafka.reader import Offsets
 from disa_client.wall_clock import now_ms
+from streams.core.deaths import Deaths
 from streams.core.repartition.bundles import Flow, ProgressMarker
 from streams.core.repartition.inputs import Inputs, InputTopic, source_id
 from streams.core.repartition.queues import EndOffsets
@@ -20,6 +22,7 @@ from streams.core.repartition.router import SLICE_EVENTS, Router
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.kafka.writer import Writer
 from streams.messages.status import InputStatus
+from streams.models.live import LiveState
 from streams.process.lifecycle import until_first
 from streams.serde.decoder import Decoder
 from streams.settings import Settings
@@ -31,6 +34,7 @@ log = logging.getLogger(__name__)
 MARK_EVERY_S = 0.25
 QUIET_MARK_EVERY_S = 1.0
 _HELD_POLL_S, _RETRY_S = 0.02, 0.1
+_MISSING_S = 10
 _SLICES_PER_WRITE = 32
 _BEHIND_RECORDS = 256
 _FLOWS: dict[Flow, Any] = {flow: flow.name.lower() for flow in Flow}
@@ -45,16 +49,19 @@ class Ingest:
         end_offsets: Callable[[str, int], EndOffsets | None],
         others_floor: Callable[[set[int], bool], int],
         rejoin: Callable[[], None],
-        agree_on_currency: Callable[[str, Writer], Awaitable[str]],
+        live: LiveState,
+        deaths: Deaths,
         *,
         bounded: bool,
     ) -> None:
         """`decoders` are by the topic's name."""
         self._kinds = Inputs(settings).kinds
         self._sources = {place: source_id(*place) for place in assigned if place[0] in self._kinds}
-        self._router = Router(settings, self._sources.values(), [], now_ms(), bounded=bounded)
+        self._router = Router(
+            settings, self._sources.values(), [], now_ms(), bounded=bounded, deaths=deaths
+        )
         self._decoders = {
-            source: PartitionDecoder(decoders[topic], self._router, source)
+            source: PartitionDecoder(decoders[topic], self._router, source, live)
             for (topic, _), source in self._sources.items()
             if topic in decoders
         }
@@ -63,10 +70,11 @@ class Ingest:
         self._others_floor = others_floor
         self._woken = asyncio.Event()
         self._rejoin = rejoin
-        self._agree_on_currency = agree_on_currency
+        self._live = live
         self._closing = self._renewed = False
         self._told: list[ProgressMarker] = []
         self._told_at = 0.0
+        self._missing_since: float | None = None
         self.done: Offsets = {}
         self.progress_ms = now_ms()
 
@@ -93,13 +101,18 @@ class Ingest:
 
     def take(self, run: FetchedRecords) -> None:
         source = self._sources[run.topic, run.partition]
+        cut = self._router.follow_eras(source, run.eras)
+        with self._router.deaths.watching():
+            self._take(source, run, cut)
+        self._woken.set()
+
+    def _take(self, source: int, run: FetchedRecords, cut: int | None) -> None:
         if source in self._decoders:
-            self._decoders[source].take(run)
+            self._decoders[source].take(run, cut)
         else:
             records = [(message.offset, message.value) for message in run.messages]
             produced_ms = first_written_ms(run.messages, now_ms())
             self._router.add(source, records, run.position, produced_ms, now_ms())
-        self._woken.set()
 
     def close(self) -> None:
         self._closing = True
@@ -112,6 +125,7 @@ class Ingest:
     async def _keep_routing(self) -> None:
         async with Writer(self._settings) as writer:
             while not self._closing:
+                await QUOTA.rested()
                 self._woken.clear()
                 more = await self._route(writer)
                 self.progress_ms = now_ms()
@@ -133,22 +147,23 @@ class Ingest:
             await asyncio.sleep(_HELD_POLL_S)
             return False
         if router.first_currency and not (router.currency or self._settings.currency):
-            router.currency = await self._agree_on_currency(router.first_currency, writer)
+            router.currency = await self._live.agree_on_currency(router.first_currency, writer)
         now = now_ms()
         for partition, source in self._sources.items():
             router.queues[source].see(self._end_offsets(*partition), now)
         floor = self._others_floor(set(router.queues), backlog)
         bundles: dict[int, list[tuple[None, bytes]]] = {}
-        more = False
+        more, room = False, QUOTA.room()
         for _ in range(_SLICES_PER_WRITE):
-            routed = router.next_slice(floor, now)
-            more = sum(map(len, routed.values())) >= SLICE_EVENTS
+            routed = router.next_slice(floor, now, room)
+            room -= (count := sum(map(len, routed.values())))
+            more = count >= SLICE_EVENTS
             markers = router.markers(now) if may_mark else []
             if to_all := bool(markers) and (more or self._markers_due(markers)):
                 self._told, self._told_at = markers, time.monotonic()
             for destination, value in router.bundles(routed, markers, now, to_all=to_all):
                 bundles.setdefault(destination, []).append((None, value))
-            if not more or not any(queue.records for queue in router.queues.values()):
+            if not more or room <= 0 or not any(queue.records for queue in router.queues.values()):
                 break
         topic = self._settings.topic("events")
         await writer.write([(topic, number, values) for number, values in bundles.items()])
@@ -160,8 +175,15 @@ class Ingest:
         """Markers move the watermark, so they go only with partition counts that are newer."""
         router = self._router
         states = await writer.topic_states(list(self._kinds))
-        if states is None or not states.keys() >= self._kinds.keys():
+        if states is None:
             return False
+        if not states.keys() >= self._kinds.keys():
+            self._missing_since = self._missing_since or time.monotonic()
+            if time.monotonic() > self._missing_since + _MISSING_S and not self._renewed:
+                self._renewed = True  # the next assignment makes it again, or says that it cannot
+                self._rejoin()
+            return False
+        self._missing_since = None
         if any(topic.id != states[topic.name].id for topic in router.topics):
             log.warning("an input topic was deleted and made again: reading it from its start")
             self._renewed = True

@@ -88,6 +88,4 @@ class OwnTopics:
 def _start_over(checkpoint: Checkpoint, role: str) -> None:
     """The new topic counts its offsets from 0."""
     if role == "events":
-        checkpoint.offset = 0
-    elif role == "control":
-        checkpoint.erased_before = 0
+        checkpoint.offset, checkpoint.epoch = 0, -1

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _POSITION, _BARRIER = b"\0position", b"\0barrier"
 _MIB = 1024 * 1024
+_SKEW_MS = 2_000
 
 
 class _Position(Struct):
@@ -134,7 +135,7 @@ class RocksDBStore:
             kept = None if row is None else msgpack.decode(row, type=_Position)
             # An older table may have missed deletions whose tombstones are gone.
             fresh = kept is not None and now_ms() - kept.wall_ms < TOMBSTONE_MS // 2
-            if kept and fresh and kept.lineage == lineage and kept.offset < ends[changelog]:
+            if kept and fresh and kept.lineage == lineage and await _leads_to(kept, reader, ends):
                 start = kept.offset
             elif next(self.scan(b""), None) is not None:
                 log.warning("%s is stale or from another deployment: rebuilding it", self._path)
@@ -160,6 +161,12 @@ async def write_barrier(settings: Settings, partition: int, writer: Writer) -> O
     async with writer.transaction():
         offset = await writer.write([(topic, partition, [(_BARRIER, None)])])
     return {(topic, partition): offset + 1}
+
+
+async def _leads_to(kept: _Position, reader: Reader, ends: Offsets) -> bool:
+    """Not if the changelog has been cut back: it is then shorter, or has newer rows in place."""
+    (end,), (newer,) = ends.values(), (await reader.offsets_at(kept.wall_ms + _SKEW_MS)).values()
+    return kept.offset < min(end, newer)
 
 
 async def _lineage(reader: Reader, start: int, ends: Offsets) -> str:

@@ -12,6 +12,7 @@ import logging
 import sys
 from bisect import bisect_left
 from contextlib import suppress
+from mmap import mmap
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from disa_client.liveness import STATUS_EVERY_S
 from disa_client.wall_clock import now_ms
 from streams.catalog import Catalog
 from streams.core.checkpoint import changed_setting
+from streams.core.deaths import NOTE_BYTES, Deaths
 from streams.core.partition import BatchResult
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME
@@ -80,6 +82,7 @@ class Worker:
         settings = self._settings
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         with own_folder(self._data_dir):
+            self._deaths = Deaths(_mapped(self._data_dir / "in-hand"))
             await _check_topics(settings)
             async with (
                 self._catalog,
@@ -166,6 +169,7 @@ class Worker:
                 self._catalog.categories,
                 self._measure,
                 self._topics.admit,
+                self._deaths,
                 bounded=self._bounded,
             )
 
@@ -189,6 +193,10 @@ class Worker:
 
     def _measure(self, batch: BatchResult) -> None:
         self._spending.add(batch)
+        if poisoned := batch.counts.get("refused:poison"):
+            log.error(
+                "set aside %d event(s) at which a worker died twice: see the dead letters", poisoned
+            )
         if batch.produced_ms != END_OF_TIME:
             latency_s = max(0, now_ms() - batch.produced_ms) / 1000
             self._latency_counts[bisect_left(LATENCY_BUCKETS_S, latency_s)] += batch.counts["in"]
@@ -259,11 +267,19 @@ async def _check_topics(settings: Settings) -> None:
     for role in ("events", "changelog"):
         if counts[role] != settings.partitions:
             raise changed_setting("partitions", counts[role], settings.partitions)
-    for topic in (await existing_topics(settings, ["changelog", "models", "control"])).values():
+    for topic in (
+        await existing_topics(settings, ["changelog", "models", "control", "erasures"])
+    ).values():
         if topic.configuration.get("cleanup.policy", "compact") != "compact":
             raise DisaError(
                 f"{topic.name} would lose what must be kept: set cleanup.policy=compact on it"
             )
+
+
+def _mapped(path: Path) -> mmap:
+    with path.open("a+b") as file:
+        file.truncate(NOTE_BYTES)
+        return mmap(file.fileno(), NOTE_BYTES)
 
 
 def _tune_interpreter() -> None:

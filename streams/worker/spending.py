@@ -97,6 +97,14 @@ class Spending:
         elif self._first() and (control := keeper.correction(serving, now_ms())):
             await write_control(writer, settings, {"spend_control": control}, "a period ended")
 
+    async def _move_old_erasures(self, writer: Writer) -> None:
+        """Off the control topic, where every ad server can read their hashes."""
+        topic, forgotten = self._live.settings.topic, self._live.forgotten
+        moving, forgotten.to_move = forgotten.to_move, {}
+        if moving:
+            await writer.write([(topic("erasures"), 0, list(moving.values()))])
+            await writer.write([(topic("control"), 0, [(key, None) for key in moving])])
+
     def _known_crowds(self) -> set[str]:
         """Until every partition has been heard from, none is struck off the deal."""
         crowds = {user for some in self._crowds.values() for user in some}
@@ -108,6 +116,7 @@ class Spending:
         live = self._live
         while True:
             if first := self._first():
+                await self._move_old_erasures(writer)
                 clock = first.partition.state.clock if first.partition else None
                 if values := news(
                     live.serving, live.control, clock, self._known_crowds(), live.settings

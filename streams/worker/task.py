@@ -14,9 +14,13 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from pathlib import Path
 
+from disa_client.eras import Era
+from disa_client.kafka.quota import QUOTA
 from disa_client.wall_clock import now_ms
 from streams.core.checkpoint import Checkpoint
+from streams.core.deaths import Deaths
 from streams.core.partition import BatchResult, Partition
+from streams.core.repartition.cuts import CUT_BACK, follow_eras
 from streams.core.repartition.queues import EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.state.store import META
@@ -46,6 +50,7 @@ class StreamTask:
         catalog: Mapping[str, str],
         admit: Callable[[int, Checkpoint], None],
         backlog: Backlog,
+        deaths: Deaths,
     ) -> None:
         self.number = number
         self.partition: Partition | None = None
@@ -61,6 +66,9 @@ class StreamTask:
         self._catalog = catalog
         self._admit = admit
         self._backlog = backlog
+        self._deaths = deaths
+        self._eras: list[Era] = []
+        self._changelog_end = 0
         self._inbox: deque[tuple[int, bytes | None]] = deque()
         self._taken: list[tuple[int, bytes | None]] = []
         """The inbox before the batch in hand, should that have to be done again."""
@@ -77,6 +85,10 @@ class StreamTask:
         return sum([len(value or b"") for _, value in self._inbox])
 
     def take(self, run: FetchedRecords) -> None:
+        for era in run.eras:
+            if era.cut_ms and era not in self._eras:
+                self._inbox = deque(each for each in self._inbox if each[0] < era.start)
+        self._eras = run.eras
         self._inbox.extend([(message.offset, message.value) for message in run.messages])
         self._woken.set()
 
@@ -103,8 +115,11 @@ class StreamTask:
         try:
             ends = await write_barrier(self._settings, self.number, writer)
             await store.recover(self._settings, ends)
+            (self._changelog_end,) = ends.values()
             lineage, serving = secrets.token_hex(8), self._live.serving
-            self.partition = Partition(self._settings, serving, store, lineage, self._catalog)
+            self.partition = Partition(
+                self._settings, serving, store, lineage, self._catalog, self._deaths
+            )
             self.partition.engine.forgotten = self._live.forgotten
             self._admit(self.number, self.partition.state)
             self._recovered_at = self.partition.state.offset
@@ -143,12 +158,13 @@ class StreamTask:
         """Says whether there was anything to write."""
         self._follow_live(partition)
         self.busy_since_ms = now_ms()
+        self._count_cut(partition.state)
         self._count_missed(partition.state)
         self._taken = list(self._inbox)
-        batch = partition.process(self._inbox)
+        batch = partition.process(self._inbox, QUOTA.room())
         if batch.erasures:  # first, and outside the transaction: asking twice does no harm
             async with Writer(self._settings) as plain:
-                await plain.write([(self._settings.topic("control"), 0, batch.erasures)])
+                await plain.write([(self._settings.topic("erasures"), 0, batch.erasures)])
         if batch.changes:
             offset = await self._commit(batch, writer)
             store.write(batch.changes, (partition.state.lineage, offset))
@@ -160,7 +176,14 @@ class StreamTask:
 
     async def _commit(self, batch: BatchResult, writer: Writer) -> int:
         async with writer.transaction():
-            return await writer.write(self._record_batches(batch))
+            offset = await writer.write(self._record_batches(batch))
+            if offset + 1 - len(batch.changes) < self._changelog_end:
+                await writer.abort()
+                raise DamagedError(
+                    f"partition {self.number}'s changelog was cut back behind its table"
+                )
+        self._changelog_end = offset + 1
+        return offset
 
     def _record_batches(self, batch: BatchResult) -> list[RecordBatch]:
         """The checkpoint row comes last, so the offset that `write` returns is its own."""
@@ -173,6 +196,15 @@ class StreamTask:
         tombstones = [(key, None) for key in batch.withdrawn]
         outputs.append((topic("actions"), self.number % counts["actions"], tombstones))
         return [*outputs, (topic("changelog"), self.number, list(batch.changes.items()))]
+
+    def _count_cut(self, state: Checkpoint) -> None:
+        if gone := follow_eras(state, self._eras):
+            name = f"{CUT_BACK}{self._settings.topic('events')}[{self.number}]"
+            state.totals = state.totals | {name: state.totals.get(name, 0) + gone}
+
+    @property
+    def cuts(self) -> dict[str, int]:
+        return {name: n for name, n in self._status.totals.items() if name.startswith(CUT_BACK)}
 
     def _count_missed(self, state: Checkpoint) -> None:
         """Whether retention took the bundles, or the changelog lost the rows that they gave."""

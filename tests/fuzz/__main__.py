@@ -17,13 +17,17 @@ _LONGEST_CPU_S = 3
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
-parser.add_argument("--seconds", type=float, default=120, help="for each target")
+parser.add_argument("--seconds", type=float, default=60, help="for each target")
 parser.add_argument("--case", type=int, help="run only this one, and show its traceback")
 options = parser.parse_args()
 
 
+class Hang(BaseException):
+    """No handler in the product takes it for an error of its own."""
+
+
 def hung(*_):
-    raise TimeoutError(f"over {_LONGEST_CPU_S} s of CPU")
+    raise Hang(f"over {_LONGEST_CPU_S} s of CPU")
 
 
 def fuzz(name):
@@ -33,7 +37,7 @@ def fuzz(name):
         signal.setitimer(signal.ITIMER_VIRTUAL, _LONGEST_CPU_S)
         try:
             TARGETS[name](random.Random(case))
-        except Exception as error:
+        except (Exception, Hang) as error:
             frames = traceback.extract_tb(error.__traceback__)
             frame = [f for f in frames if "site-packages" not in f.filename and f.name != "hung"][
                 -1

@@ -5,6 +5,7 @@ exception is a failure.
 """
 
 import json
+import random
 import tempfile
 from collections import deque
 from contextlib import suppress
@@ -14,7 +15,8 @@ from types import SimpleNamespace
 
 from msgspec import msgpack
 
-from disa_client.control import Evidence, Period, SpendControl, control_record
+from disa_client.advertisers import Limit
+from disa_client.control import Evidence, Period, SpendControl, Stage, control_record
 from streams import Driver
 from streams.client import ActionCache
 from streams.core.state.store import MemoryStore
@@ -27,14 +29,18 @@ from streams.models.live import LiveState
 from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.view import monitor_samples
 from streams.ops.telemetry.metrics import exposition
+from streams.serde.decoder import Decoder
+from streams.serde.events import parse_screened
 from streams.serving import resolve
 from streams.settings import load
-from tests.fuzz.mutations import damage_json, damage_msgpack
+from tests.fuzz.mutations import damage_bytes, damage_json, damage_msgpack
 from tests.support import shop
 from tests.support.logs import T0, event, impression, tangled_log
 from tests.support.paths import FIXTURES
 from tests.support.pipeline import open_partition
+from tests.support.registry import Registry
 
+TABLES = ["state-v1.msgpack", "sources-v2.msgpack", "state-v3.msgpack"]
 MODELS = [FIXTURES / "model-v1.json", FIXTURES / "model-v2.json"]
 
 
@@ -88,14 +94,14 @@ def events(rng):
 
 
 def bundles(rng):
-    stored, settings = _stored(rng.choice(["state-v1.msgpack", "sources-v2.msgpack"]))
+    stored, settings = _stored(rng.choice(TABLES))
     values = stored["bundles"][: rng.randrange(len(stored["bundles"])) + 1]
     with suppress(DisaError):
         _finish(settings, stored["rows"], [*values[:-1], damage_msgpack(rng, values[-1])])
 
 
 def rows(rng):
-    stored, settings = _stored(rng.choice(["state-v1.msgpack", "sources-v2.msgpack"]))
+    stored, settings = _stored(rng.choice(TABLES))
     key = rng.choice(sorted(stored["rows"]))
     damaged = stored["rows"] | {key: damage_msgpack(rng, stored["rows"][key])}
     with suppress(DisaError):
@@ -111,7 +117,10 @@ def serve(raw, settings):
     _monitor(settings, "models", SimpleNamespace(key=b"1", value=raw, timestamp=T0))
     if read_published(raw, settings)[1] is not None:
         return
-    driver = _driver(raw, settings.requests)
+    try:
+        driver = _driver(raw, settings.requests)
+    except DisaError:  # a file is refused for deltas that the settings lack, and a message is not
+        return
     for step in range(3):
         driver.send("impression", [impression(f"i{step}", 1_000 * step, scenario="home")])
         driver.send("click", [event("click", f"c{step}", 1_000 * step + 1)])
@@ -124,11 +133,9 @@ def serve(raw, settings):
 @cache
 def _control_records():
     evidence = Evidence(1.5, (Period(1, 2, 0.1, 0.1),))
-    model, settings = _served(MODELS[1])
-    plan = resolve(
-        settings.model_copy(update={"default_plan": True}), model, offline=True
-    ).default_plan
-    values = {"mode": "live", "ramp": 50, "pin": True, "refit": "r", "default_plan": plan}
+    deal = resolve(load(mode="live"), read_model(FIXTURES / "model-v3.json")).published_deal()
+    values = {"mode": "live", "ramp": 50, "pin": True, "refit": "r", "deal": deal}
+    values |= {"advertiser:a": Limit("up-and-down", 2), "stages": (Stage(T0, deal.experiment),)}
     values |= {"acknowledged": {"t[0]": 5}, "acknowledged_topics": {"events": -5}}
     values |= {"spend_control": SpendControl(T0, evidence, evidence)}
     records = [control_record(name, value, T0, "why") for name, value in values.items()]
@@ -151,7 +158,7 @@ def obey(key, value):
     message = SimpleNamespace(topic=topic, key=key, value=value, offset=0, timestamp=T0)
     live = LiveState(settings, None, model)
     live._take([message])
-    assert live.serving.aim
+    assert live.serving.published_deal()
     assert live.order
     live.forgotten.covers("u", T0)
     client = ActionCache()
@@ -168,4 +175,37 @@ def _monitor(settings, role, message):
     exposition("monitor", monitor_samples(view))
 
 
-TARGETS = {target.__name__: target for target in (events, bundles, rows, models, control)}
+@cache
+def _framed(form):
+    """A decoder that has fetched the schema, and records of it."""
+    with Registry() as registry:
+        records = shop.nested(shop.shop_log(random.Random(0), 10))
+        raws = list(map(shop.serialiser(form, registry), records))
+        settings = load(
+            source=shop.sources(topic="shop", format=form), schema_registry_url=registry.url
+        )
+        decoder = Decoder.of_topic(settings, "shop")
+        decoder.decode_blocking(raws[0], "at", T0)
+    return decoder, raws
+
+
+def _decode(rng, form):
+    decoder, raws = _framed(form)
+    raw = rng.choice(raws)
+    for part in decoder.decode(raw[:5] + damage_bytes(rng, raw[5:]), "at", 2 * T0):
+        assert (
+            part.refusal.detail.encode(errors="replace")
+            if part.refusal
+            else parse_screened(part.kind, part.event)
+        )
+
+
+def avro(rng):
+    _decode(rng, "avro")
+
+
+def protobuf(rng):
+    _decode(rng, "protobuf")
+
+
+TARGETS = {t.__name__: t for t in (events, avro, protobuf, bundles, rows, models, control)}

@@ -14,9 +14,9 @@ from streams.serving import resolve
 WALL_MS = 1_800_000_000_000
 
 
-def open_partition(settings, store, model=None, catalog=None):
+def open_partition(settings, store, model=None, catalog=None, deaths=None):
     return Partition(
-        settings, resolve(settings, model, fixed=True, offline=True), store, "test", catalog
+        settings, resolve(settings, model, fixed=True, offline=True), store, "test", catalog, deaths
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class Registry:
@@ -11,13 +11,16 @@ class Registry:
         self.away = False
         """While it is, every read is answered with 503."""
         self.credentials = []
+        self.answer = lambda parts, query: None
+        """Gives a status and a body in place of the usual ones, or None."""
         self._schemas, self._subjects = [], {}
         registry = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 registry.credentials.append(self.headers["Authorization"])
-                self._answer(*registry._get(self._parts()))
+                query = parse_qs(urlsplit(self.path).query)
+                self._answer(*registry.answer(self._parts(), query) or registry._get(self._parts()))
 
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -46,6 +49,11 @@ class Registry:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+    def add(self, schema, subject="s", **more):
+        """Returns the frame of its records."""
+        text = schema if isinstance(schema, str) else json.dumps(schema)
+        return b"\0" + self._register(subject, {"schema": text} | more)["id"].to_bytes(4)
 
     def _register(self, subject, schema):
         if schema not in self._schemas:

@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from disa_client.errors import DisaError
+from disa_client.kafka.client import mend_client
 from disa_client.kafka.connection import client_options, connect, explained
-from disa_client.kafka.frozen_nodes import outlast_frozen_nodes
 from disa_client.settings import ClientSettings
 
 
@@ -16,7 +17,7 @@ from disa_client.settings import ClientSettings
 async def open_admin(settings: ClientSettings, doing: str) -> AsyncIterator[AIOKafkaAdminClient]:
     with explained(doing):
         admin = AIOKafkaAdminClient(**client_options(settings))
-        outlast_frozen_nodes(admin._client)
+        mend_client(admin._client)
         await connect(settings, admin.start(), admin.close)
         try:
             yield admin
@@ -26,7 +27,6 @@ async def open_admin(settings: ClientSettings, doing: str) -> AsyncIterator[AIOK
 
 async def replicas_by_topic(admin: AIOKafkaAdminClient) -> dict[str, list[list[int]]]:
     """By topic and partition, the nodes that hold it, whether they are up or not."""
-    # Asking for all topics, since asking by name makes some brokers create them.
     return {
         topic["topic"]: [partition["replicas"] for partition in topic["partitions"]]
         for topic in await admin.describe_topics()
@@ -36,6 +36,13 @@ async def replicas_by_topic(admin: AIOKafkaAdminClient) -> dict[str, list[list[i
 
 async def partitions_by_topic(admin: AIOKafkaAdminClient) -> dict[str, int]:
     return {name: len(partitions) for name, partitions in (await replicas_by_topic(admin)).items()}
+
+
+async def is_hidden(settings: ClientSettings, topic: str) -> bool:
+    """Is this user forbidden to see it? Such a topic looks missing, whether or not it is."""
+    async with open_admin(settings, "looking for the topics") as admin:
+        (described,) = await admin.describe_topics([topic])
+    return bool(described["error_code"] == TopicAuthorizationFailedError.errno)
 
 
 async def partition_counts(

@@ -16,12 +16,18 @@ from aiokafka.errors import (
 )
 
 from disa_client.credentials import read_password, tls_context
-from disa_client.errors import DisaError
+from disa_client.errors import DisaError, OutageError
+from disa_client.kafka.oauth import Tokens, shared_tokens
 from disa_client.settings import ClientSettings
 
 REQUEST_TIMEOUT_MS = 7_000
 """A frozen node accepts connections and never answers, so each try at it takes this long."""
 _DIAGNOSIS_S = 5
+_REFUSED_SETTINGS = {
+    "UnsupportedCompressionType": "compression",
+    "UnsupportedForMessageFormat": "compression",
+    "InvalidTransactionTimeout": "transaction_timeout_s",
+}
 
 
 def client_options(settings: ClientSettings) -> dict[str, Any]:
@@ -38,9 +44,19 @@ def client_options(settings: ClientSettings) -> dict[str, Any]:
         if settings.sasl_username is None:
             raise DisaError(f"{settings.security_protocol} needs the setting sasl_username")
         options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"] = settings.sasl_username
-        options["sasl_plain_password"] = _password(settings)
+        if settings.sasl_mechanism == "OAUTHBEARER":
+            options["sasl_oauth_token_provider"] = _tokens(settings, settings.sasl_username)
+        else:
+            options["sasl_plain_username"] = settings.sasl_username
+            options["sasl_plain_password"] = _password(settings)
     return options
+
+
+def _tokens(settings: ClientSettings, client_id: str) -> Tokens:
+    if (url := settings.sasl_oauth_token_url) is None:
+        raise DisaError("OAUTHBEARER needs the setting sasl_oauth_token_url")
+    extensions = tuple(settings.sasl_oauth_extensions.items())
+    return shared_tokens(url, client_id, _password(settings), settings.sasl_oauth_scope, extensions)
 
 
 def _addresses(settings: ClientSettings) -> list[str]:
@@ -70,10 +86,13 @@ def explained(doing: str) -> Iterator[None]:
     except KafkaError as error:
         raise DisaError(f"Kafka failed while {doing}: {error}{_advice(error)}") from error
     except TimeoutError as error:
-        raise DisaError(f"Kafka did not answer in time while {doing}") from error
+        raise OutageError(f"Kafka did not answer in time while {doing}") from error
 
 
 def _advice(error: KafkaError) -> str:
+    for refusal, setting in _REFUSED_SETTINGS.items():
+        if refusal in f"{error!r} {error.__cause__!r}":
+            return f"; this cluster does not take that, so change the setting {setting}"
     acls = "; `disa acls` lists what each role needs"
     if isinstance(error, ClusterAuthorizationFailedError):  # the answer to an idempotent producer
         return f": this user may not write to any topic{acls}"
@@ -90,14 +109,16 @@ async def connect(
                 await asyncio.wait_for(starting, settings.stall_s)
             except KafkaConnectionError:
                 cause = await _diagnose(settings)
-                raise DisaError(f"cannot connect to Kafka at {settings.broker}: {cause}") from None
+                kind = OutageError if cause is None else DisaError
+                cause = cause or _things_to_check(settings)
+                raise kind(f"cannot connect to Kafka at {settings.broker}: {cause}") from None
     except BaseException:
         await stop()
         raise
 
 
-async def _diagnose(settings: ClientSettings) -> str:
-    """aiokafka only logs why it could not connect, so this tries once more and sees."""
+async def _diagnose(settings: ClientSettings) -> str | None:
+    """aiokafka only logs why it could not connect, so this tries again. None if nothing answers."""
     options = client_options(settings)
     for host, port, _ in collect_hosts(options.pop("bootstrap_servers")):
         try:
@@ -110,6 +131,10 @@ async def _diagnose(settings: ClientSettings) -> str:
             return f"it does not offer sasl_mechanism = {settings.sasl_mechanism!r}"
         except (OSError, KafkaError):
             continue
+    return None
+
+
+def _things_to_check(settings: ClientSettings) -> str:
     protocol = settings.security_protocol
     advice = f"check that it runs, and that it expects security_protocol = {protocol!r}"
     return advice + ", and whether it asks for ssl_cert_file" * protocol.endswith("SSL")

@@ -13,7 +13,7 @@ from aiokafka import AIOKafkaConsumer
 from aiokafka.consumer.fetcher import Fetcher, FetchResult
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
 
-from disa_client.kafka.frozen_nodes import outlast_frozen_nodes
+from disa_client.kafka.client import mend_client
 
 _close_fetcher = Fetcher.close
 
@@ -46,7 +46,7 @@ class _Fetches(OrderedDict[Any, Any]):
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     async def start(self) -> None:
-        outlast_frozen_nodes(self._client)
+        mend_client(self._client)
         await super().start()
         self._fetcher._records = _Fetches()
         self._fetcher.close = partial(close_fetcher, self._fetcher)

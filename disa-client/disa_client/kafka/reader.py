@@ -1,6 +1,7 @@
 """Reads committed records without a consumer group: the caller says where to start."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -10,11 +11,14 @@ from typing import Any, Protocol, Self
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
-from disa_client.errors import DisaError
+from disa_client.errors import DisaError, OutageError
+from disa_client.kafka.client import log_watch
 from disa_client.kafka.connection import client_options, connect, explained
 from disa_client.kafka.consumer import Consumer
 from disa_client.kafka.topic_ids import TopicState, topic_states
 from disa_client.settings import ClientSettings
+
+log = logging.getLogger(__name__)
 
 Offsets = dict[tuple[str, int], int]
 """By topic and partition."""
@@ -35,8 +39,8 @@ class Reader:
     """Starts at the beginning of every partition that it is given.
 
     It fails once one of its topics has been deleted and made again: its place there means nothing.
-    It also fails rather than give a record twice. aiokafka starts again from the beginning when a
-    node does not have its place, as one that wakes from a freeze may not.
+    Where a log has been cut back, it says so and reads on from where the logs part. If Kafka cannot
+    tell where that is, it fails rather than give every record again.
     """
 
     def __init__(
@@ -46,7 +50,10 @@ class Reader:
         self._partitions = [TopicPartition(*partition) for partition in partitions]
         self._doing = "reading " + ", ".join(sorted({topic for topic, _ in partitions}))
         self._remade: str | None = None
+        self._ids: dict[str, int] = {}
         self._last_given: Offsets = {}
+        self.cuts = 0
+        """How often a log was found to have been cut back."""
         self._consumer = Consumer(
             **client_options(settings),
             enable_auto_commit=False,
@@ -72,12 +79,15 @@ class Reader:
         await self._consumer.stop()
 
     async def _watch_ids(self) -> None:
-        topics, ids = list({place.topic for place in self._partitions}), dict[str, int]()
-        while topics and self._remade is None and not self._watching.cancelling():
-            for topic, state in (await topic_states(self._consumer._client, topics) or {}).items():
-                if ids.setdefault(topic, state.id) != state.id:
-                    self._remade = topic
+        while self._partitions and self._remade is None and not self._watching.cancelling():
+            await self._look_at_ids()
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _look_at_ids(self) -> None:
+        topics = list({place.topic for place in self._partitions})
+        for topic, state in (await self.topic_states(topics) or {}).items():
+            if self._ids.setdefault(topic, state.id) != state.id:
+                self._remade = topic
 
     async def beginnings(self) -> Offsets:
         return dict(await self._ask(lambda: self._consumer.beginning_offsets(self._partitions)))
@@ -104,8 +114,29 @@ class Reader:
             self._consumer.seek(TopicPartition(*partition), offset)
             self._last_given.pop(partition, None)
 
+    def epochs(self, offsets: Offsets) -> Offsets:
+        """To store with these offsets, so that `resume` notices a log that was cut meanwhile."""
+        watch = log_watch(self._consumer)
+        return {place: watch.epoch_before(place, offset) for place, offset in offsets.items()}
+
+    def resume(self, offsets: Offsets, epochs: Offsets) -> None:
+        self.seek(offsets)
+        for place, offset in offsets.items():
+            log_watch(self._consumer).resume(place, offset, epochs.get(place, -1))
+
+    async def _follow_cuts(self) -> None:
+        cuts = log_watch(self._consumer).cuts
+        await self._look_at_ids()
+        while cuts and self._remade is None:
+            place, offset = cuts.popitem()
+            log.error("%s[%d] was cut back to offset %d, and is read on from there", *place, offset)
+            self.seek({place: offset})
+            self.cuts += 1
+
     async def poll(self, timeout_s: float, most: int | None = None) -> list[Message]:
         """The next records, in order within each partition; none if none come soon."""
+        if log_watch(self._consumer).cuts:
+            await self._follow_cuts()
         with explained(self._doing):
             wait_ms = round(1000 * min(timeout_s, _LOOK_EVERY_S))
             fetched = await self._consumer.getmany(timeout_ms=wait_ms, max_records=most)
@@ -122,15 +153,18 @@ class Reader:
 
     async def read_to(self, ends: Offsets) -> AsyncIterator[list[Message]]:
         """Every record before `ends`, and maybe some after. Fails if it makes no progress."""
-        before, moved_at = None, time.monotonic()
+        before, moved_at, cuts = None, time.monotonic(), self.cuts
         while True:
+            if cuts != self.cuts:
+                cuts, now = self.cuts, await self.ends()
+                ends = {place: min(end, now[place]) for place, end in ends.items()}
             positions = await self.positions()
             if all(positions[partition] >= end for partition, end in ends.items()):
                 return
             if positions != before:
                 before, moved_at = positions, time.monotonic()
             elif time.monotonic() - moved_at > self._settings.stall_s:
-                raise DisaError(f"Kafka did not answer in time while {self._doing}")
+                raise OutageError(f"Kafka did not answer in time while {self._doing}")
             if messages := await self.poll(0.05):
                 yield messages
 

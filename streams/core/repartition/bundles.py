@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from msgspec import Struct, msgpack
 
+from disa_client.eras import Era
 from streams.core.repartition.inputs import InputTopic, source_id, topic_of
 from streams.messages.inputs import Reason
 
@@ -47,6 +48,8 @@ class Mapped(Struct, array_like=True, omit_defaults=True, gc=False):
     """The kind, the part's name, the reason and the detail."""
     raw: bytes | None = None
     """The record as it came, if a part was refused."""
+    people: list[str] = []
+    """Whom that record names, so that it is not published if they have been erased."""
 
 
 Entry = tuple[int, int, bytes | Mapped | None, tuple[Reason, str] | None]
@@ -64,6 +67,8 @@ class Bundle(Struct, array_like=True, omit_defaults=True, gc=False):
     markers: list[ProgressMarker]
     currency: str | None = None
     """The first that any worker saw, on which all have agreed. A setting wins over it."""
+    eras: dict[int, list[Era]] = {}
+    """By source, where they have changed. They hold from before the entries."""
 
 
 encode_bundle = msgpack.Encoder().encode

@@ -3,9 +3,10 @@
 The number comes from the topic's name, so it is the same on every worker and in every release.
 """
 
+from typing import Annotated
 from zlib import crc32
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from streams.errors import DisaError
 from streams.messages.inputs import TOPIC_ROLES
@@ -30,7 +31,7 @@ class InputTopic(Struct, array_like=True, frozen=True, gc=False):
     name: str
     kind: str | None
     """Of its events, if it is flat. None where a `[[source]]` maps its records."""
-    partitions: int = 0
+    partitions: Annotated[int, Meta(ge=0, le=100_000)] = 0
     id: int = 0
     """Kafka's id for it, or 0."""
 

@@ -3,6 +3,7 @@
 from streams.core.repartition.bundles import Mapped
 from streams.core.repartition.inputs import Inputs
 from streams.core.result import Result
+from streams.messages.forgotten import Forgotten
 from streams.messages.inputs import Event, Refusal
 from streams.serde.events import parse_screened
 
@@ -13,6 +14,7 @@ def unpack_mapped(
     mapped: Mapped,
     events: list[Event],
     result: Result,
+    forgotten: Forgotten,
 ) -> int:
     """Returns how many keys' worth of work it adds. `origin` is the source and the offset."""
     if mapped.skipped is not None:
@@ -21,6 +23,9 @@ def unpack_mapped(
     for kind, raw in mapped.events:
         events.append(event := parse_screened(kind, raw, origin))
         keys += len(event.ads) or 1
+    if mapped.refusals and forgotten.covers_refused(mapped.raw, mapped.people, origin):
+        result.counts["skipped:forgotten"] += 1
+        return keys
     for refused_kind, part, reason, detail in mapped.refusals:
         source = inputs.place(*origin)
         result.refuse(Refusal(reason, detail), refused_kind, source, mapped.raw, {"part": part})

@@ -18,6 +18,7 @@ def follow_renewals(bundle: Bundle, known: dict[str, list[int]], clock: Watermar
         if topic.id in ids:
             bundle.topics.remove(topic)
             bundle.entries = [each for each in bundle.entries if topic_of(each[0]) != first]
+            bundle.eras = {n: eras for n, eras in bundle.eras.items() if topic_of(n) != first}
             bundle.markers = [each for each in bundle.markers if topic_of(each.source) != first]
         else:
             ids.append(topic.id)

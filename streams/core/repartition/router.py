@@ -4,10 +4,13 @@ On a backlog, a sparse topic could be read days ahead of a dense one, and all of
 the table. So records queue here, and are let through in slices of event time.
 """
 
-from collections import defaultdict
+import sys
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from zlib import crc32
 
+from disa_client.eras import Era
+from streams.core.deaths import DECODING, Deaths, poison
 from streams.core.repartition.bundles import (
     BUNDLE_FORMAT,
     Bundle,
@@ -50,6 +53,7 @@ class Router:
         now_ms: int,
         *,
         bounded: bool = False,
+        deaths: Deaths | None = None,
     ) -> None:
         """`bounded` says that the input is complete, as in a replay."""
         self._inputs = inputs = Inputs(settings)
@@ -66,6 +70,21 @@ class Router:
         self._window_ms = settings.window_ms
         self._slice_ms = slice_ms(settings)
         self._bounded = bounded
+        self.deaths = deaths or Deaths()
+        self._eras: dict[int, list[Era]] = {}
+        self._told_eras: set[int] = set()
+        """The partitions of the events topic that have them all."""
+
+    def follow_eras(self, source: int, eras: list[Era]) -> int | None:
+        """Call it before adding a fetch. If the log has been cut back, it returns to where."""
+        if eras == (known := self._eras.get(source, [])):
+            return None
+        self._eras[source], self._told_eras = eras, set()
+        cut = min((era.start for era in eras if era.cut_ms and era not in known), default=None)
+        if cut is not None:
+            queue = self.queues[source]
+            queue.records = deque(each for each in queue.records if each[2][1] < cut)
+        return cut
 
     def add(
         self,
@@ -84,8 +103,11 @@ class Router:
         times, partitions, count = [], [], self._partitions
         entries: list[Entry] = []
         ts = queue.records[-1][0] if queue.records else queue.level
+        take_up = self.deaths.take_up
         for offset, raw in records:
             try:
+                if take_up(DECODING, source, offset) > 1:
+                    raise poison()
                 ts, user_id, currency = screen(kind, raw, now_ms)
                 if currency is not None:
                     self._notice(currency)
@@ -153,6 +175,7 @@ class Router:
             mapped = split.setdefault(partition_of(user_id, self._partitions), Mapped())
             if refusal is not None:
                 mapped.refusals.append((part.kind, part.name, refusal.reason, refusal.detail[:500]))
+                mapped.people = sorted({*mapped.people, *part.people})
                 mapped.raw = record.raw and record.raw[: MAX_BYTES + 1]
             elif part.kind is not None:
                 mapped.events.append((part.kind, part.event))
@@ -166,17 +189,21 @@ class Router:
         queue = self.queues[source]
         return queue.queued_bytes >= QUEUE_BYTES
 
-    def next_slice(self, others_floor: int, now_ms: int) -> dict[int, list[Entry]]:
+    def next_slice(
+        self, others_floor: int, now_ms: int, most: int = sys.maxsize
+    ) -> dict[int, list[Entry]]:
         """Entries by destination. `others_floor` is how far the other workers' backlogs are."""
         routed: dict[int, list[Entry]] = defaultdict(list)
-        count = 0
+        count, each = 0, 1 + most // max(1, sum(bool(q.records) for q in self.queues.values()))
         while count < SLICE_EVENTS:
             fronts = [
                 queue.front(now_ms) for queue in self.queues.values() if queue.has_backlog(now_ms)
             ]
             floor = min([*fronts, others_floor])
             horizon = min(floor + self._slice_ms, self._wait_for_silence(floor, now_ms))
-            released = sum([_release(queue, horizon, routed) for queue in self.queues.values()])
+            released = sum(
+                [_release(queue, horizon, each, routed) for queue in self.queues.values()]
+            )
             if not released:
                 break
             count += released
@@ -231,6 +258,9 @@ class Router:
                 queue.produced_ms = END_OF_TIME
         for partition in range(self._partitions) if to_all else routed:
             bundle = Bundle(BUNDLE_FORMAT, now_ms, produced_ms, self.topics, [], [], self.currency)
+            if partition not in self._told_eras and (markers or routed.get(partition)):
+                bundle.eras = self._eras
+                self._told_eras.add(partition)
             for value in _pack(bundle, routed.get(partition, []), markers):
                 yield partition, value
 
@@ -244,9 +274,11 @@ def _queue(settings: Settings, kind: str | None, now_ms: int) -> PartitionQueue:
     return PartitionQueue(now_ms, idle_ms or _SPARE_IDLE_MS * spare)
 
 
-def _release(queue: PartitionQueue, horizon: int, routed: dict[int, list[Entry]]) -> int:
+def _release(queue: PartitionQueue, horizon: int, most: int, routed: dict[int, list[Entry]]) -> int:
     records, due, before = queue.records, queue.level, len(queue.records)
-    while records and records[0][0] <= horizon:
+    for _ in range(min(most, before)):
+        if records[0][0] > horizon:
+            break
         due, partition, entry = records.popleft()
         routed[partition].append(entry)
     queue.level = max(queue.level, due)

@@ -24,6 +24,9 @@ class SourceState(Struct, array_like=True, gc=False):
     watermark: int = NO_WATERMARK
     flow: Flow = Flow.CURRENT
     wall_ms: int = 0
+    epoch: int = -1
+    cut_ms: int = 0
+    """Of the newest era of its log that has been told of here, and of the newest cut."""
 
 
 class WatermarkTracker(Struct, array_like=True, gc=False):

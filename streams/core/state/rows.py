@@ -5,11 +5,13 @@ Fields are stored by position. Add new ones at the end, with a default.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from traceback import extract_tb
+from typing import Annotated
 from zlib import crc32
 
-from msgspec import MsgspecError, Raw, Struct
+from msgspec import Meta, MsgspecError, Raw, Struct
 
-from streams.errors import NEW_DEPLOYMENT, DisaError
+from streams.errors import NEW_DEPLOYMENT, Bug, DisaError
 
 STATE_FORMAT = 3
 
@@ -127,7 +129,7 @@ class Waiting(Struct, array_like=True, gc=False):
 class Spilled(Struct, array_like=True, gc=False):
     """What everyday work needs to know of the older steps, which stay encoded."""
 
-    pages: int
+    pages: Annotated[int, Meta(ge=0, le=2**16)]
     latest_ts: int
     """No spilled event is later."""
     first_end_ts: int | None
@@ -164,4 +166,11 @@ def reading_rows() -> Iterator[None]:
         raise DisaError(
             f"the table holds a row that no worker wrote: {error}. Delete this worker's data "
             f"folder. If the changelog has the row too, {NEW_DEPLOYMENT}"
+        ) from error
+    except DisaError:
+        raise
+    except Exception as error:
+        raise Bug(
+            f"{error!r} at {extract_tb(error.__traceback__)[-1].name}. Either the table or the "
+            "events topic holds something that no worker wrote, or this is a fault in DISA"
         ) from error

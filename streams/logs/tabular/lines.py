@@ -1,4 +1,4 @@
-"""The physical lines of a text file, none of them longer than an event may be."""
+"""The physical lines of a text file, none of them longer than a record may be."""
 
 import io
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from streams.logs.errors import BadRow, LogError
 from streams.logs.rows import Row
-from streams.messages.inputs import MAX_BYTES
+from streams.messages.inputs import MAX_SOURCE_BYTES
 
-LONGEST_ROW = MAX_BYTES
+LONGEST_ROW = MAX_SOURCE_BYTES
 SAMPLE_LINES = 1000
 
 
@@ -17,20 +17,21 @@ class Line(NamedTuple):
 
     number: int
     text: str
+    longest: int = LONGEST_ROW
 
     @property
     def too_long(self) -> bool:
-        return len(self.text) > LONGEST_ROW + len("\r\n")
+        return len(self.text) > self.longest + len("\r\n")
 
     def as_row(self, fault: BadRow | None = None) -> Row:
         if self.too_long:
-            fault = BadRow(f"the row is over {LONGEST_ROW // 1024} KiB", "too_large")
+            fault = BadRow(f"the row is over {self.longest // 1024} KiB", "too_large")
         return Row(self.number, self.text.rstrip("\r\n"), (), fault)
 
 
-def read_lines(stream: io.TextIOBase) -> Iterator[Line]:
+def read_lines(stream: io.TextIOBase, longest: int) -> Iterator[Line]:
     """Yield each line. Of one that is too long, only the start is kept."""
-    limit = LONGEST_ROW + 16
+    limit = longest + 16
     number = 0
     split_ending = False
     while text := stream.readline(limit):
@@ -42,7 +43,7 @@ def read_lines(stream: io.TextIOBase) -> Iterator[Line]:
             piece = stream.readline(limit)
         split_ending = piece.endswith("\r")
         number += 1
-        yield Line(number, text.removeprefix("\ufeff"))  # joined files keep their BOMs
+        yield Line(number, text.removeprefix("\ufeff"), longest)  # joined files keep their BOMs
 
 
 def require_text(sample: list[Line]) -> None:

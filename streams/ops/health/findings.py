@@ -78,6 +78,11 @@ def _money(report: Report) -> Iterator[Finding]:
         text = f"{report.foreign:,} event(s) in another currency are dead letters, and not counted."
         cure = "Set currency and exchange_rates, `disa resend` them, and run `disa acknowledge`."
         yield Finding("problem", f"{text} {cure}")
+    if poisoned := report.dead_letters.get("poison"):
+        text = (
+            f"{poisoned:,} event(s) were set aside as dead letters, as a worker died twice at each."
+        )
+        yield Finding("warning", text)
     if report.crowds:
         named = ", ".join(map(repr, report.crowds[:_NAMED])) + ", …" * (len(report.crowds) > _NAMED)
         text = f"These ids are crowds, with far more traffic than a person has: {named}."

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from streams.core.repartition.cuts import CUT_BACK
 from streams.ops.health.cluster import under
 from streams.ops.health.finding import Finding
 from streams.ops.health.report import InputRow, Report
@@ -22,6 +23,13 @@ _UNATTRIBUTED = {
 
 def input_findings(report: Report) -> Iterator[Finding]:
     for place, count in sorted(report.lost.items()):
+        if place.startswith(CUT_BACK):
+            log = place.removeprefix(CUT_BACK)
+            text = f"{log} was cut back by {count:,} offsets, as after an unclean election."
+            effect = "It is read on from there, but Kafka has lost records that it had confirmed."
+            cure = "Send that time's events again if you can, and run `disa acknowledge`."
+            yield Finding("problem", f"{text} {effect} {cure}", "lost", log, count)
+            continue
         text = f"Kafka deleted {count:,} offsets of {place} before they were read."
         cure = "Send those events again if you can, lengthen the topic's retention, and run"
         yield Finding("problem", f"{text} {cure} `disa acknowledge`.", "lost", place, count)

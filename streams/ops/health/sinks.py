@@ -30,8 +30,11 @@ def sink_findings(report: Report) -> Iterator[Finding]:
                 "warning", f"A sink of {address} does not serve: {causes[0].rstrip('.')}."
             )
         if any(sink.evicting for sink in sinks):
-            effect = "an evicted action is not served. Give it more memory"
+            effect = "each time δ is 1 until it has been filled anew. Give it more memory"
             yield Finding("problem", f"Redis at {address} evicts keys, and {effect}.")
+        elif policy := next((s.evicting_policy for s in sinks if s.evicting_policy), None):
+            cure = "Set maxmemory-policy to noeviction."
+            yield Finding("warning", f"Redis at {address} may evict keys, under {policy}. {cure}")
         if invalid := sum(sink.invalid for sink in sinks):
             text = f"The sinks of {address} could not use {invalid:,} actions."
             yield Finding(

@@ -8,11 +8,13 @@ rewards.
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from typing import Literal
 
 from msgspec import structs
 
+from disa_client.errors import OutageError
 from disa_client.kafka.admin import partition_counts
 from disa_client.kafka.reader import Reader
 from disa_client.liveness import STATUS_EVERY_S
@@ -28,7 +30,7 @@ from streams.ops.monitor.state import MonitorState
 from streams.ops.monitor.versions import KEPT_VERSIONS
 from streams.ops.monitor.view import View, monitor_samples
 from streams.ops.telemetry.http import Response, Routes, verdict
-from streams.ops.telemetry.metrics import CONTENT_TYPE, exposition
+from streams.ops.telemetry.metrics import CONTENT_TYPE, Sample, exposition
 from streams.ops.telemetry.probes import patience_s
 from streams.process.lifecycle import process_name, stop_signal, until_first
 from streams.settings import Settings
@@ -50,30 +52,41 @@ class Monitor:
         self._settings = settings
         self._state = MonitorState(settings, now_ms())
         self._caught_up: set[str] = set()
-        self._unanswered_since: float | None = None
+        self._unanswered_since: float | None = time.monotonic()
         self._fault: str | None = None
 
     def current_view(self) -> View | None:
         """With word of an outage, which a view lacks: it is made only when Kafka answers."""
-        view, since = self.view, self._unanswered_since
-        if view is None or since is None or (silent_s := time.monotonic() - since) < _OUTAGE_S:
-            return view
+        view, outage = self.view, self._outage()
+        return structs.replace(view, findings=[outage]) if view and outage else view
+
+    def _outage(self) -> Finding | None:
+        since = self._unanswered_since
+        if since is None or (silent_s := time.monotonic() - since) < _OUTAGE_S:
+            return None
         text = (
             f"Kafka at {self._settings.broker} has not answered for {silent_s:,.0f} s, so these "
             f"figures are old. {self._fault or ''}"
         )
-        outage = Finding("problem", text.strip(), "kafka_silent", amount=silent_s)
-        return structs.replace(view, findings=[outage])
+        return Finding("problem", text.strip(), "kafka_silent", amount=silent_s)
 
     def routes(self) -> Routes:
         return {
             "/metrics": self._metrics,
-            "/healthz": lambda: verdict(self._stalled()),
+            # A restart would not end an outage, and would silence its alert.
+            "/healthz": lambda: verdict(None if self._unanswered_since else self._stalled()),
             "/readyz": lambda: verdict(self._unready()),
         }
 
     def _metrics(self) -> Response:
-        samples = monitor_samples(view) if (view := self.current_view()) else ()
+        samples: Iterable[Sample] = ()
+        if view := self.current_view():
+            samples = monitor_samples(view)
+        elif outage := self._outage():
+            samples = [
+                ("disa_finding", ("kafka_silent", ""), outage.amount),
+                ("disa_problems", (), 1),
+            ]
         return Response(exposition("monitor", samples), CONTENT_TYPE)
 
     def _stalled(self) -> str | None:
@@ -81,8 +94,10 @@ class Monitor:
         return f"no progress for {still_s:.0f} s" if still_s > patience_s(self._settings) else None
 
     def _unready(self) -> str | None:
+        if self.view is not None and (outage := self._outage()):
+            return outage.text
         if self.view is None:
-            return "starting"
+            return self._fault or "starting"
         return self._stalled() if "rewards" in self._caught_up else "reading the spend window"
 
     async def run(self) -> None:
@@ -92,12 +107,12 @@ class Monitor:
             await asyncio.wait([asyncio.create_task(self._say_stopped(self.view))], timeout=2)
 
     async def _keep_working(self) -> None:
-        """Only a first start may fail, as for a mistyped setting."""
+        """Only a first start may fail, as for a mistyped setting, and never for an outage."""
         while True:
             try:
                 await self._work()
             except DisaError as error:
-                if self.view is None:
+                if self.view is None and not isinstance(error, OutageError):
                     raise
                 if self._fault != str(error):
                     log.error("this monitor keeps trying: %s", error)

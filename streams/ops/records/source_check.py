@@ -43,6 +43,7 @@ from streams.messages.money_warnings import (
 )
 from streams.serde.decoder import Decoded, Decoder, topic_position
 from streams.serde.events import parse_screened
+from streams.serde.framing import framed_value
 from streams.settings import Settings
 from streams.source_settings import source_name
 from streams.terminal import printable
@@ -106,8 +107,8 @@ class Checker:
         records = []
         for m in asyncio.run(self._newest(topic)):
             position = topic_position(topic, m.partition, m.offset)
-            parts = decoder.decode_blocking(m.value, position, now, m)
-            records.append(Decoded(m.offset, m.value, parts))
+            raw = framed_value(m)
+            records.append(Decoded(m.offset, raw, decoder.decode_blocking(raw, position, now, m)))
         return self._checks(decoder, topic, records)
 
     def file(self, path: Path, log_format: LogFormat) -> Iterator[SourceCheck]:

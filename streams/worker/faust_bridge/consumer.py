@@ -30,6 +30,7 @@ from streams.worker.group import FetchedRecords
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 3
+_COMMIT_S = 5
 
 
 class _App(Protocol):
@@ -94,9 +95,13 @@ class _Thread(driver.AIOKafkaConsumerThread):
             for tp in partitions
             if (state := self.state_of(tp)) is not None and state.has_valid_position
         }
-        checked = True
+        checked, expected = True, losses.expected()
         try:
             for tp, position in positions.items():
+                if (cut := await losses.follow_cut(tp, position)) is not None:
+                    positions[tp], expected[tp] = cut, cut
+                    fetched.pop(tp, None)
+                    continue
                 await losses.check(
                     tp, fetched[tp][0].offset if tp in fetched else position, position
                 )
@@ -107,6 +112,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
             for tp, messages in fetched.items():
                 if self.state_of(tp) is not None:
                     consumer.seek(tp, messages[0].offset)
+            losses.expect(expected)
             return []
         runs, now = [], time.monotonic()
         for tp, position in positions.items():
@@ -115,7 +121,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 self._reported[tp] = position, number + 1, now
                 messages = fetched.get(tp, [])
                 runs.append(
-                    FetchedRecords(tp.topic, tp.partition, messages, position, number, epoch)
+                    FetchedRecords(
+                        tp.topic,
+                        tp.partition,
+                        messages,
+                        position,
+                        number,
+                        epoch,
+                        losses.watch.eras(tp),
+                    )
                 )
         return runs
 
@@ -128,11 +142,13 @@ class _Thread(driver.AIOKafkaConsumerThread):
         """A commit only saves reading again, so one that fails is no harm."""
         if (losses := self.losses) is None:
             return
-        partitions = {TopicPartition(*tp): offset for tp, offset in offsets.items()}
+        known = self._ensure_consumer()._client.cluster.topics()  # or it would try for ever
+        partitions = {TopicPartition(*tp): at for tp, at in offsets.items() if tp[0] in known}
         positions = {tp: losses.to_commit(tp, offset) for tp, offset in partitions.items()}
         try:
-            await self._ensure_consumer().commit(positions)
-        except (KafkaError, IllegalStateError) as error:
+            async with asyncio.timeout(_COMMIT_S):
+                await self._ensure_consumer().commit(positions)
+        except (KafkaError, IllegalStateError, TimeoutError) as error:
             log.info("offsets were not committed: %s", error)
 
 

@@ -162,7 +162,7 @@ def test_on_a_backlog_a_purchase_waits_for_the_clicks_before_it():
         pipeline.fetch(source, 2)
     pipeline.route()
     pipeline.believe()
-    pipeline.finish()
+    pipeline.tick()
     assert [r["credit"] for r in pipeline.outputs["rewards"] if r["kind"] == "purchase"] == [
         "click"
     ]

@@ -130,7 +130,7 @@ def test_control_messages_of_version_1_are_read():
     for line in (FIXTURES / "control-v1.jsonl").read_text().splitlines():
         key, value = (text.encode() for text in json.loads(line).values())
         control.take(key, value)
-        forgotten.take(key, value, 0)
+        forgotten.take_control(key, value, 0)
     assert (control.get("ramp"), control.get("spend_control").spend.factor) == (25, 1.25)
     assert forgotten.covers("u42", 1_760_000_000_000)
 

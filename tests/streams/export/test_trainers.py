@@ -85,9 +85,9 @@ def test_version_1_still_opens(format):
 def test_minari_finds_an_export_by_its_name(make_run, disa, tmp_path, monkeypatch):
     run = make_run(episodes=40)
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    disa("export", run.path, "--out", tmp_path / "disa/replay-v0", "--format", "minari")
-    dataset = pytest.importorskip("minari").load_dataset("disa/replay-v0")
-    assert len(dataset) == read_manifest(tmp_path / "disa/replay-v0").counts.episodes >= 40
+    disa("export", run.path, "--out", tmp_path / "disa/june-v0", "--format", "minari")
+    dataset = pytest.importorskip("minari").load_dataset("disa/june-v0")
+    assert len(dataset) == read_manifest(tmp_path / "disa/june-v0").counts.episodes >= 40
 
 
 def test_a_log_with_no_transition_is_refused(make_run, write_log, disa, out):

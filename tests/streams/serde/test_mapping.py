@@ -62,6 +62,7 @@ def test_each_format_in_any_order_gives_what_the_flat_log_gives(form, registry, 
 
 @pytest.mark.parametrize("form", ["avro", "protobuf"])
 def test_only_the_registrys_own_word_makes_a_dead_letter(form, registry, tmp_path, monkeypatch):
+    monkeypatch.setattr("streams.serde.registry.PAUSES_S", (0.01,))
     monkeypatch.setenv("DISA_SCHEMA_REGISTRY_USERNAME", "me")
     monkeypatch.setenv("DISA_SCHEMA_REGISTRY_PASSWORD", "pw")
     (record,) = shop.nested([GOOD | {"type": "click", "category_id": "c"}])

@@ -71,6 +71,23 @@ def fleet(broker, tmp_path_factory):
         yield fleet
 
 
+def test_after_an_eviction_nothing_is_served_until_redis_is_whole(broker, tmp_path):
+    with Fleet(broker.address, tmp_path, requests=True) as fleet:
+        fleet.open()
+        visit(fleet, [f"user-{n}" for n in range(2_000)])
+        fleet.wait_in_step()
+        redis = fleet.redis.client
+        epoch = redis.hget(fleet.keys.sink, "epoch")
+        redis.config_set("maxmemory-policy", "volatile-lru")
+        redis.config_set("maxmemory", redis.info()["used_memory"] - 200_000)
+        fleet.wait(lambda: redis.info()["evicted_keys"])
+        redis.config_set("maxmemory", 10**9)
+        fleet.wait(lambda: redis.hget(fleet.keys.sink, "epoch") != epoch)
+        fleet.wait_in_step()
+        fleet.start_sink()
+        fleet.wait(lambda: "volatile-lru" in str(fleet.statuses("sink")))
+
+
 USERS = [*(f"user-{n}" for n in range(60)), 'Zoë "<&>"\\\u2028\n{x}']
 
 

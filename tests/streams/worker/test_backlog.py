@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from streams.core.deaths import Deaths
 from streams.core.repartition.inputs import InputTopic
 from streams.core.repartition.queues import QUEUE_BYTES, EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME
@@ -65,7 +66,7 @@ def test_ingest_is_catching_up_only_if_it_can_go_on(unread, queued_bytes, expect
     settings, ends = load(), EndOffsets(unread, unread, 0)
     topic = settings.topic("clicks")
     callbacks = lambda *_: ends, lambda *_: END_OF_TIME, lambda: None
-    ingest = Ingest(settings, {(topic, 0)}, {}, *callbacks, None, bounded=False)
+    ingest = Ingest(settings, {(topic, 0)}, {}, *callbacks, None, Deaths(), bounded=False)
     (queue,) = ingest._router.queues.values()
     ingest._router.topics = [InputTopic(topic, "click", 1)]
     queue.position, queue.queued_bytes = 0, queued_bytes

@@ -38,7 +38,7 @@ def test_partitions_agree_on_the_first_currency_and_finance_gets_its_rewards(bro
         assert sum(row["revenue"] for row in rows if row["advertiser"] == "B") == 110
         site.disa("forget", "ann")
         site.until(
-            lambda: f"{user_hash('u0'):016x}" in str([r.key() for r in site.records("control")])
+            lambda: f"{user_hash('u0'):016x}" in str([r.key() for r in site.records("erasures")])
         )
         site.disa("export", "--rewards", "--out", tmp_path / "finance")
         table = pq.read_table(tmp_path / "finance").to_pydict()
