@@ -8,6 +8,8 @@ import numpy as np
 
 from disa.model import Model
 
+BUYS_MOST, RETURNS_SOONEST, RESPONDS_LEAST = "buys most", "returns soonest", "responds least"
+
 
 def state_names(model: Model) -> list[str]:
     """By index. The `paper` recipe models no responses, so its states have only numbers."""
@@ -17,9 +19,9 @@ def state_names(model: Model) -> list[str]:
     by_purchases = np.argsort(-responses[:, 2], kind="stable").tolist()
     traits = {index: f"{_ordinal(rank)} in buying" for rank, index in enumerate(by_purchases, 1)}
     for trait, chances in (  # a later one wins
-        ("responds least", responses[:, 0]),
-        ("returns soonest", model.estimator.emission["gap"][:, 0]),
-        ("buys most", responses[:, 2]),
+        (RESPONDS_LEAST, responses[:, 0]),
+        (RETURNS_SOONEST, model.estimator.emission["gap"][:, 0]),
+        (BUYS_MOST, responses[:, 2]),
     ):
         if np.isclose(chances, chances.max(), rtol=1e-3, atol=0).sum() == 1:
             traits[int(chances.argmax())] = trait

@@ -14,6 +14,8 @@ LONGEST_FIRST = (
     "test_three_topics.py",
     "test_faults.py",
     "test_worker.py",
+    "test_outages.py",
+    "test_tutorial.py",
     "test_security.py",
     "test_live.py",
     "test_local_broker.py",

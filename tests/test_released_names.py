@@ -11,7 +11,8 @@ RELEASED = {
     ),
     "streams.client": (
         "ActionCache Client Client.lookup Client.rank Client.connected DisaError "
-        "RedisClient RedisClient.lookup RedisClient.rank RedisClient.connected RedisClient.close"
+        "RedisClient RedisClient.lookup RedisClient.rank RedisClient.connected RedisClient.close "
+        "click_prices"
     ),
     "streams.export.weights": "write_q_network_model",
     "disa.learn": "LearnConfig LearnConfig.for_recipe fit_estimator learn_round train_policy",

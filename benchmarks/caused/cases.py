@@ -2,6 +2,7 @@
 
 import os
 import resource
+import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from benchmarks.caused.direct import CONFIG, PILOT, Trial, manual, pilot
 from benchmarks.caused.driven import DrivenShop, open_driver
 from benchmarks.caused.hillstrom import Customers
+from benchmarks.caused.waiting import assessed_days, days_until_served, ordinary_log
 from disa.arrays import Floats
 from disa.causal.ledger import Ledger
 from disa.learn import learn_round
@@ -62,6 +64,29 @@ def million(seed: int) -> Figures:
 
 def reference(seed: int) -> Figures:
     return _both_scopes("reference, 250,000", WorldShop(REFERENCE), 250_000, seed)
+
+
+def second_price(seed: int) -> Figures:
+    """The learner is told only what each click cost, and no spend controller helps it."""
+    shop, count = replace(MARKETPLACE, second_price=True), 30_000
+    trial, name = Trial(shop, seed), "second price, 300,000"
+    costs = [
+        trial.round(count)[1] / manual(shop, count, trial.cohort_seed)[1] for _ in range(_ROUNDS)
+    ]
+    return _changes(name, trial.truth(count=_LOG)) | {
+        f"{name}: served": trial.evidence.proven,
+        f"{name}: the experiment's cost": float(np.mean(costs[1:])),
+    }
+
+
+def waiting(seed: int) -> Figures:
+    """With 1,000 shoppers a day, all treated but for the holdout."""
+    with tempfile.TemporaryDirectory() as folder:
+        foretold = assessed_days(ordinary_log(MARKETPLACE, seed, Path(folder)))
+    return {
+        "days until served: by disa assess": foretold,
+        "days until served: in truth": days_until_served(MARKETPLACE, seed),
+    }
 
 
 def _both_scopes(name: str, shop: Shop, count: int, seed: int) -> Figures:
@@ -155,4 +180,15 @@ def _changes(name: str, change: Floats) -> Figures:
     return {f"{name}: revenue": 100 * change[0], f"{name}: spend": 100 * change[1]}
 
 
-CASES = (driven, million, reference, intervals, placebo, hillstrom, wide, others)
+CASES = (
+    driven,
+    million,
+    reference,
+    second_price,
+    waiting,
+    intervals,
+    placebo,
+    hillstrom,
+    wide,
+    others,
+)

@@ -4,6 +4,7 @@ from disa_client.cache import ActionCache
 from disa_client.errors import DisaError
 from disa_client.follower import Client
 from disa_client.lookup import Choice
+from disa_client.pricing import click_prices
 from disa_client.redis_client import RedisClient
 
-__all__ = ["ActionCache", "Choice", "Client", "DisaError", "RedisClient"]
+__all__ = ["ActionCache", "Choice", "Client", "DisaError", "RedisClient", "click_prices"]

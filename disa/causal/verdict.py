@@ -44,7 +44,8 @@ _SHARPENING_SHARE = 0.5
 _TRIAL_PURCHASES = 5 * FEWEST_PURCHASES
 """A policy that was handed over is dropped if it has shown no gain by so many purchases."""
 _FALSE_ALARMS = 0.02
-_COST_ERROR = 0.1
+COST_ERROR = 0.1
+"""The strategies' costs count as measured once their relative error is this small."""
 _CROWDING_SD = 0.1
 """Of the gain. Served keys meet other rivals than the experiment's did, which no ledger shows."""
 _NEWS = 0.02
@@ -120,7 +121,7 @@ def _strategy_costs(ledger: Ledger, before: tuple[float, ...]) -> tuple[float, .
     if not (periods := ledger.periods(older=not ledger.outdated)):
         return before
     costs, error = relative_costs(periods)
-    if error > _COST_ERROR or costs[BOOST] < 1.1 * costs[RESTRAIN]:
+    if error > COST_ERROR or costs[BOOST] < 1.1 * costs[RESTRAIN]:
         return before
     # One that has not been dealt yet is taken to cost as much as boosting.
     costs[BOOST:] = np.where(costs[BOOST:] > 0, costs[BOOST:], costs[BOOST])

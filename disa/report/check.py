@@ -14,11 +14,11 @@ import numpy as np
 from disa.arrays import Bools, Floats, Ints, first_rows, previous, sum_before
 from disa.estimator.filter import relative, run_filter
 from disa.estimator.parameters import MISSING, Chains
+from disa.method_table import method_of
 from disa.model import Model
 from disa.recipes.features import Features
 from disa.report.rivals import joined, log_chances
 from disa.steps import Trajectories
-from disa.training.heldout import split
 
 FEWEST_HELD_OUT = 100
 _ERRORS = 2.58  # a 99% interval
@@ -75,7 +75,7 @@ class Check:
 
 def check_states(model: Model, data: Trajectories) -> Check:
     """Score the tenth that learning rounds hold out. The rivals are fitted to the rest."""
-    training, held_out = split(data)
+    training, held_out = method_of(model.recipe).split(data)
     if len(held_out) < FEWEST_HELD_OUT:
         return Check(len(held_out), len(held_out.ts_ms), {})
     data = Trajectories.concat([training, held_out])

@@ -85,5 +85,7 @@ def total_credits(
         trajectory = np.repeat(np.arange(len(data)), data.lengths)
         totals.by_scenario.add(data.scenario_names, data.scenario, amounts)
         totals.by_category.add(block.keys[:, 1].tolist(), trajectory, amounts)
-        totals.by_state.add(labels, model.beliefs(data).argmax(axis=1), amounts)
+        # As in the table of states, a step is shared out by the belief after its response.
+        posterior = model.tracker.filter.run(data, model.features.chains(data)).posterior
+        totals.by_state.add(labels, np.arange(len(labels)), amounts @ posterior.T)
     return totals

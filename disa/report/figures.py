@@ -2,10 +2,12 @@
 
 import base64
 import io
+from collections.abc import Sequence
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch, Polygon
@@ -24,6 +26,8 @@ _GRID = 160
 _TRACK_STEPS = 10
 _TRIANGLE = np.array([[0.0, 0.0], [0.5, 0.866], [1.0, 0.0]])
 _STRIP = np.array([[0.0, 0.0], [0.0, 0.2], [1.0, 0.2], [1.0, 0.0]])
+_BESIDE = ((0, 10), (0, -10), (26, 0), (-26, 0), (0, 24), (0, -24))
+"""Where a label may stand, in points from what it names."""
 _PLATE = {"facecolor": "white", "edgecolor": "none", "boxstyle": "round,pad=0.15", "alpha": 0.9}
 
 
@@ -43,15 +47,16 @@ def transition_diagram(transition: Floats, states: list[State]) -> str:
     for state, disc, (x, y) in zip(states, discs, places, strict=True):
         disc.set_facecolor(colours[state.index])
         axes.add_patch(disc)
-        text = f"{_in_lines(state)}\nstays {percent(transition[state.index, state.index])}"
+        name = _in_lines(state) if len(states) <= 4 else f"state {state.index}"
+        text = f"{name}\nstays {percent(transition[state.index, state.index])}"
         axes.text(x, y, text, ha="center", va="center", size=min(9, 2 + 18 * radius))
+    _frame(axes, places, radius + 0.1)
     for source, start in zip(states, discs, strict=True):
         for target, end in zip(states, discs, strict=True):
             chance = transition[source.index, target.index]
             if source != target and chance >= least_arrow(len(states)):
                 _arrow(axes, start, end, chance)
-    _frame(axes, places, radius + 0.1)
-    return _data_uri(axes)
+    return data_uri(axes)
 
 
 def belief_scatter(
@@ -68,13 +73,10 @@ def belief_scatter(
     axes.scatter(
         points[kept, 0], points[kept, 1], c=shades, s=sizes, alpha=0.5, lw=0, rasterized=True
     )
-    _track(axes, projection.flat(track[:_TRACK_STEPS]))
     certain = projection.flat(np.eye(len(states)))
     axes.scatter(certain[:, 0], certain[:, 1], marker="+", color=_INK, s=60)
-    for state in states[:MOST_DRAWN_STATES]:
-        place = certain[state.index]
-        offset = (0, 9 if place[1] >= 0 else -16)
-        axes.annotate(state.name, place, offset, textcoords="offset points", ha="center", size=10)
+    visited = projection.flat(track[:_TRACK_STEPS])
+    axes.plot(*visited.T, color=_INK, linewidth=0.9, marker=".", markersize=4)
     _frame(axes, certain, 0.2)
     axes.set_axis_on()
     axes.set_position((0.06, 0.07, 0.93, 0.92))
@@ -82,7 +84,11 @@ def belief_scatter(
     axes.spines[:].set_color("#c9d1d8")
     first, second = (f"{share:.0%} of the variance" for share in projection.explained)
     axes.set(xlabel=f"First component, {first}", ylabel=f"Second component, {second}")
-    return _data_uri(axes)
+    for state in states[:MOST_DRAWN_STATES]:
+        _label(axes, f"state {state.index}", certain[state.index], _BESIDE)
+    for number, point in enumerate(visited, start=1):
+        _label(axes, str(number), point, _BESIDE[:2])
+    return data_uri(axes)
 
 
 def policy_simplex(policy_map: PolicyMap, panel: Panel) -> str:
@@ -105,17 +111,19 @@ def policy_simplex(policy_map: PolicyMap, panel: Panel) -> str:
         text = _in_lines(state)
         axes.text(left, up + (0.07 if up else -0.08), text, ha="center", va="center", size=9)
     axes.set(xlim=(-0.2, 1.2), ylim=(-0.14, height + 0.13))
-    return _data_uri(axes)
+    return data_uri(axes)
 
 
-def _track(axes: Axes, points: Floats) -> None:
-    """A line through the points. One that would hide an earlier number gets none."""
-    axes.plot(*points.T, color=_INK, linewidth=0.9, marker=".", markersize=4)
-    numbered = np.empty((0, 2))
-    for number, point in enumerate(points, start=1):
-        if (np.linalg.norm(numbered - point, axis=1) > 0.07).all():
-            axes.annotate(str(number), point, (4, 4), textcoords="offset points", bbox=_PLATE)
-            numbered = np.vstack([numbered, point])
+def _label(axes: Axes, text: str, point: Floats, offsets: Sequence[tuple[int, int]]) -> None:
+    """Writes it at the first offset where it covers no other label, or else leaves it out."""
+    axes.apply_aspect()
+    taken = [each.get_window_extent().padded(2) for each in axes.texts]
+    for offset in offsets:
+        label = axes.annotate(text, tuple(point), offset, textcoords="offset points", bbox=_PLATE)
+        label.set(ha="center", va="center", size=10)
+        if not label.get_window_extent().count_overlaps(taken):
+            return
+        label.remove()
 
 
 def _arrow(axes: Axes, start: Circle, end: Circle, chance: float) -> None:
@@ -125,12 +133,13 @@ def _arrow(axes: Axes, start: Circle, end: Circle, chance: float) -> None:
     arrow.set(linewidth=0.5 + 7 * min(chance, 0.6), joinstyle="miter", capstyle="butt")
     axes.add_patch(arrow)
     along = target - source
-    x, y = source + 0.45 * along + 0.55 * bend * np.array([along[1], -along[0]])
-    axes.text(x, y, f"{chance:.0%}", ha="center", va="center", size=10, bbox=_PLATE)
+    middle = source + 0.45 * along + 0.55 * bend * np.array([along[1], -along[0]])
+    _label(axes, f"{chance:.0%}", middle, ((0, 0), *_BESIDE[:2]))
 
 
 def _canvas(width_in: float, height_in: float) -> Axes:
-    axes = Figure((width_in, height_in)).add_axes((0, 0, 1, 1), aspect="equal")
+    figure = FigureCanvasAgg(Figure((width_in, height_in))).figure  # which can measure text
+    axes = figure.add_axes((0, 0, 1, 1), aspect="equal")
     axes.set_axis_off()
     return axes
 
@@ -140,7 +149,7 @@ def _frame(axes: Axes, points: Floats, margin: float) -> None:
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
 
 
-def _data_uri(axes: Axes) -> str:
+def data_uri(axes: Axes) -> str:
     figure, svg = axes.get_figure(root=True), io.BytesIO()
     if figure is not None:
         with mpl.rc_context({"svg.hashsalt": "disa"}):  # the same input gives the same bytes

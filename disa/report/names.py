@@ -8,8 +8,10 @@ import numpy as np
 
 from disa.arrays import Floats
 from disa.report.profile import Profile
+from disa.state_names import BUYS_MOST, RESPONDS_LEAST, RETURNS_SOONEST
 
 _FUNNEL = ("awareness", "search", None, "interest")
+_TRAITS = {"interest": BUYS_MOST, "search": RETURNS_SOONEST, "awareness": RESPONDS_LEAST}
 _CLEAR_RATIO = 1.5
 _CLEAR_ERRORS = 3.0
 _LEAST_SHARE = 0.005
@@ -35,6 +37,8 @@ class State:
 def name_states(profile: Profile, real: bool, names: Sequence[str] = ()) -> list[State]:
     """The states in funnel order. Unless they are `real`, they get no roles."""
     roles = _roles(profile) if real else {}
+    if any(":" in name for name in names):  # a role must not say other than the state's name
+        roles = {index: role for index, role in roles.items() if _TRAITS[role] in names[index]}
     order = sorted(range(len(profile.share)), key=lambda index: _FUNNEL.index(roles.get(index)))
     states = []
     for index in order:

@@ -20,12 +20,15 @@ class LeftOut(NamedTuple):
     purchases: int
 
 
-def render(findings: Findings, source: str, left_out: LeftOut | None = None) -> str:
-    """The page. `source` names the data in its heading."""
+def render(
+    findings: Findings, source: str, left_out: LeftOut | None = None, refunded: float | None = None
+) -> str:
+    """The page. `source` names the data. `refunded` was taken off its revenue, if that is known."""
     return _template().render(
         vars(findings),
         source=source,
         left_out=left_out,
+        refunded=refunded,
         fewest_held_out=FEWEST_HELD_OUT,
         colours=state_colours(findings.states),
         gap_labels=wording.gap_labels(findings.model),

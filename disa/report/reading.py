@@ -63,7 +63,7 @@ class Totals:
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """`sample` is drawn by id, whatever the order. `chosen` belongs to the users asked for."""
+    """`sample` holds whole keys, whatever the order. `chosen` belongs to the users asked for."""
 
     totals: Totals
     sample: Keyed
@@ -92,10 +92,10 @@ def read_log(
             spool.write(orjson.dumps(block[index], option=orjson.OPT_APPEND_NEWLINE))
         if wanted := _claim(room, part):
             chosen = chosen.followed_by(part.take(np.array(wanted)))
-        sample = sample.followed_by(part.take(np.flatnonzero(part.data.id_hash <= limit)))
+        sample = sample.followed_by(part.take(np.flatnonzero(part.data.keys <= limit)))
         if len(sample.data.ts_ms) > sample_steps:
             sample = _lowest_hashes(sample, sample_steps)
-            limit = int(sample.data.id_hash[-1])
+            limit = int(sample.data.keys[-1])
     if not totals.trajectories:
         raise ReportError("the data holds no trajectories")
     return Log(totals, _lowest_hashes(sample, sample_steps), chosen, spool)
@@ -122,7 +122,8 @@ def _claim(room: dict[str, int], part: Keyed) -> list[int]:
 
 
 def _lowest_hashes(sample: Keyed, max_steps: int) -> Keyed:
-    order = np.argsort(sample.data.id_hash, kind="stable")
+    """By key, since training may split by a key's first trajectory."""
+    order = np.lexsort((sample.data.id_hash, sample.data.keys))
     return sample.take(order[first_rows(sample.data.lengths[order]) < max_steps])
 
 

@@ -95,7 +95,7 @@ class _WorldCohort:
         self._clock_ms[page.shopper] = page.ts_ms
         now = self._episodes.apply(delta[:, 0])
         facts = now.shown[:, None], now.click[:, None], now.purchase[:, None]
-        return Outcome(*facts, 100 * purchase[:, None], click[:, None] * page.bid)
+        return Outcome(*facts, page.bid, 100 * purchase[:, None], click[:, None] * page.bid)
 
 
 class Played(NamedTuple):
@@ -157,7 +157,7 @@ def run_experiment(
 
     for turn in pages:
         page, outcome = turn.page, turn.outcome
-        ledger.add(COST, entries(turn, outcome.clicked, page.bid))
+        ledger.add(COST, entries(turn, outcome.clicked, outcome.click_price))
         ledger.add(EXPECTED_COST, entries(turn, outcome.shown, page.bid * page.pctr))
         ledger.add_purchases(entries(turn, outcome.bought, page.price))
     ledger.settle(np.inf)

@@ -56,6 +56,8 @@ class Market:
     bid_share: float = 0.025
     """Of the price."""
     rival_spread: float = 0.9
+    second_price: bool = False
+    """Whether a click costs what the client's `click_prices` says, and not the bid."""
     pages_a_visit: float = 5.0
     visits: float = 2.5
     most_pages: int = 80
@@ -129,6 +131,7 @@ class Outcome(NamedTuple):
     shown: Bools
     clicked: Bools
     bought: Bools
+    click_price: Floats
     expected_revenue: Floats
     expected_cost: Floats
 
@@ -200,7 +203,8 @@ class Shoppers:
         bought = self._uniform(market.interests) < np.where(clicked, buys[1], buys[0])
         revenue = page.price * ((1 - ctr) * buys[0] + ctr * buys[1])
         self._move_on(np.where(clicked, if_clicked, if_ignored), shown, bought)
-        return Outcome(shown, clicked, bought, revenue, ctr * page.bid)
+        price = second_prices(page, delta, rivals) if market.second_price else page.bid
+        return Outcome(shown, clicked, bought, price, revenue, ctr * price)
 
     def _move_on(self, intent: Floats, shown: Bools, bought: Bools) -> None:
         market, page = self._market, self.page
@@ -217,6 +221,16 @@ class Shoppers:
         self._recent = ((self._recent + shown) * np.where(away, 0.4, 1))[stays]
         ts_ms = page.ts_ms + gap_ms.astype(np.int64)
         self._turn_to(page.shopper[stays], ts_ms[stays], (page.open & ~bought)[stays])
+
+
+def second_prices(page: Page, delta: Floats, rivals: Floats) -> Floats:
+    """[shopper, interest]. `rivals` are the scores of the ads that no δ reaches."""
+    plain = page.open * page.pctr * page.bid
+    every_plain, every_score = np.hstack([plain, rivals]), np.hstack([plain * delta, rivals])
+    is_below = every_score[:, None, :] < (plain * delta)[:, :, None]  # [shopper, interest, other]
+    best_below = (is_below * every_plain[:, None, :]).max(axis=2)
+    prices: Floats = np.minimum(page.bid, best_below / page.pctr)
+    return prices
 
 
 def _distinct_choices(chances: Floats, shape: tuple[int, int], rng: np.random.Generator) -> Ints:

@@ -76,13 +76,17 @@ class LocalBroker:
         return self._jvm.process.pid
 
     @property
+    def running(self) -> bool:
+        return self._jvm is not None and self._jvm.process.poll() is None
+
+    @property
     def classpath(self) -> str:
         """Kafka's jars, as `java -cp` takes them."""
         return kafka_classpath()
 
     def start(self) -> None:
         """Return once the broker serves. After `stop` or `kill`, it has the same port and data."""
-        if self._jvm is not None and self._jvm.process.poll() is None:
+        if self.running:
             raise BrokerError(f"The broker is already running on {self.address}.")
         self.kill()
         java = find_java()

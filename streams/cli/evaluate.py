@@ -64,7 +64,7 @@ def evaluate(
     """Show what a model was shown to cause, and what its policy would be credited with."""
     from disa.causal.explanation import spend_levels
     from disa.evaluation import report
-    from disa.training.heldout import split
+    from disa.method_table import method_of
     from streams.models.files import read_model, settings_of_log
     from streams.serving import learn_config
     from streams.trajectories.sources import read_trajectories
@@ -80,7 +80,7 @@ def evaluate(
         deployed = settings if config else settings_of_log(candidate, settings)
         incumbent = _live_model(deployed)
     log = read_trajectories(data, settings)
-    if held_out and not len(log := split(log)[1]):
+    if held_out and not len(log := method_of(candidate.recipe).split(log)[1]):
         raise DisaError(f"none of the trajectories in {data} is held out")
     shape = learn_config(settings, candidate).under(
         "funnel",

@@ -34,13 +34,34 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _GROUPS: dict[str, list[Callable[..., object] | typer.Typer]] = {
-    "Try it, on your own machine": [demo.demo, broker.broker, replay.replay, replay.send],
+    "Try it, on your own machine": [
+        demo.demo,
+        replay.assess,
+        broker.broker,
+        replay.replay,
+        replay.send,
+    ],
     "Set up a deployment": [rollout.topics, rollout.acls, sources.sources],
     "Run a deployment": [
-        *(services.worker, services.learner, services.sink, ops.dashboard, ops.monitor),
+        *(
+            services.run,
+            services.worker,
+            services.learner,
+            services.sink,
+            ops.dashboard,
+            ops.monitor,
+        ),
     ],
     "Operate it": [
-        *(ops.status, rollout.mode, rollout.models, ops.tail, ops.resend, ops.acknowledge),
+        *(
+            ops.status,
+            rollout.mode,
+            rollout.models,
+            ops.explain,
+            ops.tail,
+            ops.resend,
+            ops.acknowledge,
+        ),
         *(advertisers.advertisers, sources.skip, sources.forget),
     ],
     "Measure it, as an analyst": [ops.lift, ops.power, report.report, compare.compare],

@@ -1,4 +1,4 @@
-"""`disa tail`, `status`, `resend`, `lift`, `power`, `monitor` and `dashboard`."""
+"""`disa tail`, `status`, `explain`, `resend`, `lift`, `power`, `monitor` and `dashboard`."""
 
 import asyncio
 import os
@@ -65,6 +65,29 @@ def status(as_json: AsJson = False, broker: Broker = None, config: Config = None
     raise typer.Exit(0 if is_healthy(found) else 1)
 
 
+def explain(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The shopper's user_id.")],
+    category: Annotated[
+        str | None, typer.Argument(metavar="[CATEGORY]", help="Else all in which they were active.")
+    ] = None,
+    advertiser: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Also give this one's limit. Repeatable.")
+    ] = None,
+    since: Annotated[str, _SINCE] = "1d",
+    as_json: AsJson = False,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Say why a shopper sees what they see: their arm, strategy, events, belief and δ."""
+    from streams.ops.explain import explanation, reading, sentences
+
+    settings = load(config, broker=broker)
+    facts = asyncio.run(reading.read_facts(settings, user, since_ms(since, now_ms())))
+    found = explanation.explain(facts, settings, category, advertiser or [], now_ms())
+    lines = map(printable, sentences.sentences(found))
+    print(json.encode(found).decode() if as_json else "\n".join(lines))
+
+
 def resend(
     letters: Annotated[
         typer.FileBinaryRead,
@@ -113,6 +136,7 @@ def lift(
 ) -> None:
     """Compare revenue, cost and ROI per user between treatment and the holdout."""
     from streams.ops.monitor import lift as arms
+    from streams.ops.monitor.answer import earning
 
     settings, asked_ms = load(config, broker=broker), since_ms(since, now_ms())
     if (by and by_stage) or (as_csv and (as_json or not by)):
@@ -133,6 +157,7 @@ def lift(
         lines = list(arms.lift_lines(result, start_ms))
         if start_ms > asked_ms:
             lines.append("The mode or the ramp was set then. --by-stage goes further back.")
+        lines.append(earning(result))
     print(json.encode(fields).decode() if as_json else "\n".join(lines))
 
 

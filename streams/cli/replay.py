@@ -1,4 +1,4 @@
-"""`disa replay` and `disa send`: the commands that read logs."""
+"""`disa assess`, `disa replay` and `disa send`: the commands that read logs."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ import typer
 
 from disa_client.wall_clock import now_ms
 from streams.cli.options import Broker, Config, FixedModel
+from streams.cli.pages import check_page_path, write_page
 from streams.cli.train import describe_round
 from streams.errors import DisaError
 from streams.settings import Settings, load
@@ -45,6 +46,39 @@ def _with_log_options(command: Callable[..., None]) -> Callable[..., None]:
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=option, annotation=str))
     vars(command)["__signature__"] = signature(command).replace(parameters=parameters)
     return command
+
+
+@_with_log_options
+def assess(
+    files: Files,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write an HTML page, with plots.")
+    ] = None,
+    config: Config = None,
+    **log_options: str | None,
+) -> None:
+    """Say from an ordinary log whether DISA is worth trying, and how long a test takes."""
+    from streams.assess.assessment import assess as assess_log
+    from streams.assess.page import render
+    from streams.catalog import read_catalog
+    from streams.logs import LogFormat, SortedLog
+
+    settings, log_format = load(config), LogFormat.from_options(**log_options)
+    if out is not None:
+        check_page_path(out, *files)
+    _say_unmapped(files, settings)
+    with progress_bars() as bars:
+        bar = bars.add_task("Reading", total=None)
+        given = files, log_format, settings.requests, now_ms()
+        with SortedLog(
+            *given, on_progress=lambda rows: bars.update(bar, completed=rows), settings=settings
+        ) as events:
+            bars.update(bar, completed=events.rows, total=events.rows)
+            found = assess_log(events, settings, read_catalog(settings), bars)
+    typer.echo("\n".join(found.lines()))
+    if out is not None:
+        write_page(render(found, ", ".join(file.name for file in files)), out)
+        typer.echo(f"Wrote {out}.")
 
 
 @_with_log_options

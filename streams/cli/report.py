@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 
 from streams.cli.options import Broker, Config, Data
+from streams.cli.pages import check_page_path, write_page
 from streams.errors import DisaError
 from streams.settings import load
 
@@ -31,23 +32,25 @@ def report(
 ) -> None:
     """Write one HTML page that explains a model's states, its policy and the credit for sales."""
     from streams.models.files import read_model
+    from streams.trajectories.refunds import Refunds
     from streams.trajectories.sources import trajectory_records
 
     settings = load(config, broker=broker)
-    _check_out(out, model, Path(data), Path(data) / "trajectories.jsonl")
+    check_page_path(out, model, Path(data), Path(data) / "trajectories.jsonl")
     fitted, records = read_model(model), trajectory_records(data, settings)
     with Console(stderr=True).status("Reading the trajectories and drawing the page"):
         from disa.report import ReportError, examine, render
         from disa.report.page import LeftOut
         from streams.replay.results import read_unattributed
 
+        refunds = Refunds(data, settings)
         try:
-            findings = examine(fitted, records, user or ())
+            findings = examine(fitted, refunds.net(records), user or ())
         except ReportError as error:
             raise DisaError(f"cannot report on {data}: {error}") from None
         counts = read_unattributed(Path(data), findings.totals.trajectories)
         left_out = LeftOut(*counts) if counts else None
-        _write(render(findings, Path(data).resolve().name, left_out), out)
+        write_page(render(findings, Path(data).resolve().name, left_out, refunds.taken_off), out)
     typer.echo(f"Wrote {out}, from {findings.totals.trajectories:,} trajectories.")
     labels = ", ".join(state.label for state in findings.states)
     typer.echo(_VERDICTS[findings.check.verdict].format(labels=labels))
@@ -56,18 +59,3 @@ def report(
         typer.echo(f"The belief foretells a purchase {seen.verdict} than three counts: {scores}.")
     for warning in findings.warnings:
         typer.echo(f"warning: {warning}", err=True)
-
-
-def _check_out(out: Path, *inputs: Path) -> None:
-    if out.is_dir():
-        raise DisaError(f"--out {out} is a folder; name a file, such as {out / 'report.html'}")
-    if out.exists() and any(each.exists() and out.samefile(each) for each in inputs):
-        raise DisaError(f"--out {out} is one of the inputs, and would be overwritten")
-
-
-def _write(page: str, out: Path) -> None:
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise DisaError(f"cannot write {out}: {error}") from None

@@ -1,12 +1,14 @@
-"""`disa worker`, `disa learner` and `disa sink`."""
+"""`disa run`, `disa worker`, `disa learner` and `disa sink`."""
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streams.cli.ops import DASHBOARD_PORT
 from streams.cli.options import Broker, Config, DataDir, FixedModel, HttpPortOption, LogFormatOption
 from streams.process.service import run_service, start_logging
 from streams.settings import Settings, load
@@ -16,6 +18,24 @@ if TYPE_CHECKING:
     from streams.ops.telemetry.metrics import Role
     from streams.sink.service import Sink
     from streams.worker.service import Worker
+
+
+def run(
+    local: Annotated[
+        bool, typer.Option("--local", help="Start Kafka too, on this machine.")
+    ] = False,
+    data_dir: DataDir = Path("disa-run"),
+    port: Annotated[int | None, typer.Option(help="The dashboard's: 8050 unless told.")] = None,
+    broker: Broker = None,
+    config: Config = None,
+) -> None:
+    """Run a whole small deployment: worker, learner, dashboard, and the sink if Redis is set."""
+    from streams.run import run_deployment
+
+    settings = load(config, broker=broker, http_port=port)
+    with suppress(KeyboardInterrupt):
+        port = settings.http_port or DASHBOARD_PORT
+        run_deployment(settings, data_dir, port, typer.echo, local=local)
 
 
 def worker(

@@ -22,7 +22,7 @@ def summarise(dealing: Dealing, arms: Comparison, console: Console) -> None:
         console.print(line, markup=False)
     console.print(
         f"\nSince it has been served: about {result.users[0]:,} treated and "
-        f"{result.users[1]:,} held-out shoppers, simulated."
+        f"{result.users[1]:,} holdout shoppers, simulated."
     )
     console.print(_table(result))
     if forecast.revenue and forecast.spend:

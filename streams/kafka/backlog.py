@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
 from msgspec import Struct
 
 from disa_client.kafka.admin import open_admin
@@ -17,7 +18,7 @@ from streams.kafka.topics import configurations
 from streams.settings import Settings
 
 _DOING = "reading the workers' offsets"
-_PATIENCE_S = 10
+_PATIENCE_S, _RETRY_S = 10, 0.25
 _FEW_OFFSETS = 1_000
 
 
@@ -55,7 +56,7 @@ async def _look(
 ) -> list[Unread]:
     with explained(_DOING):
         async with asyncio.timeout(_PATIENCE_S):
-            committed = await admin.list_consumer_group_offsets(settings.group_id)
+            committed = await _committed(admin, settings.group_id)
             if not (places := sorted(committed)):
                 return []
             firsts = await consumer.beginning_offsets(places)
@@ -75,6 +76,17 @@ async def _look(
         )
         for place, span in spans.items()
     ]
+
+
+async def _committed(admin: AIOKafkaAdminClient, group: str) -> dict[TopicPartition, Any]:
+    """A new cluster takes a moment to give the group a coordinator, and so does a failover."""
+    while True:
+        try:
+            return dict(await admin.list_consumer_group_offsets(group))
+        except KafkaError as error:
+            if not error.retriable:
+                raise
+        await asyncio.sleep(_RETRY_S)
 
 
 def _limit(configuration: dict[str, str], name: str) -> int:

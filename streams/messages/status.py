@@ -144,8 +144,8 @@ class Spend(Struct, frozen=True):
             return f"the holdout has spent nothing{more}"
         measured = f"treatment costs {self.ratio:.2f} times the holdout per user"
         if round(self.low or 0, 2) == 0:
-            return f"{measured}, on too little evidence for a lower bound"
-        return f"{measured}, and at least {self.low:.2f} times beyond chance"
+            return f"{measured}, but there are too few users yet to be sure"
+        return f"{measured}; allowing for chance, it is at least {self.low:.2f} times"
 
 
 class WorkerStatus(Struct, tag="worker", tag_field="role"):

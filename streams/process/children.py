@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from collections import deque
 from pathlib import Path
 from typing import Self
 
@@ -50,6 +51,10 @@ class Child:
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
+        self.wait()
+
+    def wait(self) -> None:
+        """Once it has been asked to stop. If it takes too long, it is killed."""
         try:
             self.process.wait(_STOP_S)
         except subprocess.TimeoutExpired:
@@ -59,5 +64,9 @@ class Child:
     def check(self) -> None:
         """Raises, with the end of its log, if the child has ended."""
         if self.process.poll() is not None:
-            tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-10:])
-            raise DisaError(f"{self._name} ended with status {self.process.returncode}:\n{tail}")
+            status = self.process.returncode
+            raise DisaError(f"{self._name} ended with status {status}:\n{self.tail(10)}")
+
+    def tail(self, lines: int) -> str:
+        with self.log.open(errors="replace") as log:
+            return "".join(deque(log, lines)).rstrip()

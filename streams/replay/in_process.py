@@ -1,9 +1,12 @@
 """A replay on a table in memory. It holds one window of the log at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 from rich.progress import Progress
 
+from disa.model import Model
 from streams.core.local import LocalEngine
 from streams.core.repartition.router import SLICE_EVENTS, slice_ms
 from streams.core.repartition.watermark import END_OF_TIME
@@ -11,7 +14,6 @@ from streams.core.result import Result
 from streams.logs import SortedLog
 from streams.messages.inputs import Event
 from streams.messages.outputs import FileSource
-from streams.replay.results import Results
 from streams.serde.events import parse
 from streams.serving import resolve
 from streams.settings import Settings
@@ -19,8 +21,22 @@ from streams.settings import Settings
 _BATCH_EVENTS = 2_000
 
 
+class Outputs(Protocol):
+    """Takes what a replay publishes."""
+
+    counts: Counter[str]
+
+    @property
+    def model(self) -> Model | None: ...
+
+    def write(self, output: str, values: list[bytes]) -> None: ...
+
+    def learn(self) -> bool:
+        """Says whether there is a new model."""
+
+
 def replay_in_process(
-    log: SortedLog, settings: Settings, catalog: Mapping[str, str], results: Results, bars: Progress
+    log: SortedLog, settings: Settings, catalog: Mapping[str, str], results: Outputs, bars: Progress
 ) -> None:
     def publish(result: Result) -> None:
         results.counts.update(result.counts)

@@ -59,6 +59,7 @@ async def partition_counts(
         if role not in topics:
             raise DisaError(
                 f"Kafka at {settings.broker} has no topic {settings.topic(role)} that this user "
-                "may see, so no deployment is there: has a worker run, with the same topic_prefix?"
+                "may see, so no deployment is there. Start one with `disa run`, or give "
+                "the running one's --config, for its topic_prefix"
             )
     return topics

@@ -137,4 +137,6 @@ async def _diagnose(settings: ClientSettings) -> str | None:
 def _things_to_check(settings: ClientSettings) -> str:
     protocol = settings.security_protocol
     advice = f"check that it runs, and that it expects security_protocol = {protocol!r}"
-    return advice + ", and whether it asks for ssl_cert_file" * protocol.endswith("SSL")
+    advice += ", and whether it asks for ssl_cert_file" * protocol.endswith("SSL")
+    is_here = settings.broker.startswith(("127.0.0.1:", "localhost:"))
+    return advice + ". `disa run --local` starts Kafka and a deployment here" * is_here

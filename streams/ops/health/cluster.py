@@ -125,6 +125,11 @@ class Cluster:
         workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
         return sorted([w for w in workers if is_up(w, now_ms)], key=lambda worker: worker.ts)
 
+    def last_worker(self) -> WorkerStatus | None:
+        """The one that reported last, even if it has gone since."""
+        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
+        return max(workers, key=lambda worker: worker.ts, default=None)
+
     def inputs(self, now_ms: int) -> list[InputStatus]:
         newest = {(s.topic, s.partition): s for w in self.workers(now_ms) for s in w.inputs}
         return [newest[place] for place in sorted(newest)]

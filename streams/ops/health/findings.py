@@ -38,7 +38,7 @@ def _spend(report: Report) -> Iterator[Finding]:
         yield Finding("problem", f"The mode is live, but δ is 1: {report.obstacle}.")
     elif report.obstacle:
         yield Finding("warning", f"In mode live δ would still be 1: {report.obstacle}.")
-    if report.mode != "live" or report.obstacle or spend is None:
+    if report.mode in ("shadow", "off") or report.obstacle or spend is None:
         return
     if spend.target and spend.target.state in ("unreachable", "unserved"):
         yield Finding("warning", f"The objective is not met: {spend.target.sentence()}.")

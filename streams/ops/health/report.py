@@ -113,14 +113,15 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     own = rollout.treatment
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
     # The workers' own settings count until the control topic overrides them.
-    modes = sorted({worker.mode for worker in workers}, key=lambda mode: mode != "live")
+    heard = workers or list(filter(None, [cluster.last_worker()]))
+    modes = sorted({worker.mode for worker in heard}, key=lambda mode: mode != "live")
     acknowledged = rollout.control.get("acknowledged_topics") or {}
     known = rollout.control.get("acknowledged") or {}
     latency_s = cluster.latency_s(0.99, now_ms)
     return Report(
         ts=now_ms,
-        mode=rollout.control.overrides.get("mode", modes[0] if modes else own.mode),
-        ramp=rollout.control.overrides.get("ramp", workers[-1].ramp if workers else own.ramp),
+        mode=rollout.control.overrides.get("mode", modes[0] if modes else "unknown"),
+        ramp=rollout.control.overrides.get("ramp", heard[-1].ramp if heard else own.ramp),
         tripped=rollout.tripped,
         spend=worst and structs.replace(worst, target=target, mismatch=uneven),
         processes=_processes(cluster, settings, now_ms),

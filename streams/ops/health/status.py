@@ -94,7 +94,7 @@ def _summary(report: Report) -> Iterator[str]:
     totals, recent = Counter(report.totals), Counter(report.last_minute)
     letters = ", ".join(f"{count:,} {reason}" for reason, count in report.dead_letters.items())
     lines = {
-        "Mode": f"{report.mode}, ramp {report.ramp:g}%",
+        "Mode": report.mode + f", ramp {report.ramp:g}%" * (report.mode != "unknown"),
         "Events": (
             f"{totals['in']:,} in = {totals['accepted']:,} accepted + {totals['duplicate']:,} "
             f"duplicate + {sum(report.dead_letters.values()):,} refused; "

@@ -11,6 +11,9 @@ from msgspec import Struct
 
 KEPT_USERS = 50_000
 
+State = tuple[int | None, int]
+"""A model's version and the index of one of its states. A fresh fit numbers them anew."""
+
 
 def user_hash(user_id: str) -> int:
     """Independent of the hashes that choose a user's arm and partition."""
@@ -20,7 +23,7 @@ def user_hash(user_id: str) -> int:
 class Census(NamedTuple):
     users: int
     arms: Counter[str]
-    states: Counter[int]
+    states: Counter[State]
     deltas: Counter[float]
     """The counters cover the sample only."""
 
@@ -28,7 +31,7 @@ class Census(NamedTuple):
 class _Seen(Struct, gc=False):
     arm: str
     at_ms: int
-    state: int | None = None
+    state: State | None = None
     delta: float | None = None
 
 
@@ -41,7 +44,12 @@ class Audience:
         return user % self._one_in == 0
 
     def see(
-        self, user: int, arm: str, at_ms: int, state: int | None = None, delta: float | None = None
+        self,
+        user: int,
+        arm: str,
+        at_ms: int,
+        state: State | None = None,
+        delta: float | None = None,
     ) -> None:
         """What is None stays as it was."""
         if not self.wants(user):

@@ -79,6 +79,7 @@ class Decided(Struct, gc=False):
     delta: float | None = None
     shadow_delta: float | None = None
     belief: list[float] | None = None
+    model: int | None = None
     ts: int | None = None
     steps: tuple[_Step, ...] = ()
     reissued: bool = False
@@ -168,7 +169,7 @@ class Experiment:
     def _see(self, decided: Decided, at_ms: int) -> None:
         if decided.arm != "crowd" and self._audience.wants(user := user_hash(decided.user_id)):
             belief = decided.belief
-            state = belief.index(max(belief)) if belief else None
+            state = (decided.model, belief.index(max(belief))) if belief else None
             delta = decided.shadow_delta or decided.delta if decided.arm == "treatment" else None
             self._audience.see(user, self._arms.of(decided.user_id), at_ms, state, delta)
 

@@ -112,7 +112,7 @@ def _since(start_ms: int) -> str:
 
 
 def _users(result: Lift) -> str:
-    return f"about {result.users[0]:,} treated and {result.users[1]:,} held-out users"
+    return f"about {result.users[0]:,} treated and {result.users[1]:,} holdout users"
 
 
 def _table(result: Lift) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _table(result: Lift) -> Iterator[str]:
         **({"Revenue, top 1% capped": result.capped_revenue} if result.capped_revenue else {}),
         "Cost": result.cost,
         "ROI": result.roi,
-        "Reward (shaped, not money)": result.reward,
+        "Reward (the training score)": result.reward,
     }
     headings = ("Per user", "Treatment", "Holdout", "Difference", "95% interval")
     yield from table(headings, [(name, *_cells(contrast)) for name, contrast in rows.items()])

@@ -6,7 +6,7 @@ from streams.ops.health.cluster import HISTORY_MS
 from streams.ops.monitor.experiment import Paid
 
 MAX_SCENARIOS = 32
-_MOST_COUNTED = 10_000
+NO_SCENARIO = "(none)"
 _BIN_MS = 5_000
 
 
@@ -37,7 +37,6 @@ class MoneyTotals:
     def __init__(self, start_ms: int) -> None:
         self.start_ms = start_ms
         self._scenarios: set[str] = set()
-        self._others: set[int] = set()
         self._totals: dict[tuple[str, str], Money] = {}
         self._bins: dict[int, Money] = {}
 
@@ -49,20 +48,12 @@ class MoneyTotals:
             self._totals.setdefault(place, Money()).add(paid)
 
     def _label(self, scenario: str | None) -> str:
+        """A metric's labels must not change, so the first scenarios keep theirs."""
         if scenario is None:
-            return "(none)"
+            return NO_SCENARIO
         if len(self._scenarios) < MAX_SCENARIOS:
             self._scenarios.add(scenario)
-        if scenario in self._scenarios:
-            return scenario
-        if len(self._others) < _MOST_COUNTED:
-            self._others.add(hash(scenario))
-        return "(other)"
-
-    def others(self) -> str | None:
-        """What stands behind the label `(other)`."""
-        count = len(self._others)
-        return f"and {'at least ' * (count == _MOST_COUNTED)}{count:,} more" if count else None
+        return scenario if scenario in self._scenarios else "(other)"
 
     def totals(self) -> list[tuple[str, str, Money]]:
         """Arm, scenario and a copy of their money."""

@@ -65,14 +65,17 @@ class Traffic:
             self._span_ms = min(first, paid.ts), max(last, paid.ts)
             self._money[group_of(paid.person)] += (paid.revenue, paid.cost)
 
-    def days_needed(self, treatment: Treatment, lift_percent: float, power: float) -> Power:
+    def days_needed(
+        self, treatment: Treatment, lift_percent: float, power: float, observed_days: float = 0
+    ) -> Power:
+        """`observed_days` stands in for the time from the first reward to the last."""
         shares = np.array(treatment.shares)
         if not shares.all():
             raise DisaError(
                 "a test needs users in both arms: give a --ramp and a --holdout above 0"
             )
         first, last = self._span_ms or (0, 0)
-        observed_days = (last - first) / _DAY_MS
+        observed_days = observed_days or (last - first) / _DAY_MS
         days: dict[str, float | None] = dict.fromkeys(MEASURES)
         for measure, money in zip(MEASURES, self._money.T, strict=True):
             if observed_days and (users := np.count_nonzero(money)) >= FEWEST_USERS:

@@ -192,7 +192,7 @@ class Monitor:
                     "spend alert %s: %s", "on" if alerting else "off", view.spend.sentence()
                 )
             due = view.report.ts - tried_ms >= 1000 * _RETRY_S
-            if view.spend.over_ceiling and view.report.mode == "live" and due:
+            if view.spend.over_ceiling and view.report.mode in ("live", "unknown") and due:
                 tried_ms = view.report.ts
                 await self._drop_to_shadow(view.spend)
             await asyncio.sleep(STATUS_EVERY_S)

@@ -9,10 +9,12 @@ from streams.ops.health.cluster import Cluster
 from streams.ops.health.findings import findings
 from streams.ops.health.mode import Rollout
 from streams.ops.health.report import make_report
+from streams.ops.monitor.answer import answer
 from streams.ops.monitor.experiment import Experiment, decode_action, decode_reward
 from streams.ops.monitor.money import MoneyTotals
+from streams.ops.monitor.takings import Takings
 from streams.ops.monitor.versions import Versions
-from streams.ops.monitor.view import View, shares
+from streams.ops.monitor.view import View, intents, shares
 from streams.settings import Settings, to_ms
 
 
@@ -23,6 +25,7 @@ class MonitorState:
         self._cluster = Cluster()
         self._versions = Versions(settings)
         self._money = MoneyTotals(now_ms)
+        self._takings = Takings()
         self._unreadable = 0
         self._settings = settings
         self.experiment = Experiment(
@@ -50,12 +53,15 @@ class MonitorState:
                 self.experiment = Experiment(
                     treatment, start_ms, self._window_ms, set_ms, requests=self._settings.requests
                 )
+                self._takings = Takings()
         elif value is None:
             return
         elif role == "rewards":
             paid = decode_reward(value)
             self.experiment.add_reward(paid, at_ms)
             self._money.add(paid, at_ms, now_ms)
+            if at_ms >= self.experiment.start_ms:
+                self._takings.add(paid)
         elif role == "models":
             self._unreadable += not self._versions.take(value)
         elif role == "status":
@@ -71,6 +77,14 @@ class MonitorState:
         models = [worker.file_model for worker in self._cluster.workers(now_ms)]
         return models[-1] if models and all(models) else None
 
+    def _model_notes(self) -> list[str]:
+        notes, live = [], self._versions.recent[-1] if self._versions.recent else None
+        if live and live.restores is not None:
+            notes.append(f"Model {live.version} is a rollback to model {live.restores}.")
+        if self._rollout.control.get("pin"):
+            notes.append("The model is pinned: nothing new is learned until `disa models unpin`.")
+        return notes
+
     def view(self, now_ms: int, *, loading: bool = False) -> View:
         """While `loading`, money and users have not been read up to the same point."""
         self._cluster.forget(now_ms)
@@ -83,24 +97,25 @@ class MonitorState:
         own = self.experiment.spend(self._settings)
         heard = report.spend or own
         report.spend = structs.replace(own, target=heard.target, mismatch=heard.mismatch)
+        found, lift = findings(report), None if loading else self.experiment.lift()
+        models = self._versions.summaries | ({file_model.version: file_model} if file_model else {})
         return View(
+            answer=answer(report, found, lift, [] if file_model else self._model_notes()),
             report=report,
-            findings=findings(report),
+            findings=found,
             spend=report.spend,
             since_ms=self.experiment.start_ms,
-            lift=None if loading else self.experiment.lift(),
+            lift=lift,
             loading=loading,
             users=census.users,
-            states=shares(census.states),
+            states=intents(census.states, models),
             deltas=shares(census.deltas),
-            responses=model.responses if model else [],
             model=model,
             model_is_from_file=file_model is not None,
             versions=list(self._versions.recent),
             rates=list(self._cluster.timeline),
             money=self._money.timeline(now_ms),
             takings=self._money.totals(),
-            other_scenarios=self._money.others(),
-            started_ms=self._money.start_ms,
+            scenarios=self._takings.rows(),
             unreadable=self._unreadable + self._cluster.unreadable,
         )

@@ -19,6 +19,8 @@ class Version(Struct):
     likelihood: float | None
     one_state: float | None
     """Both are log-likelihoods per held-out step."""
+    restores: int | None = None
+    """Of a rollback: the version that it brought back."""
 
 
 class _Scores(Struct):
@@ -33,6 +35,8 @@ class Versions:
         """Until a model fits, the settings here may just lack the deployment's --config."""
         self.recent: deque[Version] = deque(maxlen=KEPT_VERSIONS)
         self.summary: ModelSummary | None = None
+        self.summaries: dict[int | None, ModelSummary] = {}
+        """Of the recent ones, by version."""
 
     def take(self, value: bytes) -> bool:
         """Says whether the message is a model."""
@@ -46,7 +50,14 @@ class Versions:
         with suppress(KeyError, TypeError, ValidationError):  # `info` is free JSON
             scores = convert(model.info["round"]["log_likelihood"], _Scores)
         self.recent.append(
-            Version(model.version, model.policy is not None, scores.new, scores.one_state)
+            Version(
+                model.version,
+                model.policy is not None,
+                scores.new,
+                scores.one_state,
+                model.lineage.restores,
+            )
         )
-        self.summary = summarise(model)
+        self.summary = self.summaries[model.version] = summarise(model)
+        self.summaries = {each.version: self.summaries[each.version] for each in self.recent}
         return True

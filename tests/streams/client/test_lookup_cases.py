@@ -9,13 +9,14 @@ import subprocess
 import pytest
 
 from disa_client.control import control_record
-from streams.client import ActionCache, RedisClient
+from streams.client import ActionCache, RedisClient, click_prices
 from tests.support.paths import ROOT
 
 CASES_FILE = ROOT / "docs/schemas/lookup-cases.jsonl"
 CASES = [json.loads(line) for line in CASES_FILE.read_bytes().splitlines()]
 WANTED = {case["name"]: (case["delta"], case["action_id"]) for case in CASES}
 ARMS = {case["name"]: case["arm"] for case in CASES if "arm" in case}
+PRICES = {case["name"]: case["click_prices"] for case in CASES if "auction" in case}
 
 GO_RUNNER = """package main
 
@@ -28,6 +29,9 @@ func main() {
 			Serving, Action *json.RawMessage
 			Deal *Deal
 			Now_ms int64
+			Auction string
+			Reserve float64
+			Ranked []Ad
 		}
 		if err := in.Decode(&c); err != nil { panic(err) }
 		raw := func(value *json.RawMessage) []byte { if value == nil { return nil }; return *value }
@@ -38,7 +42,8 @@ func main() {
 		arm := ""
 		if c.Deal != nil { arm = Arm(raw(c.Serving), c.Deal, c.User_id) }
 		delta = Limit(raw(c.Serving), c.Deal, c.Advertiser_id, delta)
-		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), arm, delta, id})
+		prices := ClickPrices(c.Ranked, c.Auction == "second-price", c.Reserve)
+		out.Encode([]any{c.Name, Key(c.User_id, c.Category_id), arm, prices, delta, id})
 	}
 }
 """
@@ -74,6 +79,14 @@ def test_the_cache():
     assert len(WANTED) == len(CASES)
 
 
+def test_the_prices():
+    auctions = [case for case in CASES if "auction" in case]
+    assert auctions
+    assert {
+        c["name"]: click_prices(c["ranked"], c["auction"], c["reserve"]) for c in auctions
+    } == PRICES
+
+
 @pytest.mark.slow
 def test_the_redis_client(redis):
     found = {}
@@ -91,9 +104,9 @@ def test_the_redis_client(redis):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("go"), reason="Go is not installed")
-def test_the_go_of_the_serving_page(tmp_path):
-    (code,) = blocks("serving.md", "go")
-    (tmp_path / "lookup.go").write_text(code.replace("package lookup", "package main"))
+def test_the_example_in_go(tmp_path):
+    code = (ROOT / "examples/lookup.go").read_text()
+    (tmp_path / "lookup.go").write_text(code.replace("\npackage lookup", "\npackage main"))
     (tmp_path / "main.go").write_text(GO_RUNNER)
     (tmp_path / "go.mod").write_text("module cases\ngo 1.21\nrequire golang.org/x/crypto v0.31.0\n")
     run = subprocess.run(
@@ -108,4 +121,6 @@ def test_the_go_of_the_serving_page(tmp_path):
     answers = [json.loads(line) for line in run.stdout.splitlines()]
     assert {name: (delta, action_id or None) for name, *_, delta, action_id in answers} == WANTED
     assert {name: arm or None for name, _, arm, *_ in answers if name in ARMS} == ARMS
+    priced = {name: prices for name, _, _, prices, *_ in answers if prices}
+    assert {name: [None if p < 0 else p for p in each] for name, each in priced.items()} == PRICES
     assert [key for _, key, *_ in answers] == [case["key"] for case in CASES]

@@ -39,12 +39,13 @@ def reward(settings, user, cost=0.0, revenue=0.0, scenario="home", ts=NOW):
     return message(json.dumps(fields | {"reward": 5 * revenue - cost}).encode(), ts)
 
 
-def action(settings, user, delta=1.0, belief=None, ts=NOW):
+def action(settings, user, delta=1.0, belief=None, ts=NOW, model=2):
     fields = {
         "user_id": user,
         "arm": Treatment.of(settings, offline=True).arms.of(user),
         "delta": delta,
         "belief": belief,
+        "model": model,
     }
     return message(fields, ts)
 

@@ -5,7 +5,10 @@ from playwright.sync_api import expect
 
 from disa.evidence import Change, Choice, Forecast
 from disa.learn import LearnConfig, fit_estimator
+from disa.lineage import Lineage
+from disa.model import Model
 from disa.report import examine, render
+from disa.state_names import state_names
 from disa.study.play import log_trajectories
 from disa.study.world import REFERENCE
 from streams.kafka.backlog import Unread
@@ -23,6 +26,7 @@ from tests.streams.ops.records import (
     action,
     aiming,
     clicks,
+    control,
     message,
     partition,
     reward,
@@ -40,6 +44,7 @@ def site(browser):
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("console", lambda entry: "view.json" in entry.location["url"] or errors.append(entry))
     page.on("request", lambda request: urls.append(request.url))
+    monitor._unanswered_since = None  # as if Kafka had answered
     with Server("127.0.0.1", 0, page_routes(monitor)) as server:
         page.goto(server.url)
         yield page, monitor, server
@@ -89,7 +94,7 @@ def test_the_page_goes_from_empty_to_live_without_a_reload(site):
     revenue = view.lift.revenue
     assert revenue.low < 20 < revenue.high
     for panel, words in {
-        "tiles": "Dead letters7",
+        "tiles": "Refused events7",
         "rates": "events 250",
         "lag": "all inputs 42",
         "money": "revenue",
@@ -109,7 +114,7 @@ def test_the_page_goes_from_empty_to_live_without_a_reload(site):
 
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert overflowing(page, "#lift, #spend, #target") == []
+    assert overflowing(page, "section, section > div") == []
 
 
 def overflowing(page, selector):
@@ -135,7 +140,7 @@ def test_figures_at_their_limits_are_worded_as_a_person_would(site):
         "tiles": "over 300 s",
         "forecast": f"+5.3% to +14.1%Spend+0.0%+0.0% to +0.0%Shown.CategoryGetsWhy{HOSTILE[0]}",
         "lift": "too few users",
-        "spend": "too little evidence",
+        "spend": "too few users to say",
         "target": "1.20×",
         "scenarios": "and 68 more",
     }.items():
@@ -161,7 +166,11 @@ def test_the_page_describes_the_model_that_is_served_in_the_report_s_words(site)
         "status", [message(worker(model=served.version, file_model=summarise(served)))], NOW
     )
     beliefs = [[float(i == state) for i in range(served.states)] for state in range(served.states)]
-    observer.take("actions", [action(SETTINGS, f"u{n}", 1, b) for n, b in enumerate(beliefs)], NOW)
+    observer.take(
+        "actions",
+        [action(SETTINGS, f"u{n}", 1, b, model=served.version) for n, b in enumerate(beliefs)],
+        NOW,
+    )
     monitor.view = observer.view(NOW)
     expect(page.locator("#models")).to_contain_text(f"version {served.version} from a file")
     shown = [
@@ -190,3 +199,67 @@ def test_old_figures_are_not_passed_off_as_live(site):
     server.shutdown()
     server.server_close()
     expect(page.locator("#health")).to_have_text("The dashboard does not answer")
+
+
+def test_it_leads_with_the_answer_which_stands_when_traffic_has_ended(site):
+    page, monitor, _ = site
+    observer = busy_observer()
+    monitor.view = before = observer.view(NOW)
+    expect(page.locator("#answer")).to_contain_text("Live for 100%")
+    expect(page.locator("#answer .figure")).to_contain_text("DISA is earning: revenue +")
+
+    later, totals = NOW + 2 * 3_600_000, before.report.totals
+    statuses = [worker(ts, partitions=[partition(0, ts, totals)]) for ts in (later - 2_000, later)]
+    observer.take("status", list(map(message, statuses)), later)
+    observer.take("control", [control("pin", True, later)], later)
+    restored = Model.loads(next(models()).value)
+    restored = replace(restored, version=9, lineage=Lineage("rollback", restores=1))
+    observer.take("models", [message(restored.dumps())], later)
+    monitor.view = observer.view(later)
+    for words in (
+        "Traffic has ended",
+        "is pinned",
+        "9 is a rollback to model 1",
+        before.answer.earning,
+    ):
+        expect(page.locator("#answer")).to_contain_text(words)
+
+
+def test_no_figure_shows_while_it_loads_and_a_selection_outlasts_a_refresh(site):
+    page, monitor, _ = site
+    observer = busy_observer()
+    monitor.view = observer.view(NOW, loading=True)
+    expect(page.locator("#health")).to_contain_text("Loading")
+    expect(page.locator("main")).to_be_hidden()
+    monitor.view = observer.view(NOW)
+    expect(page.locator("#scenarios")).to_contain_text("treatment")  # paid before its start too
+    page.locator("#answer .figure").select_text()
+    monitor.view = observer.view(NOW + 3_000)
+    expect(page.locator("#updated")).to_contain_text(":03 UTC")
+    assert page.evaluate("getSelection().toString()").startswith("DISA is earning")
+
+
+def test_a_belief_is_named_by_the_model_that_made_it():
+    observer, first = MonitorState(SETTINGS, NOW), Model.loads(next(models()).value)
+    emission = {name: table[::-1] for name, table in first.estimator.emission.items()}
+    turned = replace(first, version=2, estimator=replace(first.estimator, emission=emission))
+    assert state_names(turned)[0] != state_names(first)[0]
+    observer.take("models", [message(first.dumps())], NOW)
+    observer.take("actions", [action(SETTINGS, "ann", 1, [1, 0, 0], model=1)], NOW)
+    observer.take("models", [message(turned.dumps())], NOW)
+    assert [each.name for each in observer.view(NOW).states] == state_names(first)[:1]
+
+
+def test_the_largest_scenario_comes_first_however_late_it_came():
+    observer = MonitorState(SETTINGS, NOW)
+    paid = [reward(SETTINGS, "ann", 0, 1, f"s{number}") for number in range(41)]
+    observer.take("rewards", [*paid, reward(SETTINGS, "ann", 0, 4_000, "zz")], NOW)
+    rows = [(name, money.revenue) for name, _, money in observer.view(NOW).scenarios]
+    assert (rows[0], rows[-1]) == (("zz", 4_000), ("and 10 more", 10))
+
+
+def test_without_a_worker_the_mode_is_the_last_one_reported_or_unknown():
+    observer = MonitorState(SETTINGS, NOW)
+    assert observer.view(NOW).report.mode == "unknown"
+    observer.take("status", [message(worker(mode="shadow"))], NOW)
+    assert observer.view(NOW + 60_000).report.mode == "shadow"

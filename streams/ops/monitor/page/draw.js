@@ -43,12 +43,11 @@ export function table(headings, rows, empty) {
   return html("table", "", html("thead", "", row("th", headings)), body);
 }
 
-// A name from the data, which may be of any length. The whole of it shows on hover.
-export function shortened(name) {
-  const node = html("span", "name", name);
-  node.title = name;
-  return node;
-}
+// A name from the data, which may be of any length.
+export const wrapped = (name) => html("span", "name", name);
+
+// A sentence whose commands stand between backticks.
+export const sentence = (text) => text.split("`").map((part, index) => (index % 2 ? html("code", "", part) : part));
 
 // rows: [label, remark, share]
 export function bars(rows, colour, empty) {

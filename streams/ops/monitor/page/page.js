@@ -1,11 +1,18 @@
 // Fetches the monitor's view, and fills each panel from it.
 
-import { bars, chart, clock, html, interval, moment, note, number, percent, shortened, signed, table } from "./draw.js";
+import { bars, chart, clock, html, interval, moment, note, number, percent, sentence, signed, table, wrapped } from "./draw.js";
 
 const REFRESH_MS = 1000;
 const STALE_MS = 15000;
 const NO_REPORTS = "No worker has reported yet.";
 const TROUBLE = ["stuck", "unowned", "recovering", "stalled", "silent", "held"];
+
+const STEERING = {
+  correcting: "Spend is being steered to the target",
+  holding: "Spend is not being corrected",
+  unreachable: "The target cannot be reached",
+  unserved: "Nothing aims at the target",
+};
 
 const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 const state = (word) => html("span", TROUBLE.includes(word) ? "bad" : "", word);
@@ -16,17 +23,26 @@ function latency({ latency_p99_s: within, latency_over_s: over }) {
   return within === null ? "–" : `${within} s`;
 }
 
+function answer({ answer: found }) {
+  return [
+    html("p", "", found.mode),
+    html("p", "figure", found.earning),
+    ...found.notes.map((text) => html("p", "warning", ...sentence(text))),
+    html("p", "", html("b", "", "Next: "), ...sentence(found.next_step)),
+  ];
+}
+
 function tiles({ report, rates, users }) {
   const recent = report.last_minute;
   const steps = sum(["first", "fresh", "stale", "unreported"].map((how) => recent[`served:${how}`]));
   const models = [...new Set(workers(report).map((worker) => worker.model ?? "none"))];
   const figures = [
     ["Events per second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
-    ["Users in the window", number(users)],
+    ["Recent users", number(users)],
     ["Model served", models.join(", ") || "–"],
-    ["Wait, 99th percentile", latency(report)],
-    ["Served from a stale action", steps ? percent((recent["served:stale"] ?? 0) / steps) : "–"],
-    ["Dead letters", number(sum(Object.values(report.dead_letters)))],
+    ["99% of events answered within", latency(report)],
+    ["Ads served from an outdated δ", steps ? percent((recent["served:stale"] ?? 0) / steps) : "–"],
+    ["Refused events", number(sum(Object.values(report.dead_letters)))],
   ];
   return figures.map(([name, value]) =>
     html("div", "tile", html("div", "note", name), html("div", "figure", value)));
@@ -38,7 +54,7 @@ function forecast({ report: { forecast: found } }) {
   const change = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}%`;
   const figures = [["Revenue", found.revenue], ["Spend", found.spend]]
     .map(([name, c]) => [name, change(c.value), `${change(c.low)} to ${change(c.high)}`]);
-  const choices = found.categories.map((c) => [c.category === null ? "(all others)" : shortened(c.category), c.gets, c.why]);
+  const choices = found.categories.map((c) => [c.category === null ? "(all others)" : wrapped(c.category), c.gets, c.why]);
   return [
     table(["Outside the experiment", "Change", "95% interval"], figures),
     note(found.reason),
@@ -47,15 +63,14 @@ function forecast({ report: { forecast: found } }) {
 }
 
 function lift(view) {
-  if (view.loading) return note("Loading.");
   if (!view.lift) return note(view.spend.blind ? `No comparison: ${view.spend.blind}.` : "No users yet.");
   const measures = [
     ["Revenue per user", view.lift.revenue, 1],
     ...(view.lift.net_revenue ? [["Revenue net of refunds", view.lift.net_revenue, 1]] : []),
     ["Revenue, top 1% of buyers capped", view.lift.capped_revenue, 1],
     ["Cost per user", view.lift.cost, -1],
-    ["ROI", view.lift.roi, 1],
-    ["Reward per user (shaped, not money)", view.lift.reward, 1],
+    ["Revenue over cost (ROI)", view.lift.roi, 1],
+    ["Training score per user (reward)", view.lift.reward, 1],
   ];
   const rows = measures.map(([name, c, better]) => {
     const direction = c.low > 0 ? better : c.high < 0 ? -better : 0;
@@ -67,7 +82,7 @@ function lift(view) {
   const [treated, held] = view.lift.users.map((count) => number(count));
   return [
     table(["", "Treatment", "Holdout", "Difference", "95% interval", ""], rows),
-    note(`About ${treated} treated and ${held} held-out users, since ${moment(view.since_ms)} UTC.`),
+    note(`About ${treated} treated and ${held} holdout users, since ${moment(view.since_ms)} UTC.`),
     view.lift.mismatch
       ? html("p", "bad", `No verdict: the arms' split is off beyond chance, as ${view.lift.mismatch}.`)
       : note("All purchases count, credited or not. The intervals hold however often you look."),
@@ -79,7 +94,7 @@ function spend({ spend: guard }) {
   const over = guard.low > Math.min(guard.alert_ratio, guard.ceiling_ratio ?? Infinity);
   const times = (ratio) => (ratio === null ? null : `${ratio.toFixed(2)}×`);
   const limits = [
-    ["Beyond chance, at least", guard.low < 0.005 ? "too little evidence" : times(guard.low)],
+    ["Allowing for chance, it is no less than", guard.low < 0.005 ? "too few users to say" : times(guard.low)],
     ["Alert above", times(guard.alert_ratio)],
     ["Drop to shadow above", times(guard.ceiling_ratio) ?? "not set"],
   ];
@@ -95,17 +110,16 @@ function target({ spend: { target: aim } }) {
   const rows = [
     ["Cost per user, over the holdout's", figure(aim.spend_target, "×"), figure(aim.spend, "×")],
     ["Revenue over cost, at least", figure(aim.min_roas), figure(aim.roas)],
-    ["Multiplier", "", figure(aim.multiplier)],
+    ["Revenue that 1 more of spend must bring", "", figure(aim.multiplier)],
   ];
-  const state = aim.reason ? `${aim.state}, as ${aim.reason}` : aim.state;
-  return [table(["", "Target", "Actual"], rows), note(`Controller: ${state}.`)];
+  const state = aim.reason ? `${STEERING[aim.state]}, as ${aim.reason}` : STEERING[aim.state];
+  return [table(["", "Target", "Actual"], rows), note(`${state}.`)];
 }
 
 function states(view) {
-  const rows = view.states.map(([index, share]) => {
-    const response = view.responses[index];
+  const rows = view.states.map(({ name, response, share }) => {
     const remark = response ? `if shown: ${percent(response[1])} only click, ${percent(response[2])} buy` : "";
-    return [view.model?.state_names[index] ?? `state ${index}`, remark, share];
+    return [name, remark, share];
   });
   return bars(rows, "teal", "No beliefs yet: they need a model.");
 }
@@ -129,32 +143,29 @@ function models({ versions, model, model_is_from_file: fromFile }) {
   return [chart(versions, series, axes), note(`Version ${live.version} has ${live.has_policy ? "a" : "no"} policy.`)];
 }
 
-function scenarios({ takings, other_scenarios: others }) {
-  const isRest = (scenario) => others !== null && scenario === "(other)";
-  const sorted = takings.toSorted(([, a], [, b]) => isRest(a) - isRest(b) || a.localeCompare(b));
-  const rows = sorted.map(([arm, scenario, m]) => [
-    isRest(scenario) ? others : shortened(scenario), arm,
+function scenarios(view) {
+  const rows = view.scenarios.map(([scenario, arm, m]) => [
+    wrapped(scenario), arm,
     ...[m.clicks, m.purchases, m.cost, m.click_credited, m.view_credited, m.revenue - m.click_credited - m.view_credited].map((value) => number(value))]);
-  return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Credited to clicks", "Credited to views", "Not credited"], rows, "No rewards yet.");
+  return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Credited to clicks", "Credited to views", "Not credited"], rows, "No click or purchase since then.");
 }
 
 const PANELS = {
-  tiles, forecast, lift, spend, target, states, deltas, models, scenarios,
-  mode: ({ report }) => `Mode ${report.mode}, ramp ${report.ramp}%`,
+  answer, tiles, forecast, lift, spend, target, states, deltas, models, scenarios,
   updated: ({ report }) => `${moment(report.ts)} UTC`,
-  started: (view) => `since ${moment(view.started_ms)} UTC`,
-  findings: (view) => view.findings.map(({ level, text }) => html("li", level, text)),
+  started: (view) => `since ${moment(view.since_ms)} UTC`,
+  findings: (view) => view.findings.map(({ level, text }) => html("li", level, ...sentence(text))),
   rates: (view) => chart(view.rates,
     [["events", "events", "blue"], ["actions", "actions", "teal dashed"], ["rewards", "rewards", "orange"], ["refused", "refused", "bad"]],
     { empty: NO_REPORTS }),
   money: (view) => chart(view.money, [["revenue", "revenue", "blue"], ["cost", "cost", "orange"]],
-    { empty: "No rewards in the last five minutes." }),
+    { empty: "No click or purchase in the last five minutes." }),
   lag: (view) => chart(view.rates, [["lag", "all inputs", "blue"]], { empty: NO_REPORTS }),
-  partitions: ({ report }) => table(["Partition", "State", "Lag", "Watermark (UTC)", "Held by", "Keys"],
-    report.partitions.map((p) => [p.partition, state(p.state), number(p.lag), moment(p.watermark), p.held_by && shortened(p.held_by), number(p.keys)]),
+  partitions: ({ report }) => table(["Partition", "State", "Lag", "Complete up to (UTC)", "Slowest input", "Open journeys"],
+    report.partitions.map((p) => [p.partition, state(p.state), number(p.lag), moment(p.watermark), p.held_by && wrapped(p.held_by), number(p.keys)]),
     NO_REPORTS),
   processes: ({ report }) => table(["Name", "Role", "State", "Model"],
-    report.processes.map((p) => [shortened(p.name), p.role, state(p.state), p.model]), "No process reports."),
+    report.processes.map((p) => [wrapped(p.name), p.role, state(p.state), p.model]), "No process reports."),
 };
 
 function showHealth(words, colour, stale) {
@@ -167,12 +178,18 @@ function showHealth(words, colour, stale) {
 let shown = null;
 let changedAt = performance.now();
 
+// A panel in which text is selected waits, so that the text can be copied.
+function fill(id, content) {
+  const [panel, selection] = [document.getElementById(id), getSelection()];
+  if (selection.isCollapsed || !selection.containsNode(panel, true)) panel.replaceChildren(...[content].flat());
+}
+
 function show(view) {
   const outage = view.findings.some(({ kind }) => kind === "kafka_silent");
+  document.body.classList.toggle("loading", view.loading && !outage);
+  if (view.loading && !outage) return showHealth("Loading the figures from Kafka", "faint", false);
   if (outage || view.report.ts !== shown?.report.ts) {
-    for (const [id, panel] of Object.entries(PANELS)) {
-      document.getElementById(id).replaceChildren(...[panel(view)].flat());
-    }
+    for (const [id, panel] of Object.entries(PANELS)) fill(id, panel(view));
     [shown, changedAt] = [view, performance.now()];
   }
   if (outage) showHealth("Kafka does not answer", "bad", true);

@@ -1,0 +1,1 @@
+"""`disa explain`: why did this shopper see that?"""
