@@ -14,28 +14,29 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 from benchmarks import cost, latency, learning, mapped, state
 from benchmarks.cost import Bench, Figures
-from benchmarks.workloads import Workload
+from benchmarks.workloads import ShopWorkload, Workload
 from streams.broker import LocalBroker
 
-KEYS, STEPS = 29_000, 9
+SHOP_KEYS, DENSE_KEYS, STEPS = 70_000, 19_000, 9
 PYTHON_PEERS_KEYS = 200
-HEADLINE = ("ours", "kafka_streams", "faust", "quix")
-ONCE_IN_HEADLINE = ("faust", "quix")
+HEADLINE = ("ours", "kafka_streams", "dense", "dense_kafka_streams", "steady")
 Runs = defaultdict[str, list[Figures]]
 RATIOS = {
-    "CPU / warm Kafka Streams' (at most 1.5)": ("ours.cpu_us", "kafka_streams.cpu_us"),
+    "CPU / warm Kafka Streams' (at most 1.3)": ("ours.cpu_us", "kafka_streams.cpu_us"),
+    "the same, dense (at most 1.2)": ("dense.cpu_us", "dense_kafka_streams.cpu_us"),
+    "the same, steady (at most 1.5)": ("steady.ours_cpu_us", "steady.kafka_streams_cpu_us"),
     "CPU / cold Kafka Streams'": ("ours.cpu_us", "kafka_streams.cold_cpu_us"),
-    "memory / Kafka Streams' (at most 0.6)": ("ours.peak_mb", "kafka_streams.peak_mb"),
-    "the censored recipe's CPU / funnel's (at most 1.1)": ("plans.cpu_us", "ours.cpu_us"),
-    "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "ours.cpu_us"),
-    "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "ours.cpu_us"),
+    "memory / Kafka Streams' (at most 0.5)": ("ours.peak_mb", "kafka_streams.peak_mb"),
+    "the default method's CPU / funnel's (at most 1.15)": ("plans.cpu_us", "ours.cpu_us"),
+    "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "dense.cpu_us"),
+    "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "dense.cpu_us"),
     "CPU on the other interpreter / on this": ("other_python.cpu_us", "ours.cpu_us"),
     "CPU / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
-    "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "ours.cpu_us"),
+    "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "dense.cpu_us"),
     "two workers' CPU / one's": ("two_workers.cpu_us", "ours.cpu_us"),
-    "p99 / the relay's (at most 1.5)": ("latency.ours_p99_ms", "latency.relay_p99_ms"),
+    "p99 / the relay's (at most 1.5)": ("steady.ours_p99_ms", "steady.relay_p99_ms"),
     "the same after idling": ("idle.ours_p99_ms", "idle.relay_p99_ms"),
-    "10 times the keys (at most 1.3)": ("many_keys.cpu_us", "few_keys.cpu_us"),
+    "10 times the keys (at most 1.2)": ("many_keys.cpu_us", "few_keys.cpu_us"),
     "400 steps / 5 (at most 1.5)": ("long.cpu_us", "short.cpu_us"),
     "the same, an event a batch": ("long_unbatched.cpu_us", "short_unbatched.cpu_us"),
     "hmmlearn's time / ours (at least 20)": ("em.hmmlearn_ms", "em.ours_ms"),
@@ -58,17 +59,14 @@ def measures(
             cost.ours(bench, small)  # for the outputs that theirs must equal
         return cost.peer(bench, small, module)
 
-    def quarter_rate() -> float:
-        """Of our top rate."""
-        if not (options.rate or runs["ours"]):
-            runs["ours"].append(cost.ours(bench, full))
-        return float(options.rate or medians(runs["ours"])["events_per_s"] / 4)
-
-    full, small = Workload(keys(KEYS), STEPS), Workload(PYTHON_PEERS_KEYS, STEPS)
-    requests, nested = Workload(keys(4_000), 3, True), mapped.NestedWorkload(full.users, STEPS)
+    full, dense = ShopWorkload(keys(SHOP_KEYS)), Workload(keys(DENSE_KEYS), STEPS)
+    small, requests = Workload(PYTHON_PEERS_KEYS, STEPS), Workload(keys(4_000), 3, True)
+    nested = mapped.NestedWorkload(dense.users, STEPS)
     return {
         "ours": lambda: cost.ours(bench, full),
         "kafka_streams": lambda: cost.kafka_streams(bench, full),
+        "dense": lambda: cost.ours(bench, dense),
+        "dense_kafka_streams": lambda: cost.kafka_streams(bench, dense),
         "plans": lambda: cost.ours(bench, full, plans=True),
         "faust": lambda: python_peer("faust_tutorial"),
         "quix": lambda: python_peer("quix"),
@@ -77,8 +75,8 @@ def measures(
         "mapped": lambda: cost.ours(bench, nested, source=mapped.SOURCES),
         "two_workers": lambda: cost.ours(bench, full, workers=2),
         "requests": lambda: cost.ours(bench, requests),
-        "latency": lambda: latency.under_load(bench, quarter_rate()),
-        "idle": lambda: latency.after_idling(bench, quarter_rate()),
+        "steady": lambda: latency.under_load(bench, options.rate),
+        "idle": lambda: latency.after_idling(bench, options.rate),
         "few_keys": lambda: alone(Workload(keys(30_000), 2)),
         "many_keys": lambda: alone(Workload(keys(300_000), 2)),
         "short": lambda: alone(Workload(keys(40_000), 5)),
@@ -110,7 +108,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
     parser.add_argument("--python", default=sys.executable, help="for the measure other_python")
-    parser.add_argument("--rate", type=float, help="for latency (else a quarter of the top rate)")
+    parser.add_argument("--rate", type=float, default=2_000, help="steady events a second")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     runs: Runs = defaultdict(list)
@@ -128,8 +126,6 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine does not fall on one contender alone.
         for number in range(1, options.repeats + 1):
             for name in chosen:
-                if number > 1 and chosen is HEADLINE and name in ONCE_IN_HEADLINE:
-                    continue
                 runs[name].append(table[name]())
                 show(f"{name}, run {number}", runs[name][-1])
     flat = {}

@@ -26,7 +26,8 @@ class Bench(ExitStack):
         self.broker, self.scratch = broker, scratch
         self.cold: Figures = {}
         """Of the first pass of Kafka Streams."""
-        self._first: dict[tuple[int, int, bool], Outputs] = {}
+        self._first: dict[object, Outputs] = {}
+        self._checked: set[object] = set()
 
     def rig(self, **settings: object) -> Rig:
         return Rig(self.broker, self.scratch, **settings)
@@ -39,11 +40,12 @@ class Bench(ExitStack):
         folder = self.scratch / "kafka-streams"
         return self.enter_context(KafkaStreams(self.broker.address, self.model(), folder))
 
-    def check(self, rig: Rig, workload: Workload, name: str) -> Figures:
-        """Fails unless all who work off a workload give the same outputs."""
-        outputs, same = Outputs.of(rig), (workload.users, workload.steps, workload.requests)
-        self._first.setdefault(same, outputs).require_equal(outputs, name)
-        return {"propensities": outputs.known_propensities}
+    def check(self, rig: Rig, workload: Workload, name: str) -> None:
+        """Fails unless all who work off a workload give the same outputs, in their first pass."""
+        if (name, workload, rig.settings.source != ()) not in self._checked:
+            self._checked.add((name, workload, rig.settings.source != ()))
+            outputs, same = Outputs.of(rig), (workload.users, workload.steps, workload.requests)
+            self._first.setdefault(same, outputs).require_equal(outputs, name)
 
 
 def drain(rig: Rig, workers: list[Contender]) -> Figures:
@@ -80,10 +82,15 @@ def ours(
     compared: bool = True,
     **settings: object,
 ) -> Figures:
+    """With `plans` it runs the default method: a published model, the experiment and the target."""
     model = bench.model(requests=workload.requests, plans=plans)
-    with bench.rig(requests=workload.requests, **settings) as rig:
+    with bench.rig(
+        requests=workload.requests, **settings | ({"spend_target": 1} if plans else {})
+    ) as rig:
         events = rig.load(workload.rows(model))
-        started = [rig.worker(str(n), model, "--bounded", python=python) for n in range(workers)]
+        rig.load([("models", b"", model.read_bytes())] * plans)
+        fixed = None if plans else model
+        started = [rig.worker(str(n), fixed, "--bounded", python=python) for n in range(workers)]
         figures = drain(rig, started)
         units = workload.users * workload.steps * CANDIDATES if workload.requests else events
         totals = [p["totals"] for worker in started for p in rig.status(worker)["partitions"]]
@@ -91,6 +98,8 @@ def ours(
             raise RuntimeError(f"the worker did not take every event: {totals}")
         for worker in started:
             worker.kill()
+        if compared and not plans:
+            bench.check(rig, workload, python)
         return figures | {
             "events": events,
             "cpu_us": figures["cpu_s"] / units * 1e6,
@@ -98,7 +107,6 @@ def ours(
             "actions_per_unit": sum(total["actions"] for total in totals) / units,
             "action_bytes": len(next(rig.read("actions"))),
             **{f"{role}_bytes": rig.stored_bytes(role) / units for role in _STORED},
-            **(bench.check(rig, workload, python) if compared and not plans else {}),
         }
 
 
@@ -109,7 +117,11 @@ def kafka_streams(bench: Bench, workload: Workload) -> Figures:
         with bench.rig() as rig:
             events = rig.load(rows)
             cpu_us = peer.work_off(rig.settings.topic_prefix) / events * 1e6
-            figures = {"cpu_us": cpu_us} | bench.check(rig, workload, "Kafka Streams")
+            bench.check(rig, workload, "Kafka Streams")
+            figures = {
+                "cpu_us": cpu_us,
+                "actions_per_unit": sum(1 for _ in rig.read("actions")) / events,
+            }
         bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak_mb(peer.process.pid)}
     return figures | bench.cold
 
@@ -132,7 +144,8 @@ def peer(bench: Bench, workload: Workload, module: str) -> Figures:
         rig.until(lambda: sum(1 for _ in rig.read("trajectories")) >= workload.users)
         time.sleep(1)  # Faust's last rewards may be behind its last trajectory
         costs = {"cpu_us": cpu_s / events * 1e6, "core_us": core_s / events * 1e6}
-        return costs | {"events": events} | bench.check(rig, workload, module)
+        bench.check(rig, workload, module)
+        return costs | {"events": events}
 
 
 def floor(bench: Bench, workload: Workload) -> Figures:

@@ -1,85 +1,110 @@
-"""From an impression's sending to the reading of its action, beside a transactional relay."""
+"""A shop's traffic at a steady rate: CPU an event, and the time from an impression to its action.
+
+The events' own clock runs fast, so that keys seal as often as they open, as in a deployment that
+has run for hours.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import orjson
+import psutil
 
 from benchmarks.cost import Bench, Figures
-from benchmarks.rig import Contender, Rig
+from benchmarks.rig import Rig
+from benchmarks.workloads import ShopWorkload
 
-_KEYS = 100_000
-_WARM_S, _STEADY_S, _AFTER_IDLE_S, _IDLE_S = 4, 12, 3, 60
+_WARM_S, _STEADY_S, _AFTER_IDLE_S, _IDLE_S = 7, 10, 3, 60
+_WINDOW_S = 4
+"""How long a window of the events' time lasts here."""
+_EVENTS_A_KEY = 2.85
+_LAST_ACTIONS_S = 1
 
 
 class _Probe:
-    """A sender and a `read_committed` reader. Keys take turns, so no action stands for two."""
+    """A sender and a `read_committed` reader."""
 
-    def __init__(self, rig: Rig, rate: float) -> None:
-        self._topic = rig.settings.topic("impressions")
+    def __init__(self, bench: Bench, rig: Rig, rate: float) -> None:
+        windows = 2 + (_WARM_S + _STEADY_S) // _WINDOW_S
+        workload = ShopWorkload(round(windows * _WINDOW_S * rate / _EVENTS_A_KEY), windows=windows)
+        self._rows, self._topic = iter(workload.rows(bench.model())), rig.settings.topic
         self._producer = rig.producer(**{"linger.ms": 2, "sticky.partitioning.linger.ms": 0})
         self._consumer = rig.consumer("actions")
         self._rate = rate
-        self._sent = 0
 
-    def run(self, seconds: float) -> list[float]:
-        """The latency of every event, in milliseconds."""
+    def run(self, seconds: float, linger_s: float = 0) -> list[float]:
+        """In milliseconds, the latency of each impression that had an action of its own."""
         latencies: list[float] = []
-        count, first, started = round(seconds * self._rate), self._sent, time.time()
-        while len(latencies) < count:
-            now = time.time()
-            if now > started + seconds + 120:
-                raise TimeoutError("actions are missing")
-            while self._sent - first < min(count, (now - started) * self._rate):
-                # Stamped with when it was due, so that a stall of the sender counts too.
-                self._send(round((started + (self._sent - first) / self._rate) * 1000))
+        unanswered: dict[object, float] = {}
+        sent, count, started = 0, seconds * self._rate, time.monotonic()
+        while (now := time.monotonic()) < started + seconds + linger_s:
+            while sent < min(count, (now - started) * self._rate):
+                role, _, value = next(self._rows)
+                self._producer.produce(self._topic(role), value)
+                if role == "impressions":  # from when it was due, so that a stall here counts too
+                    unanswered[_name(value)] = started + sent / self._rate
+                sent += 1
             self._producer.poll(0)
-            records = self._consumer.consume(10_000, 0.002)
-            now_ms = time.time() * 1000
-            latencies += [now_ms - orjson.loads(r.value())["ts"] for r in records if not r.error()]
+            for record in self._consumer.consume(10_000, 0.002):
+                if not record.error() and (due := unanswered.pop(_name(record.value()), None)):
+                    latencies.append(1000 * (time.monotonic() - due))
+        if linger_s and len(latencies) < count / 2:
+            raise RuntimeError(
+                f"it did not keep up: {len(latencies):,} actions for {sent:,} events"
+            )
         return latencies
 
-    def _send(self, ts: int) -> None:
-        self._sent += 1
-        key = {"user_id": f"user-{self._sent % _KEYS}", "category_id": "7"}
-        ad = {"scenario": "scenario-1", "bid": 2.0, "price": 100.0}
-        self._producer.produce(self._topic, orjson.dumps({"id": self._sent, "ts": ts} | key | ad))
+
+def _name(value: bytes) -> object:
+    fields = orjson.loads(value)
+    return fields["user_id"], fields["category_id"], fields["ts"]
 
 
 @contextmanager
-def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Contender, _Probe]]:
-    model = bench.model()
+def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Callable[[], float], _Probe]]:
+    """Gives the contender's CPU seconds so far, and its probe."""
     with bench.rig() as rig:
-        if name == "relay":
-            process = rig.start("benchmarks.peers.relay", "transactional")
-            rig.until(lambda: process.said("ready-events") and process.said("ready-actions"))
+        probe = _Probe(bench, rig, rate)
+        if name == "kafka_streams":
+            rig.enter_context(bench.kafka_streams.following(rig.settings.topic_prefix))
+            cpu_s: Callable[[], float] = partial(_cpu_s, bench.kafka_streams.process.pid)
+        elif name == "relay":
+            relay = rig.start("benchmarks.peers.relay", "transactional")
+            rig.until(lambda: relay.said("ready-events") and relay.said("ready-actions"))
+            cpu_s = relay.cpu_s
         else:
-            process = rig.worker("worker", model)
-            rig.until(lambda: rig.status(process).get("state") == "running")
-        (probe := _Probe(rig, rate)).run(_WARM_S)
-        yield process, probe
+            worker = rig.worker("worker", bench.model())
+            rig.until(lambda: rig.status(worker).get("state") == "running")
+            cpu_s = worker.cpu_s
+        probe.run(2 if name == "relay" else _WARM_S)
+        yield cpu_s, probe
+
+
+def _cpu_s(pid: int) -> float:
+    return float(sum(psutil.Process(pid).cpu_times()[:2]))
 
 
 def under_load(bench: Bench, rate: float) -> Figures:
     figures = {"rate": rate}
-    for name in ("ours", "relay"):
-        with _running(bench, name, rate) as (process, probe):
-            before_s = process.cpu_s()
-            figures |= _percentiles(name, probe.run(_STEADY_S))
-            figures[f"{name}_cpu_us"] = (process.cpu_s() - before_s) / (rate * _STEADY_S) * 1e6
+    for name in ("ours", "kafka_streams", "relay"):
+        with _running(bench, name, rate) as (cpu_s, probe):
+            before_s = cpu_s()
+            figures |= _percentiles(name, probe.run(_STEADY_S, _LAST_ACTIONS_S))
+            figures[f"{name}_cpu_us"] = (cpu_s() - before_s) / (rate * _STEADY_S) * 1e6
     return figures
 
 
 def after_idling(bench: Bench, rate: float) -> Figures:
     """The two share the idle minute."""
-    with _running(bench, "ours", rate) as (worker, ours), _running(bench, "relay", rate) as relay:
-        before_s = worker.cpu_s()
+    with _running(bench, "ours", rate) as (cpu_s, ours), _running(bench, "relay", rate) as relay:
+        before_s = cpu_s()
         time.sleep(_IDLE_S)
-        figures = {"idle_percent": (worker.cpu_s() - before_s) / _IDLE_S * 100}
+        figures = {"idle_percent": (cpu_s() - before_s) / _IDLE_S * 100}
         for name, probe in (("ours", ours), ("relay", relay[1])):
-            figures |= _percentiles(name, probe.run(_AFTER_IDLE_S))
+            figures |= _percentiles(name, probe.run(_AFTER_IDLE_S, _LAST_ACTIONS_S))
     return figures
 
 

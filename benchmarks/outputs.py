@@ -9,13 +9,13 @@ import orjson
 from benchmarks.rig import Rig
 from disa.arrays import Floats
 
-_NEW_IN_REWARDS = ("key", "refunded")
+_OWN_HASHES = ("key",)
 _BY_BATCH = ("next_delta", "next_propensity", "next_plan")
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """Of a key's actions in one batch we issue only the last, and a peer may issue them all.
+    """Of a key's actions in one batch we issue only the last, and a peer's batches fall elsewhere.
 
     So what a step says of the next action is left aside, and its propensity counts only where both
     have issued the action that it reports.
@@ -28,7 +28,7 @@ class Outputs:
 
     @classmethod
     def of(cls, rig: Rig) -> Self:
-        rewards = [_without(orjson.loads(each), _NEW_IN_REWARDS) for each in rig.read("rewards")]
+        rewards = [_without(orjson.loads(each), _OWN_HASHES) for each in rig.read("rewards")]
         sealed = sorted(map(orjson.loads, rig.read("trajectories")), key=lambda each: each["id"])
         steps = [step for trajectory in sealed for step in trajectory["steps"]]
         beliefs = np.array([step.pop("belief") for step in steps])
@@ -36,10 +36,6 @@ class Outputs:
         for step in steps:
             _without(step, _BY_BATCH)
         return cls(sorted(map(_text, rewards)), list(map(_text, sealed)), beliefs, propensities)
-
-    @property
-    def known_propensities(self) -> float:
-        return float(np.mean(~np.isnan(self.propensities)))
 
     def require_equal(self, other: Self, name: str) -> None:
         for what in ("rewards", "trajectories"):

@@ -92,8 +92,10 @@ class Rig(ExitStack):
         self.callback(contender.kill)
         return contender
 
-    def worker(self, name: str, model: Path, *more: str, python: str = sys.executable) -> Contender:
-        options = "--data-dir", self.folder / name, "--model", model
+    def worker(
+        self, name: str, model: Path | None, *more: str, python: str = sys.executable
+    ) -> Contender:
+        options = "--data-dir", self.folder / name, *(["--model", model] if model else [])
         return self.start("streams", "worker", *options, *more, python=python)
 
     def producer(self, **options: Any) -> Producer:

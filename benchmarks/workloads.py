@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from streams.core.result import Result
 from streams.messages.outputs import encode
 from streams.models.files import read_model
 from streams.serde.events import parse
+from streams.serving import resolve
 from streams.settings import load
 
 T0 = 1_700_000_000_000
@@ -27,6 +29,9 @@ SPAN_MS = 9_000_000
 SCENARIOS = tuple(f"scenario-{number}" for number in range(9))
 CATEGORIES = 12_401
 CANDIDATES = 20
+WINDOW_MS = 10_800_000
+_RETURNS = 0.05
+"""Of the gaps between a key's steps: those that are longer than a window."""
 MAX_DELAY_MS = 25_000
 _SCATTER = 0x9E3779B97F4A7C15
 """Odd, so that ids stay distinct and compress no better than real ones."""
@@ -47,9 +52,49 @@ class Workload:
         """Nearly in order of time: 1% come up to 25 s late, and another 1% come twice."""
         return _rows(self, model)
 
+    def times(self, rng: np.random.Generator) -> list[list[int]]:
+        """By key, those of its steps."""
+        times = T0 + np.sort(rng.integers(SPAN_MS, size=(self.users, self.steps)), axis=1)
+        return list(times.tolist())
+
+    def keys(self, rng: np.random.Generator) -> list[tuple[int, int]]:
+        """Each one's user and category."""
+        return [(user, user) for user in range(self.users)]
+
     def names(self) -> Iterator[tuple[str, str]]:
         """Without requests, a user has one."""
         return ((f"user-{user}", str(user % CATEGORIES)) for user in range(self.users))
+
+
+@dataclass(frozen=True)
+class ShopWorkload(Workload):
+    """A real shop's shape. `users` counts keys, which open and seal all the time.
+
+    Half of the trajectories have one step, and the longest a hundred; the mean is about 2.3, as in
+    the Taobao log. A shopper has three categories, of Zipf popularity, and some come back.
+    """
+
+    steps: int = 0
+    windows: int = 8
+
+    def times(self, rng: np.random.Generator) -> list[list[int]]:
+        lengths = np.minimum(rng.pareto(2.2, self.users) * 2.3, 99).astype(int) + 1
+        gaps = rng.lognormal(np.log(45_000), 1.3, lengths.sum()).clip(1_000, WINDOW_MS / 2)
+        gaps += (rng.random(len(gaps)) < _RETURNS) * rng.uniform(1.1, 2, len(gaps)) * WINDOW_MS
+        starts = T0 + rng.integers(self.windows * WINDOW_MS, size=self.users)
+        by_key = zip(starts, np.split(gaps.astype(int), lengths.cumsum()[:-1]), strict=True)
+        return [(start + own.cumsum() - own[0]).tolist() for start, own in by_key]
+
+    def keys(self, rng: np.random.Generator) -> list[tuple[int, int]]:
+        popularity = 1 / np.arange(1, CATEGORIES + 1)
+        categories = rng.choice(CATEGORIES, self.users, p=popularity / popularity.sum()).tolist()
+        taken: set[tuple[int, int]] = set()
+        for number, category in enumerate(categories):
+            user = number // 3
+            while (user, category) in taken:
+                category += 1  # noqa: PLW2901
+            taken.add((user, category))
+        return sorted(taken)
 
 
 class _AdServer:
@@ -61,6 +106,8 @@ class _AdServer:
         self._engine = LocalEngine(
             settings, read_model(model), lambda done: self._actions.update(done.records["actions"])
         )
+        if (serving := resolve(settings, read_model(model), offline=True)).issues_plans:
+            self._engine.serve(serving)  # with the experiment, as by default
 
     def ad(self, user: str, category: int, number: int, ts: int) -> dict[str, object]:
         price, category_id = 10.0 ** (1 + category % 3), str(category % CATEGORIES)
@@ -68,7 +115,8 @@ class _AdServer:
         money = {"bid": price * (0.02, 0.1)[category % 2], "price": price, "pctr": 0.05}
         if (newest := self._actions.get(orjson.dumps([user, category_id]))) is None:
             return {**ad, **money, "delta": 1.0}
-        action = orjson.loads(newest)
+        if (action := orjson.loads(newest))["expires_at"] < ts:
+            return {**ad, **money, "delta": 1.0}
         gap = bisect_right(action["gap_edges_ms"], ts - action["ts"])
         delta = action["plan"][SCENARIOS[number % 9]][gap]
         return {**ad, **money, "delta": delta, "action_id": action["id"]}
@@ -80,18 +128,17 @@ class _AdServer:
 
 @cache
 def _rows(workload: Workload, model: Path) -> list[Row]:
-    """Every user's first step is made and served, then every user's second, and so on."""
-    rng, shape = np.random.default_rng(0), (workload.steps, workload.users)
-    times = T0 + np.sort(rng.integers(SPAN_MS, size=shape), axis=0)
-    server, timed = _AdServer(workload, model), []
-    for step, step_times in enumerate(times.tolist()):
+    """Every key's first step is made and served, then every key's second, and so on."""
+    rng, server, timed, numbers = np.random.default_rng(0), _AdServer(workload, model), [], count()
+    left = list(zip(workload.keys(rng), workload.times(rng), strict=True))
+    while left:
         made = [
             each
-            for user, (ts, luck) in enumerate(zip(step_times, rng.random(shape[1]), strict=True))
-            for each in _step(workload, server, user, step * workload.users + user, ts, luck)
+            for (key, times), luck in zip(left, rng.random(len(left)), strict=True)
+            for each in _step(workload, server, key, next(numbers), times[0], luck)
         ]
-        if step + 1 < workload.steps:
-            server.send([row for _, row in made], int(times[step + 1].min()))
+        if left := [(key, times[1:]) for key, times in left if times[1:]]:
+            server.send([row for _, row in made], min(times[0] for _, times in left))
         timed += made
     due = np.array([ts for ts, _ in timed])
     luck, delay = rng.random(len(due)), rng.integers(1, MAX_DELAY_MS, size=len(due))
@@ -102,17 +149,17 @@ def _rows(workload: Workload, model: Path) -> list[Row]:
 
 
 def _step(
-    workload: Workload, server: _AdServer, user: int, number: int, ts: int, luck: float
+    workload: Workload, server: _AdServer, key: tuple[int, int], number: int, ts: int, luck: float
 ) -> Iterator[tuple[int, Row]]:
     """One impression in seven is clicked, and one click in ten buys."""
-    name, user_id = f"{number * _SCATTER % 2**64:016x}", f"user-{user}"
+    name, user_id, category = f"{number * _SCATTER % 2**64:016x}", f"user-{key[0]}", key[1]
     common = {"id": name, "ts": ts, "user_id": user_id}
     scenario = {"scenario": SCENARIOS[number % 9]}
-    shown = common | scenario | server.ad(user_id, user, number, ts)
+    shown = common | scenario | server.ad(user_id, category, number, ts)
     feedback = common | {"category_id": shown["category_id"]}
     events = []
     if workload.requests:
-        ads = [server.ad(user_id, user + 97 * place, number, ts) for place in range(CANDIDATES)]
+        ads = [server.ad(user_id, category + 97 * place, number, ts) for place in range(CANDIDATES)]
         events.append(("requests", ts, common | scenario | {"candidates": ads}))
         shown["request_id"] = name
     events.append(("impressions", ts, shown))

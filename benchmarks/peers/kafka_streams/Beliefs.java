@@ -26,8 +26,9 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
   private final Runnable drained;
   private final Rows rows = new Rows();
   private final long[] progress = new long[Job.PARTITIONS];
-  private KeyValueStore<Bytes, byte[]> keys, timers;
+  private KeyValueStore<Bytes, byte[]> keys, timers, receipts;
   private Outputs outputs;
+  private HeldActions actions;
   private long watermark = -Job.END_OF_TIME, earliestTimer;
   private boolean done;
 
@@ -43,6 +44,8 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
     keys = context.getStateStore("keys");
     timers = context.getStateStore("timers");
     outputs = new Outputs(context, model, decider);
+    receipts = context.getStateStore("receipts");
+    actions = new HeldActions(context, outputs);
     context.schedule(Duration.ofMillis(100), PunctuationType.WALL_CLOCK_TIME, now -> wakeDue());
   }
 
@@ -67,7 +70,7 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
   private void join(int kind, Event event) throws IOException {
     Key key = Key.of(event.user_id, event.category_id);
     KeyState state = Rows.decode(keys.get(Bytes.wrap(key.bytes())));
-    if (state.holds(kind, event.id)) return;
+    if (kind == Job.IMPRESSION ? state.holds(event.id) : wasCounted(kind, event)) return;
     boolean changed = true;
     if (kind == Job.IMPRESSION) {
       Step step = Step.of(event);
@@ -83,6 +86,12 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
     save(key, state);
   }
 
+  /** Money is remembered after its key is sealed. No pass is long enough to forget any. */
+  private boolean wasCounted(int kind, Event event) throws IOException {
+    Bytes name = Bytes.wrap(Blake2b.of(event.user_id + " " + kind + " " + event.id, 16).array());
+    return receipts.putIfAbsent(name, ByteBuffer.allocate(8).putLong(event.ts).array()) != null;
+  }
+
   private void settle(Key key, KeyState state) throws IOException {
     state.pending.sort(IN_ORDER);
     for (Iterator<Feedback> pending = state.pending.iterator(); pending.hasNext(); ) {
@@ -95,7 +104,7 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
         feedback.amount = step == null ? 0 : feedback.kind == Job.CLICK ? step.bid : step.price;
       }
       feedback.impressionId = null;
-      (step == null ? state.unattributed : step.credits).add(feedback);
+      if (step != null) step.credits.add(feedback);
       outputs.reward(key, feedback, step);
     }
   }
@@ -114,7 +123,7 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
     Step last = state.steps.get(state.steps.size() - 1);
     Arm arm = Arm.of(key.user());
     decider.issue(key, last, arm, model.greedy(belief, last));
-    outputs.action(key, last, arm, belief);
+    actions.put(key, last, belief);
   }
 
   private void wakeDue() {
@@ -148,7 +157,6 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
       outputs.trajectory(key, steps, steps.size() == Job.MAX_STEPS && state.steps.size() > Job.MAX_STEPS);
       steps.clear();
     }
-    state.unattributed.removeIf(feedback -> feedback.ts + Job.WINDOW_MS < watermark);
     save(key, state);
   }
 

@@ -4,18 +4,11 @@ import java.util.List;
 /** One key's unsealed events, and the rules of joining them. */
 final class KeyState {
   final List<Step> steps = new ArrayList<>();
-  final List<Feedback> pending = new ArrayList<>(0), unattributed = new ArrayList<>(0);
+  final List<Feedback> pending = new ArrayList<>(0);
   long wake = Job.END_OF_TIME;
 
-  boolean holds(int kind, String id) {
-    for (Step step : steps) {
-      if (kind == Job.IMPRESSION && step.id.equals(id) || among(step.credits, kind, id)) return true;
-    }
-    return among(pending, kind, id) || among(unattributed, kind, id);
-  }
-
-  private static boolean among(List<Feedback> all, int kind, String id) {
-    for (Feedback feedback : all) if (feedback.kind == kind && feedback.id.equals(id)) return true;
+  boolean holds(String impressionId) {
+    for (Step step : steps) if (step.id.equals(impressionId)) return true;
     return false;
   }
 
@@ -76,7 +69,6 @@ final class KeyState {
   long deadline() {
     long deadline = sealsAt();
     for (Feedback feedback : pending) deadline = Math.min(deadline, feedback.deadline());
-    for (Feedback feedback : unattributed) deadline = Math.min(deadline, feedback.ts + Job.WINDOW_MS);
     return deadline;
   }
 }

@@ -3,6 +3,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.fasterxml.jackson.core.JsonGenerator;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
@@ -38,14 +39,23 @@ final class Outputs {
     number("reward", step == null ? 0 : step.reward(cost, revenue));
     json.writeStringField("key", Blake2b.hex(key.text() + id));
     number("refunded", 0);
+    json.writeStringField("item_id", step == null ? null : step.item);
+    json.writeNullField("advertiser_id");
+    boolean credited = step != null && feedback.kind == Job.PURCHASE;
+    json.writeStringField("credit", credited ? step.wasClicked() ? "click" : "view" : null);
+    json.writeStringField("cause", step == null ? "no_impression" : null);
     send("rewards", key.user().getBytes(UTF_8));
   }
 
-  void action(Key key, Step last, Arm arm, double[] belief) throws IOException {
-    long id = last.issued[last.issued.length - 2], choices = last.issued[last.issued.length - 1];
+  /** Takes what `HeldActions` has packed. */
+  void action(Key key, ByteBuffer packed) throws IOException {
+    long ts = packed.getLong(), id = packed.getLong(), choices = packed.getLong();
+    double[] belief = new double[Model.STATES];
+    packed.asDoubleBuffer().get(belief);
+    Arm arm = Arm.of(key.user());
     begin(HexFormat.of().toHexDigits(id), key, arm);
-    json.writeNumberField("ts", last.ts);
-    json.writeNumberField("expires_at", last.ts + Job.WINDOW_MS);
+    json.writeNumberField("ts", ts);
+    json.writeNumberField("expires_at", ts + Job.WINDOW_MS);
     number("delta", decider.delta(choices));
     json.writeFieldName("gap_edges_ms");
     json.writeArray(model.gapEdgesMs, 0, model.gapEdgesMs.length);
@@ -97,6 +107,8 @@ final class Outputs {
     number("propensity", first && step.actionId == null && step.delta == 1 ? 1 : step.propensity);
     number("next_delta", issued == 0 ? Double.NaN : decider.delta(step.issued[issued - 1]));
     number("next_propensity", issued == 0 ? Double.NaN : decider.propensity(step.issued[issued - 1]));
+    if (!Double.isNaN(step.expectedCost)) number("expected_cost", step.expectedCost);
+    if (step.item != null) json.writeStringField("item_id", step.item);
     json.writeEndObject();
   }
 

@@ -29,20 +29,29 @@ import org.apache.kafka.streams.state.Stores;
  * The worker's job on the three feedback topics, in Kafka Streams.
  *
  * <p>The arguments are the broker, the model file, the stamp of action ids and a folder for state.
- * Each line of input is a topic prefix, and starts a pass: a new application that works off that
- * backlog. It answers with the CPU nanoseconds of this process when the pass was running, and done.
+ * Each line of input is "backlog PREFIX" or "steady PREFIX", and starts a new application on those
+ * topics. A backlog is worked off, and the answer is the CPU nanoseconds of this process when that
+ * began and ended. A steady pass answers once it is running, and again after the next line stops it.
  */
 public final class Peer {
   private static final int COMMIT_MS = 1_000;
+  /** Kafka Streams' own default under exactly-once. */
+  private static final int STEADY_COMMIT_MS = 100;
 
   public static void main(String[] arguments) throws Exception {
     Model model = new Model(new File(arguments[1]));
     Decider decider = new Decider(model, arguments[2].getBytes(UTF_8));
     BufferedReader prefixes = new BufferedReader(new InputStreamReader(System.in, UTF_8));
-    for (String prefix; (prefix = prefixes.readLine()) != null; ) {
+    for (String line; (line = prefixes.readLine()) != null; ) {
+      boolean steady = line.startsWith("steady");
+      String prefix = line.split(" ")[1];
+      Map<TopicPartition, Long> ends = endOffsets(arguments[0], prefix);
+      if (steady) ends.replaceAll((partition, end) -> Long.MAX_VALUE);
       CountDownLatch drained = new CountDownLatch(Job.PARTITIONS);
-      Topology topology = topology(prefix, endOffsets(arguments[0], prefix), model, decider, drained);
-      KafkaStreams streams = new KafkaStreams(topology, settings(arguments[0], prefix, arguments[3]));
+      Topology topology = topology(prefix, ends, model, decider, drained);
+      Properties settings = settings(arguments[0], prefix, arguments[3]);
+      settings.put("commit.interval.ms", steady ? STEADY_COMMIT_MS : COMMIT_MS);
+      KafkaStreams streams = new KafkaStreams(topology, settings);
       AtomicLong running = new AtomicLong();
       streams.setStateListener((state, before) -> {
         if (state == KafkaStreams.State.RUNNING) running.compareAndSet(0, cpuNs());
@@ -53,8 +62,14 @@ public final class Peer {
         return null;
       });
       streams.start();
-      drained.await();
-      Thread.sleep(COMMIT_MS + 200); // the last commit counts, and closing does not
+      if (steady) {
+        while (running.get() == 0) Thread.sleep(50);
+        System.out.println("running");
+        prefixes.readLine();
+      } else {
+        drained.await();
+        Thread.sleep(COMMIT_MS + 200); // the last commit counts, and closing does not
+      }
       long done = cpuNs();
       streams.close();
       System.out.println(running.get() + " " + done);
@@ -67,7 +82,7 @@ public final class Peer {
     settings.put("bootstrap.servers", broker);
     settings.put("state.dir", folder);
     settings.put("processing.guarantee", "exactly_once_v2");
-    settings.put("commit.interval.ms", COMMIT_MS);
+    settings.put("statestore.cache.max.bytes", 32 << 20);
     settings.put("default.key.serde", Serdes.ByteArraySerde.class);
     settings.put("default.value.serde", Serdes.ByteArraySerde.class);
     settings.put("producer.compression.type", "snappy");
@@ -92,12 +107,13 @@ public final class Peer {
     for (String output : List.of("actions", "rewards", "trajectories")) {
       topology.addSink(output, prefix + "disa." + output, "beliefs");
     }
-    for (String name : List.of("keys", "timers")) {
+    for (String name : List.of("keys", "timers", "receipts")) {
       var store = Stores.keyValueStoreBuilder(
           Stores.persistentKeyValueStore(name), Serdes.Bytes(), Serdes.ByteArray());
       topology.addStateStore(name.equals("keys") ? store.withCachingEnabled() : store, "beliefs");
     }
-    return topology;
+    var held = Stores.keyValueStoreBuilder(Stores.lruMap("held", 1), Serdes.Bytes(), Serdes.ByteArray());
+    return topology.addStateStore(held.withCachingEnabled().withLoggingDisabled(), "beliefs");
   }
 
   private static Map<TopicPartition, Long> endOffsets(String broker, String prefix) throws Exception {

@@ -14,13 +14,14 @@ final class Rows {
     ByteBuffer in = ByteBuffer.wrap(row);
     state.wake = in.getLong();
     read(in, state.pending);
-    read(in, state.unattributed);
     for (int count = in.getShort(); count > 0; count--) {
       Step step = new Step();
       step.ts = in.getLong();
       step.id = text(in);
       step.scenario = text(in);
       step.actionId = text(in);
+      step.item = text(in);
+      step.expectedCost = in.getDouble();
       step.bid = in.getDouble();
       step.price = in.getDouble();
       step.delta = in.getDouble();
@@ -35,16 +36,17 @@ final class Rows {
 
   /** Null when nothing is left of the key. */
   byte[] encode(KeyState state) {
-    if (state.steps.isEmpty() && state.pending.isEmpty() && state.unattributed.isEmpty()) return null;
+    if (state.steps.isEmpty() && state.pending.isEmpty()) return null;
     out.clear().putLong(state.wake);
     write(state.pending);
-    write(state.unattributed);
     out.putShort((short) state.steps.size());
     for (Step step : state.steps) {
       out.putLong(step.ts);
       write(step.id);
       write(step.scenario);
       write(step.actionId);
+      write(step.item);
+      out.putDouble(step.expectedCost);
       out.putDouble(step.bid).putDouble(step.price).putDouble(step.delta).putDouble(step.propensity);
       write(step.credits);
       out.putShort((short) step.issued.length);

@@ -5,8 +5,8 @@ import java.util.List;
 /** An impression, the feedback credited to it, and the actions issued after it. */
 final class Step {
   long ts;
-  String id, scenario, actionId;
-  double bid, price, delta, propensity = Double.NaN;
+  String id, scenario, actionId, item;
+  double bid, price, delta, expectedCost, propensity = Double.NaN;
   final List<Feedback> credits = new ArrayList<>(0);
   /** Pairs of an action's id and its choices, as `Decider` packs them. */
   long[] issued = {};
@@ -17,6 +17,8 @@ final class Step {
     step.id = event.id;
     step.scenario = event.scenario;
     step.actionId = event.action_id;
+    step.item = event.item_id;
+    step.expectedCost = event.bid == null || event.pctr == null ? Double.NaN : event.bid * event.pctr;
     step.bid = event.bid == null ? 0 : event.bid;
     step.price = event.price == null ? 0 : event.price;
     step.delta = event.delta == null ? 1 : event.delta;
@@ -32,6 +34,11 @@ final class Step {
     int response = 0;
     for (Feedback credit : credits) response = Math.max(response, credit.kind - 1);
     return response;
+  }
+
+  boolean wasClicked() {
+    for (Feedback credit : credits) if (credit.kind == Job.CLICK) return true;
+    return false;
   }
 
   void issue(long actionId, long choices) {

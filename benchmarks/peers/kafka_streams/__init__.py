@@ -1,7 +1,8 @@
 """Compiles the Java beside this file, and runs its passes in one JVM."""
 
 import subprocess
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -30,7 +31,7 @@ class KafkaStreams(ExitStack):
         sources = sorted(Path(__file__).parent.glob("*.java"))
         subprocess.run([*javac, "-cp", jars, "-d", self._folder, *sources], check=True)
         stamp = Decider(
-            resolve(load(), read_model(self._model), fixed=True, offline=True), None
+            resolve(load(), read_model(self._model), fixed=True, offline=True), None, ()
         ).stamp
         options = ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{jars}:{self._folder}"]
         self.process = subprocess.Popen(
@@ -46,8 +47,18 @@ class KafkaStreams(ExitStack):
 
     def work_off(self, topic_prefix: str) -> float:
         """CPU seconds from when the pass is running until its last commit."""
-        print(topic_prefix, file=self.process.stdin, flush=True)
+        running_ns, done_ns = map(int, self._ask(f"backlog {topic_prefix}").split())
+        return (done_ns - running_ns) / 1e9
+
+    @contextmanager
+    def following(self, topic_prefix: str) -> Iterator[None]:
+        """Runs on these topics, at whatever rate they fill."""
+        self._ask(f"steady {topic_prefix}")
+        yield
+        self._ask("stop")
+
+    def _ask(self, line: str) -> str:
+        print(line, file=self.process.stdin, flush=True)
         if not (answer := self.process.stdout and self.process.stdout.readline()):
             raise RuntimeError(f"Kafka Streams failed:\n{self._log.read_text()[-3000:]}")
-        running_ns, done_ns = map(int, answer.split())
-        return (done_ns - running_ns) / 1e9
+        return answer
