@@ -195,7 +195,9 @@ func ClickPrices(ranked []Ad, secondPrice bool, reserve float64) []float64 {
 			continue
 		}
 		prices[i] = ad.Bid
-		if secondPrice && bestBelow < ad.Pctr*ad.Bid {
+		if secondPrice && bestBelow == 0 {
+			prices[i] = reserve
+		} else if secondPrice && bestBelow < ad.Pctr*ad.Bid {
 			prices[i] = min(ad.Bid, max(reserve, bestBelow/ad.Pctr))
 		}
 		bestBelow = max(bestBelow, ad.Pctr*ad.Bid)

@@ -2,10 +2,11 @@
 
 import asyncio
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from streams.settings import Settings
 from streams.terminal import printable
 
 _LOOK_EVERY_S = 0.2
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 1, 60
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _KAFKA_PAUSE_S = 1, 60, 10
 
 Say = Callable[[str], None]
 
@@ -75,15 +76,31 @@ def run_deployment(settings: Settings, folder: Path, port: int, say: Say, *, loc
         stack.callback(_stop, parts)
         names = ", ".join(str(command[0]) for command in commands)
         say(f"Running: {names}. Their logs and data are in {folder}. Ctrl-C stops them.")
-        say(f"The dashboard is at http://{settings.http_host}:{port}/")
+        announced = False
         while not stop.is_set():
+            if not announced and (announced := _listens(settings.http_host, port)):
+                say(f"The dashboard is at http://{settings.http_host}:{port}/")
             if kafka is not None and not kafka.running:
-                say("Kafka has ended, and starts again.")
-                kafka.start()
+                _restart(kafka, say, stop)
             for part in parts:
                 part.tend(say)
             time.sleep(_LOOK_EVERY_S)
         say("Stopping.")
+
+
+def _listens(host: str, port: int) -> bool:
+    with suppress(OSError), socket.create_connection((host, port), _LOOK_EVERY_S):
+        return True
+    return False
+
+
+def _restart(kafka: LocalBroker, say: Say, stop: threading.Event) -> None:
+    say("Kafka has ended, and starts again.")
+    try:
+        kafka.start()
+    except DisaError as error:
+        say(printable(str(error)))
+        stop.wait(_KAFKA_PAUSE_S)
 
 
 def _local_port(settings: Settings) -> int:

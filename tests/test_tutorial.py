@@ -83,7 +83,7 @@ def test_from_a_log_to_a_verdict(terminals):
     _, write_log, assess, run, serve, go_live, explain, lift = COMMANDS
     assert "disa run --local" in terminals.run(lift, status=1)
     terminals.run(write_log)
-    assert terminals.run(assess).splitlines()[-1].startswith("Worth trying")
+    assert "\nWorth trying" in terminals.run(assess)
 
     deployment, printed = terminals.start(run)
     terminals.until(lambda: terminals.page in printed.read_text())
@@ -99,6 +99,7 @@ def test_from_a_log_to_a_verdict(terminals):
     explained = terminals.run(explain)
     assert "The mode is live, at a ramp of 5%" in explained
     assert "they saw an ad in 'home'" in explained
+    assert "is in the treated arm" in explained
     verdicts = tuple(re.findall(r"(?m)^\| ((?:Too|No|DISA) .*?) \|", PAGE))
     assert terminals.run(lift).splitlines()[-1].startswith(verdicts)
 

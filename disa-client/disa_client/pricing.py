@@ -33,7 +33,9 @@ def click_prices(
         if bid < reserve:
             prices.append(None)
             continue
-        outranks = auction == "second-price" and best_below < pctr * bid
-        prices.append(min(bid, max(reserve, best_below / pctr)) if outranks else bid)
+        if auction == "first-price" or best_below > pctr * bid:
+            prices.append(bid)
+        else:
+            prices.append(min(bid, max(reserve, best_below and best_below / pctr)))
         best_below = max(best_below, pctr * bid)
     return prices[::-1]

@@ -39,17 +39,18 @@ class Assessment:
 
     @property
     def verdict(self) -> str:
-        days = self.outlooks[-1].until_served
-        if days is not None and days > MOST_DAYS:
-            wait = f"with everyone treated, a policy would take about {_days(days)} days"
-            return f"This shop is too small, if the log holds all of its traffic: {wait}."
+        everyone = self.outlooks[-1]
+        days, confirmed = everyone.until_served, everyone.until_shown[round(100 * ASSUMED_GAIN)]
+        is_small = days is not None and days > MOST_DAYS
         if days is None or any(gap.blocks for gap in self.gaps):
-            enough = "The traffic is enough, but the log is not ready"
-            return (
-                f"{'Not yet' if days is None else enough}: mend what is marked, and assess again."
-            )
-        wait = f"a policy could be served in about {_days(days)} days"
-        return f"Worth trying: with everyone treated, {wait}."
+            small = " As it stands, the log also shows too little traffic." * is_small
+            return f"Not yet: mend what is marked, and assess again.{small}"
+        wait = f"with everyone treated, a policy would be served after about {_days(days)} days"
+        if is_small:
+            return f"This shop is too small, if the log holds all of its traffic: {wait}."
+        if confirmed is None or confirmed > MOST_DAYS:
+            wait += ". But the holdout would take over half a year to confirm even a lift of 10%"
+        return f"Worth trying: {wait}."
 
     @property
     def read(self) -> Table:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from streams.assess.tally import Tally
 from streams.messages.money_warnings import COST_UNKNOWN, WARNINGS, id_warnings
+from streams.ops.monitor.comparison import FEWEST_USERS
 
 _TOLERATED_SHARE = 0.05
+_FEWEST_DAYS = 0.9
 _NAMED = 3
 
 
@@ -18,7 +20,13 @@ class Gap(NamedTuple):
 
 def find_gaps(tally: Tally) -> list[Gap]:
     """Those that block come first."""
-    gaps = [*_kinds(tally), *map(Gap, id_warnings(tally.counts)), *_money(tally), *_others(tally)]
+    gaps = [
+        *_kinds(tally),
+        *_length(tally),
+        *map(Gap, id_warnings(tally.counts)),
+        *_money(tally),
+        *_others(tally),
+    ]
     return sorted(gaps, key=lambda gap: not gap.blocks)
 
 
@@ -30,6 +38,14 @@ def _kinds(tally: Tally) -> Iterator[Gap]:
         yield Gap(f"There are no purchases. DISA needs all, with or without an ad. {cure}")
     if not tally.costs.count:
         yield Gap(f"There are no clicks, and no impression has a cost. {cure}")
+
+
+def _length(tally: Tally) -> Iterator[Gap]:
+    if not tally.purchases.count:
+        return
+    if tally.days < _FEWEST_DAYS or tally.purchases.count < FEWEST_USERS:
+        held = f"{tally.purchases.count:,} purchases in {tally.days:.1f} days"
+        yield Gap(f"The log is too short to go by, with {held}. Give a week or more.")
 
 
 def _money(tally: Tally) -> Iterator[Gap]:

@@ -156,7 +156,9 @@ def lift(
         fields = {"since": start_ms} | to_builtins(result)
         lines = list(arms.lift_lines(result, start_ms))
         if start_ms > asked_ms:
-            lines.append("The mode or the ramp was set then. --by-stage goes further back.")
+            lines.append(
+                "This starts at the last change of mode or ramp. --by-stage goes further back."
+            )
         lines.append(earning(result))
     print(json.encode(fields).decode() if as_json else "\n".join(lines))
 

@@ -1,7 +1,7 @@
 """Takes refunds off the revenue of trajectories, which are sealed long before most refunds come.
 
-A refund is shared among its user's purchases, by their revenue: among those in its category if the
-user bought there, and else among all. Memory grows only with the users who had a refund.
+A refund is shared among its user's purchases, by their revenue: among those in its category if it
+names one, and else among all. Memory grows only with the users who had a refund.
 """
 
 from collections import defaultdict
@@ -58,7 +58,7 @@ class Refunds:
         refunded, bought = self._refunded[user], self._bought[user]
         own = {name: min(refunded.get(name, 0), sold) for name, sold in bought.items() if name}
         left = sum(bought.values()) - sum(own.values())
-        unplaced = sum(refunded.values()) - sum(own.values())
+        unplaced = refunded.get(None, 0)
         kept = 1 - own[category] / bought[category] if category in own else 1.0
         return 1 - kept * (max(1 - unplaced / left, 0) if left > 0 else 0)
 

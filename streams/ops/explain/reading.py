@@ -43,6 +43,7 @@ class Seen(Struct, omit_defaults=True):
 @dataclass
 class Facts:
     user_id: str
+    requests: bool = False
     control: ControlState = field(default_factory=ControlState)
     workers: Liveness = field(default_factory=Liveness)
     obstacle: str | None = None
@@ -79,7 +80,8 @@ class Facts:
                     named = [None if n is None else str(n) for n in (ad.item_id, ad.advertiser_id)]
                     shown = Seen(event.ts, "impression", category or None, event.scenario, ad.delta)
                     shown.item_id, shown.advertiser_id = named
-                    self._add(f"{event.ts} {shown.item_id or category}", shown)
+                    step_id = (self.requests and event.names) or event.id
+                    self._add(f"{step_id} {shown.item_id or category}", shown)
         elif role == "rewards":
             paid = json.decode(value, type=Reward)
             if paid.user_id == self.user_id and paid.kind != "impression":
@@ -92,7 +94,7 @@ class Facts:
             for step in (step for step in sealed.steps if step.shown):
                 about = step.scenario, step.delta, step.item_id, step.advertiser_id
                 shown = Seen(step.ts, "impression", sealed.category_id, *about)
-                self._add(f"{step.ts} {step.item_id or sealed.category_id}", shown)
+                self._add(f"{step.id} {step.item_id or sealed.category_id}", shown)
 
     def _add(self, name: str, event: Seen) -> None:
         self.events[name] = event
@@ -103,7 +105,7 @@ class Facts:
 
 async def read_facts(settings: Settings, user_id: str, since_ms: int) -> Facts:
     """An open trajectory's impressions come from the flat input topic, if it may be read."""
-    facts = Facts(user_id, await read_control(settings))
+    facts = Facts(user_id, settings.requests, await read_control(settings))
     async with follow_forgotten(settings) as caught_up:
         forgotten = await caught_up()
     starts = dict.fromkeys(("impressions", "rewards", "trajectories"), since_ms)

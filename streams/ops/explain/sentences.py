@@ -44,7 +44,7 @@ def _in_category(found: InCategory, *, treated: bool) -> Iterator[str]:
         yield f"{how} the strategy {found.strategy}, which {does}."
     yield from map(_event, found.events) if found.events else ["No recent event was found."]
     if found.belief is None:
-        yield "There is no belief, which takes a model and a recent ad."
+        yield "DISA has no belief about their intent: that needs a trained model, and a recent ad."
     else:
         likeliest = sorted(found.belief.chances.items(), key=lambda each: -each[1])[:3]
         listed = ", ".join(f'{chance:.0%} "{name}"' for name, chance in likeliest)

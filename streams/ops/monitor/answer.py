@@ -62,12 +62,18 @@ def _next_step(report: Report, found: list[Finding], lift: Lift | None) -> str:
         return (
             "Run `disa mode live`, which starts a test on 5% of the shoppers unless you set a ramp."
         )
+    if lift and lift.mismatch:
+        return "Check that the ad server reports all shoppers alike, whatever their arm."
     served = bool(report.forecast and report.forecast.served)
-    if served and lift and (lift.net_revenue or lift.revenue).high < 0:
-        return "Run `disa mode shadow`, and then see `disa lift --by category`."
+    if lift and (lift.net_revenue or lift.revenue).high < 0:
+        if served:
+            return "Run `disa mode shadow`, and then see `disa lift --by category`."
+        return (
+            "This is what the experiment costs. Keep the ramp as it is, or run `disa mode shadow`."
+        )
     grow = " A larger `disa mode --ramp` shortens it." if report.ramp < 100 else ""
     if not served:
-        return f"Wait for the experiment, which spends and earns a little less while it runs.{grow}"
+        return f"Wait while the experiment tries boosting and holding back.{grow}"
     if lift and (lift.net_revenue or lift.revenue).low > 0:
         return "Treat more shoppers, with `disa mode --ramp`." if grow else "Nothing: let it run."
     return f"Wait until the holdout confirms the forecast.{grow}"

@@ -56,6 +56,8 @@ def test_what_it_read_and_how_long_a_test_takes(tmp_path):
         ({"order": {"price": None}}, "200 purchases have no price"),
         ({"order": {"category_id": None}}, "200 purchases have no category"),
         ({"ad": {"category_id": None, "item_id": "i"}}, "400 ads have no category"),
+        ({"days": 0}, "The log is too short"),
+        ({"shoppers": 20}, "The log is too short"),
         ({"order": {"type": "order"}}, "There are no purchases"),
     ],
 )
@@ -86,7 +88,7 @@ def test_a_small_shop_is_told_so(tmp_path):
 @pytest.mark.parametrize("events", [[], [{"type": "click"}], list(shop(1))])
 def test_a_log_with_next_to_nothing_still_gets_a_verdict(tmp_path, events):
     found = assessed(tmp_path, events)
-    assert "assess again" in list(found.lines())[-1]
+    assert "assess again" in " ".join(found.lines())
     assert "nan" not in re.sub(r'src="[^"]*"', "", render(found, "log"))
 
 

@@ -59,3 +59,7 @@ def test_the_spend_target_holds_under_a_second_price():
     assert trial.evidence.proven
     assert revenue > 0
     assert abs(spend) < 0.05
+
+
+def test_the_last_ad_pays_the_reserve_even_with_no_chance_of_a_click():
+    assert click_prices([{"bid": 5, "pctr": 0}], reserve=0.1) == [0.1]

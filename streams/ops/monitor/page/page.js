@@ -39,7 +39,7 @@ function tiles({ report, rates, users }) {
   const figures = [
     ["Events per second", workers(report).length ? number(Math.round(rates.at(-1)?.events ?? 0)) : "–"],
     ["Recent users", number(users)],
-    ["Model served", models.join(", ") || "–"],
+    ["Intent model", models.join(", ") || "–"],
     ["99% of events answered within", latency(report)],
     ["Ads served from an outdated δ", steps ? percent((recent["served:stale"] ?? 0) / steps) : "–"],
     ["Refused events", number(sum(Object.values(report.dead_letters)))],
@@ -85,7 +85,7 @@ function lift(view) {
     note(`About ${treated} treated and ${held} holdout users, since ${moment(view.since_ms)} UTC.`),
     view.lift.mismatch
       ? html("p", "bad", `No verdict: the arms' split is off beyond chance, as ${view.lift.mismatch}.`)
-      : note("All purchases count, credited or not. The intervals hold however often you look."),
+      : note("All purchases count, credited or not, most of them a minute or two late. The intervals hold however often you look."),
   ];
 }
 
@@ -100,7 +100,8 @@ function spend({ spend: guard }) {
   ];
   return [
     html("div", over ? "figure bad" : "figure", times(guard.ratio) ?? "–"),
-    table(["Cost per user, treatment over holdout", ""], limits),
+    note("Cost per user, treatment over holdout, in the spend window."),
+    table(["", ""], limits),
   ];
 }
 
@@ -110,10 +111,10 @@ function target({ spend: { target: aim } }) {
   const rows = [
     ["Cost per user, over the holdout's", figure(aim.spend_target, "×"), figure(aim.spend, "×")],
     ["Revenue over cost, at least", figure(aim.min_roas), figure(aim.roas)],
-    ["Revenue that 1 more of spend must bring", "", figure(aim.multiplier)],
+    ["Least return asked of extra spend", "", figure(aim.multiplier)],
   ];
   const state = aim.reason ? `${STEERING[aim.state]}, as ${aim.reason}` : STEERING[aim.state];
-  return [table(["", "Target", "Actual"], rows), note(`${state}.`)];
+  return [table(["As events arrive", "Target", "Actual"], rows), note(`${state}.`)];
 }
 
 function states(view) {
@@ -145,7 +146,7 @@ function models({ versions, model, model_is_from_file: fromFile }) {
 
 function scenarios(view) {
   const rows = view.scenarios.map(([scenario, arm, m]) => [
-    wrapped(scenario), arm,
+    scenario === "(none)" ? "(after no ad)" : wrapped(scenario), arm === "waiting" ? "outside the ramp" : arm,
     ...[m.clicks, m.purchases, m.cost, m.click_credited, m.view_credited, m.revenue - m.click_credited - m.view_credited].map((value) => number(value))]);
   return table(["Scenario", "Arm", "Clicks", "Purchases", "Cost", "Credited to clicks", "Credited to views", "Not credited"], rows, "No click or purchase since then.");
 }
