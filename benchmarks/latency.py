@@ -1,7 +1,7 @@
 """A shop's traffic at a steady rate: CPU an event, and the time from an impression to its action.
 
 The events' own clock runs fast, so that keys seal as often as they open, as in a deployment that
-has run for hours.
+has run for hours. A key's steps still lie about a second apart, so nearly each has its own action.
 """
 
 import time
@@ -15,7 +15,7 @@ import psutil
 
 from benchmarks.cost import Bench, Figures
 from benchmarks.rig import Rig
-from benchmarks.workloads import ShopWorkload
+from benchmarks.workloads import WINDOW_MS, ShopWorkload
 
 _WARM_S, _STEADY_S, _AFTER_IDLE_S, _IDLE_S = 7, 10, 3, 60
 _WINDOW_S = 4
@@ -29,7 +29,8 @@ class _Probe:
 
     def __init__(self, bench: Bench, rig: Rig, rate: float) -> None:
         windows = 2 + (_WARM_S + _STEADY_S) // _WINDOW_S
-        workload = ShopWorkload(round(windows * _WINDOW_S * rate / _EVENTS_A_KEY), windows=windows)
+        keys = round(windows * _WINDOW_S * rate / _EVENTS_A_KEY)
+        workload = ShopWorkload(keys, windows=windows, usual_gap_ms=WINDOW_MS // 4)
         self._rows, self._topic = iter(workload.rows(bench.model())), rig.settings.topic
         self._producer = rig.producer(**{"linger.ms": 2, "sticky.partitioning.linger.ms": 0})
         self._consumer = rig.consumer("actions")

@@ -76,10 +76,13 @@ class ShopWorkload(Workload):
 
     steps: int = 0
     windows: int = 8
+    usual_gap_ms: int = 45_000
 
     def times(self, rng: np.random.Generator) -> list[list[int]]:
         lengths = np.minimum(rng.pareto(2.2, self.users) * 2.3, 99).astype(int) + 1
-        gaps = rng.lognormal(np.log(45_000), 1.3, lengths.sum()).clip(1_000, WINDOW_MS / 2)
+        gaps = rng.lognormal(np.log(self.usual_gap_ms), 1.3, lengths.sum()).clip(
+            1_000, WINDOW_MS / 2
+        )
         gaps += (rng.random(len(gaps)) < _RETURNS) * rng.uniform(1.1, 2, len(gaps)) * WINDOW_MS
         starts = T0 + rng.integers(self.windows * WINDOW_MS, size=self.users)
         by_key = zip(starts, np.split(gaps.astype(int), lengths.cumsum()[:-1]), strict=True)

@@ -319,7 +319,7 @@ class Engine:
 
     def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes, keys = result.changes, 0
-        self._shelve([each for each in key_states if len(each.head.steps) > 1], changes)
+        self._shelve([each for each in key_states if each.has_steps_to_spill()], changes)
         for key_state in key_states:
             keys += key_state.save(changes) - key_state.stored
         result.counts["keys"] += keys

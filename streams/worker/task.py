@@ -70,6 +70,7 @@ class StreamTask:
         self._eras: list[Era] = []
         self._changelog_end = 0
         self._inbox: deque[tuple[int, bytes | None]] = deque()
+        self._inbox_bytes = 0
         self._taken: list[tuple[int, bytes | None]] = []
         """The inbox before the batch in hand, should that have to be done again."""
         self._woken = asyncio.Event()
@@ -79,10 +80,10 @@ class StreamTask:
         self._status = PartitionStatus(number)
 
     def wants(self) -> bool:
-        return self.partition is not None and self._inbox_bytes() < INBOX_BYTES
+        return self.partition is not None and self._inbox_bytes < INBOX_BYTES
 
-    def _inbox_bytes(self) -> int:
-        return sum([len(value or b"") for _, value in self._inbox])
+    def _weigh_inbox(self) -> None:
+        self._inbox_bytes = sum([len(value or b"") for _, value in self._inbox])
 
     def take(self, run: FetchedRecords) -> None:
         for era in run.eras:
@@ -90,6 +91,7 @@ class StreamTask:
                 self._inbox = deque(each for each in self._inbox if each[0] < era.start)
         self._eras = run.eras
         self._inbox.extend([(message.offset, message.value) for message in run.messages])
+        self._weigh_inbox()
         self._woken.set()
 
     def close(self) -> None:
@@ -107,6 +109,7 @@ class StreamTask:
                 self.partition, self.busy_since_ms = None, None
                 self._status = PartitionStatus(self.number)
                 self._inbox = deque(sorted({*self._taken, *self._inbox}))
+                self._weigh_inbox()
                 shutil.rmtree(self._path)
                 await self._serve(writer)
 
@@ -140,7 +143,7 @@ class StreamTask:
                 continue
             if not partition.unfinished:
                 await self._backlog.gather(lambda: self.wants() and not self._closing)
-            large = partition.unfinished or self._inbox_bytes() >= _LARGE_BYTES
+            large = partition.unfinished or self._inbox_bytes >= _LARGE_BYTES
             async with self._backlog.turn(large=large):
                 if self._closing:
                     return
@@ -162,6 +165,7 @@ class StreamTask:
         self._count_missed(partition.state)
         self._taken = list(self._inbox)
         batch = partition.process(self._inbox, QUOTA.room())
+        self._weigh_inbox()
         if batch.erasures:  # first, and outside the transaction: asking twice does no harm
             async with Writer(self._settings) as plain:
                 await plain.write([(self._settings.topic("erasures"), 0, batch.erasures)])

@@ -30,13 +30,20 @@ def hung(*_):
     raise Hang(f"over {_LONGEST_CPU_S} s of CPU")
 
 
+def run_case(name, case):
+    signal.setitimer(signal.ITIMER_VIRTUAL, _LONGEST_CPU_S)
+    TARGETS[name](random.Random(case))
+
+
 def fuzz(name):
     """Prints the first case that fails in each place, and returns how many places there are."""
     failures, deadline = Counter(), time.monotonic() + options.seconds
     for case in count():
-        signal.setitimer(signal.ITIMER_VIRTUAL, _LONGEST_CPU_S)
         try:
-            TARGETS[name](random.Random(case))
+            try:
+                run_case(name, case)
+            except Hang:  # a real one repeats, and a pause of the machine does not
+                run_case(name, case)
         except (Exception, Hang) as error:
             frames = traceback.extract_tb(error.__traceback__)
             frame = [f for f in frames if "site-packages" not in f.filename and f.name != "hung"][

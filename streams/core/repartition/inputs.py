@@ -3,10 +3,9 @@
 The number comes from the topic's name, so it is the same on every worker and in every release.
 """
 
-from typing import Annotated
 from zlib import crc32
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from streams.errors import DisaError
 from streams.messages.inputs import TOPIC_ROLES
@@ -14,6 +13,7 @@ from streams.messages.outputs import TopicSource
 from streams.settings import Settings
 
 _PARTITION_BITS = 24
+_MOST_PARTITIONS = 100_000
 
 
 def source_id(topic: str, partition: int = 0) -> int:
@@ -31,9 +31,13 @@ class InputTopic(Struct, array_like=True, frozen=True, gc=False):
     name: str
     kind: str | None
     """Of its events, if it is flat. None where a `[[source]]` maps its records."""
-    partitions: Annotated[int, Meta(ge=0, le=100_000)] = 0
+    partitions: int = 0
     id: int = 0
     """Kafka's id for it, or 0."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.partitions <= _MOST_PARTITIONS:
+            raise ValueError(f"{self.name} cannot have {self.partitions} partitions")
 
     @property
     def sources(self) -> range:

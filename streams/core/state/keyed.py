@@ -1,9 +1,9 @@
 """One key's unsealed events, in order of time whatever order they came in.
 
-An event must cost the same on a long trajectory as on a short one. So only a key's last step is
-decoded with its main row. The few before it ride along encoded, on a shelf, and older ones lie in
-page rows. They are loaded only when a search runs that far back, and fingerprints of all
-ids keep most searches from starting at all.
+An event must cost the same on a long trajectory as on a short one. So once a key has more than a
+few steps, only its last is decoded with its main row. The few before it ride along encoded, on a
+shelf, and older ones lie in page rows. They are loaded only when a search runs that far back, and
+fingerprints of all ids keep most searches from starting at all.
 """
 
 from bisect import bisect_left
@@ -28,7 +28,7 @@ from streams.messages.inputs import IMPRESSION, REQUEST
 from streams.messages.outputs import encode
 
 MAX_STEPS = 500
-PAGE_STEPS = 6
+SHORT_STEPS, PAGE_STEPS = 3, 6
 
 ACTION, AWAITED = 4, 5
 """Sorts of id beside the kinds of event."""
@@ -248,6 +248,11 @@ class KeyState(Struct, eq=False, gc=False):
             head.spilled = None
         head.steps[:0] = steps
         return steps
+
+    def has_steps_to_spill(self) -> bool:
+        """Most keys are sealed after a few steps, and shelving those costs more than it saves."""
+        head = self.head
+        return len(head.steps) > (SHORT_STEPS if head.spilled is None else 1)
 
     def steps_past_pages(self) -> int:
         """If the decoded steps would overfill the shelf: how many come after the last whole page.
