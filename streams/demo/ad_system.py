@@ -58,7 +58,7 @@ class AdSystem:
         """Dates an event on every input partition so late that all before it is sealed."""
         settings, ad = self._settings, {"category_id": "clock"}
         event = {"id": ts_ms, "ts": ts_ms, "user_id": "clock", "scenario": "home", **ad}
-        tick = [(None, orjson.dumps(event | {"candidates": [ad], "price": 0}))]
+        tick = [(None, orjson.dumps(event | {"candidates": [ad], "price": 0, "cost": 0}))]
         topics = map(settings.topic, input_roles(settings))
         await self._writer.write([(t, n, tick) for t in topics for n in range(settings.partitions)])
 

@@ -65,13 +65,13 @@ class Learner:
                 self._ledger = await LedgerTopic.open(settings)
                 stop = stop_signal()
                 log.info("looking for new trajectories every %g s", settings.learn_every_s)
-                learning = self._learn(live, reader, accounts, models)
+                learning = self._learn(live, reader, accounts, models, reports)
                 await until_first(stop.wait(), learning, self._report(live, reports))
                 self._state = "stopped"
                 await asyncio.wait([asyncio.create_task(self._tell(live, reports))], timeout=2)
 
     async def _learn(
-        self, live: LiveState, reader: Reader, accounts: Reader, writer: Writer
+        self, live: LiveState, reader: Reader, accounts: Reader, writer: Writer, reports: Writer
     ) -> None:
         loop = asyncio.get_running_loop()
         while True:
@@ -87,6 +87,8 @@ class Learner:
                 await self._round(live, writer, offsets)
             await self._ledger.save(writer)
             self._state = "waiting"
+            if loop.time() < next_round:  # the regular reports may all fall within rounds
+                await self._tell(live, reports)
             while (left_s := next_round - loop.time()) > 0 and live.refit_request == request:
                 await live.poll(min(left_s, _POLL_S))
 
