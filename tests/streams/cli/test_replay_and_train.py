@@ -59,7 +59,7 @@ def test_no_learn_leaves_no_model_not_even_an_older_one(tmp_path):
 
 def test_errors_name_their_cause(tmp_path, model_file):
     log = write_lines(tmp_path / "actions.jsonl", [impression("i", 0)])
-    bad = write_lines(tmp_path / "bad.jsonl", [impression("i", 0, price="abc")])
+    bad = write_lines(tmp_path / "bad.jsonl", [impression("i", 0) | {"ts": "abc"}])
     (other := tmp_path / "other.toml").write_text("deltas = [1, 2]")
     out = ["--out", tmp_path / "run"]
     causes = {

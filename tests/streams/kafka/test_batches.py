@@ -1,10 +1,10 @@
 import pytest
 from aiokafka.record.memory_records import MemoryRecords
 
-from streams.kafka.batches import BATCH_BYTES, SNAPPY, ZSTD, record_batches
+from streams.kafka.batches import BATCH_BYTES, CODECS, record_batches
 
 
-@pytest.mark.parametrize("compression", [SNAPPY, ZSTD])
+@pytest.mark.parametrize("compression", CODECS.values())
 def test_records_of_any_size_come_out_whole_and_in_order(compression):
     sizes = [0, 1, BATCH_BYTES // 2, BATCH_BYTES // 2, BATCH_BYTES + 1, 3]
     records = [(b"%d" % size, b"x" * size) for size in sizes] + [(b"gone", None), (None, b"x")]
@@ -20,4 +20,4 @@ def test_records_of_any_size_come_out_whole_and_in_order(compression):
 
 
 def test_no_records_make_no_batch():
-    assert not list(record_batches([], SNAPPY, transactional=False))
+    assert not list(record_batches([], CODECS["snappy"], transactional=False))

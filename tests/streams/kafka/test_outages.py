@@ -142,6 +142,8 @@ def test_records_that_inflate_to_gigabytes_are_dead_letters(site, batched):
     site.producer = site.make_producer(**roomy, **{"compression.type": "zstd"})
     for number in range(count):
         site.write("impressions", json.dumps(impression(number, 0)).encode() + b" " * size)
+        if not batched:  # or they would overfill the producer's queue
+            site.producer.flush()
     site.send(impression("i", 0, "next"))
     site.until(
         lambda: site.totals(worker)["refused:too_large"] == count and users(site) == ["next"]

@@ -190,7 +190,8 @@ def test_a_role_cannot_do_another_s_work(site, login):
     for role, command, cause in [
         ("viewer", ["mode", "live"], "may not write to any topic.*disa acls"),
         ("ad-server", ["mode", "live"], "TopicAuthorizationFailed"),
-        ("monitor", ["models", "publish", MODEL], "TransactionalIdAuthorizationFailed"),
+        ("viewer", ["models", "publish", MODEL], "TransactionalIdAuthorizationFailed"),
+        ("monitor", ["models", "publish", MODEL], "may not read .*disa.erasures"),
         ("ad-server", ["models", "list"], "disa.models that this user may see"),
     ]:
         with pytest.raises(DisaError, match=cause):

@@ -14,8 +14,9 @@ def test_the_taobao_log_in_process_and_through_kafka(broker, tmp_path):
         disa("replay", TAOBAO, "--out", tmp_path / name, "--config", config, *TAOBAO_OPTIONS, *more)
         summary = json.loads((tmp_path / name / "summary.json").read_text())
         assert (summary["trajectories"], summary["steps"]) == (32_683, 75_872)
-        assert summary["clicks"] == {"attributed": 3_369, "unattributed": 3_484}
-        assert summary["purchases"] == {"attributed": 1_036, "unattributed": 714}
+        # Feedback goes to no impression of another item, and most carts follow no view of theirs.
+        assert summary["clicks"] == {"attributed": 580, "unattributed": 6_273}
+        assert summary["purchases"] == {"attributed": 745, "unattributed": 1_005}
         assert (summary["rows"], summary["accepted"], summary["dead_letters"]) == (
             84_476,
             84_475,

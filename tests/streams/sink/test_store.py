@@ -120,7 +120,7 @@ def test_tls_and_the_documented_acls(tmp_path, run, monkeypatch, caplog):
         assert run(store.write(epoch, put(0, b"x") + put(1, b""))) == [1, 2]
         run(store.withdraw(epoch, [0]))
         assert run(store.vouch(epoch, 1, (0, SOON, LIVE), {0: (2, SOON)})) > 0
-        assert run(store.evicted()) == 0
+        assert not run(store.has_evicted())
         for password, connected in [("hunter2", True), ("hunter3", False)]:
             with RedisClient(url.replace("sink", f"ad-server:{password}"), timeout_s=60) as client:
                 assert client.connected == connected

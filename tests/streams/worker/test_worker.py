@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from streams.core.state.store import META, PLAN_LAYOUT
+from streams.core.state.store import META, PLAN_LAYOUT, RECEIPT
 from streams.core.upgrade import read_checkpoint
 from streams.kafka.topics import MAX_RECORD_BYTES
 from tests.support import oracle
@@ -66,6 +66,9 @@ def test_a_restart_with_a_wiped_folder_repeats_nothing_and_seals_everything(depl
     assert sum(step["reward"] for t in trajectories for step in t["steps"]) == 248
     rows = table_rows(site).items()
     about_users = [key + row for (_, key), row in rows if key[:1] not in (META, PLAN_LAYOUT)]
+    receipts = [row for row in about_users if row[:1] == RECEIPT]  # hashes, one for each sum
+    assert [len(row) for row in receipts] == [37] * 3
+    about_users = [row for row in about_users if row not in receipts]
     assert about_users
     assert all(b'"third"' in row and b'"u' not in row for row in about_users)
 
@@ -83,7 +86,7 @@ def test_bad_records_and_bad_models_stop_nothing(deploy, model_file):
     site = deploy()
     good = json.dumps(impression("i", 0))
     tomorrow = impression("t", int(time.time() * 1000) - T0 + 24 * HOUR)
-    bad = [good.replace("50", '"abc"'), None, b"\xff\xfe", "[1]", good.replace("50", "1e999")]
+    bad = [good.replace(str(T0), '"abc"'), None, b"\xff\xfe", "[1]", good.replace(str(T0), "1e999")]
     for value in [*bad, json.dumps(tomorrow), "x" * 900_000]:
         site.write("impressions", value)
     site.send(*[impression("i", 0, f"u{number}") for number in range(10)])
