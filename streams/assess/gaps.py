@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from streams.assess.tally import Tally
-from streams.messages.money_warnings import COST_UNKNOWN, WARNINGS, id_warnings
+from streams.messages.money_warnings import COST_UNKNOWN, PRICE_TAKEN, WARNINGS, id_warnings
 from streams.ops.monitor.comparison import FEWEST_USERS
 
 _TOLERATED_SHARE = 0.05
@@ -57,8 +57,9 @@ def _money(tally: Tally) -> Iterator[Gap]:
     if unpriced := purchases.count - purchases.stated:
         text = f"{unpriced:,} purchases have no price. Give each its price, or its unit_price."
         yield Gap(text, unpriced > _TOLERATED_SHARE * purchases.count)
+    said = (COST_UNKNOWN, PRICE_TAKEN) if unpriced else (COST_UNKNOWN,)
     for name, text in WARNINGS.items():
-        if tally.counts[name] and name != COST_UNKNOWN:
+        if tally.counts[name] and name not in said:
             yield Gap(text.format(tally.counts[name]), blocks=False)
     if foreign := tally.refusals["currency"]:
         yield Gap(f"{foreign:,} events are in another currency. Set currency and exchange_rates.")
