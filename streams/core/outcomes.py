@@ -152,7 +152,6 @@ class OutputBuilder:
             # Exact sums, so that the order of arrival cannot show in the last digit.
             cost, revenue = fsum(costs), fsum(revenues)
             reward = self._shaped(step, cost, revenue)
-        expected = [i.expected_cost for i in step.impressions if i.expected_cost is not None]
         untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
         next_delta = next_propensity = shadow_delta = None
         if step.issued:
@@ -162,7 +161,12 @@ class OutputBuilder:
             if issued.greedy and not issued.served:
                 shadow_delta = layout.deltas[layout.chosen(issued)[0]]
         shown = step.impressions
-        ad = min(shown, key=_shown_first) if len(shown) > 1 else shown[0] if shown else None
+        ad = shown[0] if shown else None
+        expected_cost = ad.expected_cost if ad else None
+        if len(shown) > 1:
+            ad = min(shown, key=_shown_first)
+            stated = [each.expected_cost for each in shown if each.expected_cost is not None]
+            expected_cost = fsum(stated) if stated else None
         return TrajectoryStep(
             step.id,
             step.ts,
@@ -185,7 +189,7 @@ class OutputBuilder:
             shadow_delta,
             step.ads,
             None,
-            fsum(expected) if expected else None,
+            expected_cost,
             ad.item if ad else None,
             ad.advertiser if ad else None,
         )

@@ -51,6 +51,9 @@ def _options() -> rocksdict.Options:
     options.create_if_missing(True)
     options.set_block_based_table_factory(blocks)
     options.set_write_buffer_size(16 * _MIB)
+    # A new key is looked up before it is written, and a filter answers that without a search.
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_keep_log_file_num(2)
     return options
