@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from disa_client.cache import ActionCache
 from disa_client.errors import DisaError
-from disa_client.liveness import STATUS_EVERY_S, Liveness
+from disa_client.liveness import MAX_SILENCE_S, STATUS_EVERY_S, Liveness
 from disa_client.settings import ClientSettings
 from disa_client.wall_clock import now_ms
 
@@ -36,7 +36,7 @@ class Client(ActionCache):
         self,
         config: str | os.PathLike[str] | None = None,
         broker: str | None = None,
-        max_silence_s: float = 30.0,
+        max_silence_s: float = MAX_SILENCE_S,
     ) -> None:
         self._settings = ClientSettings.load(config, broker=broker)
         super().__init__(self._settings.mode, self._settings.ramp)

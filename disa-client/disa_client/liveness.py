@@ -11,6 +11,8 @@ from msgspec import MsgspecError, Struct, json
 from disa_client.settings import Mode
 
 STATUS_EVERY_S = 2.0
+MAX_SILENCE_S = 30.0
+"""After this long without the workers, a client serves δ = 1 unless it is told otherwise."""
 
 
 class _Partition(Struct):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from streams.assess.tally import Tally
 from streams.messages.money_warnings import COST_UNKNOWN, PRICE_TAKEN, WARNINGS, id_warnings
 from streams.ops.monitor.comparison import FEWEST_USERS
+from streams.terminal import first_few
 
 _TOLERATED_SHARE = 0.05
 _FEWEST_DAYS = 0.9
@@ -75,6 +76,6 @@ def _others(tally: Tally) -> Iterator[Gap]:
         blocks = sales > _TOLERATED_SHARE * tally.purchases.count
         yield Gap(f"{sales:,} purchases have no category. {cure}", blocks)
     if crowds := sorted(tally.crowds):
-        named = ", ".join(map(repr, crowds[:_NAMED])) + ", …" * (len(crowds) > _NAMED)
+        named = first_few(list(map(repr, crowds)), _NAMED)
         text = f"These ids have far more traffic than a person has: {named}. They will get δ = 1."
         yield Gap(f"{text} If one is shared, give each of its shoppers an id.", blocks=False)

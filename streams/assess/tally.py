@@ -50,7 +50,6 @@ class Tally:
 
     def __init__(self, settings: Settings) -> None:
         self.counts: Counter[str] = Counter()
-        self.impressions = 0
         self.costs, self.purchases = Amounts(), Amounts()
         self.uncategorised_purchases = 0
         self.credited: Counter[str] = Counter()
@@ -85,7 +84,6 @@ class Tally:
     def _add_trajectory(self, trajectory: dict[str, Any]) -> None:
         for step in trajectory["steps"]:
             if step["shown"]:
-                self.impressions += 1
                 self._see("impression", trajectory["user_id"], trajectory["arm"], step["ts"])
 
     def _add_reward(self, paid: Paid) -> None:
@@ -119,6 +117,10 @@ class Tally:
         self._shoppers.see(user := user_hash(user_id), "", 0)
         if self._shopper_days.wants(user):  # the day lies above the bits that choose the sample
             self._shopper_days.see(day << 64 | user, "", 0)
+
+    @property
+    def impressions(self) -> int:
+        return self.by_day["impression"].total()
 
     @property
     def shoppers(self) -> int:

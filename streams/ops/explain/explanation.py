@@ -6,13 +6,16 @@ from msgspec import Struct
 
 from disa_client.advertisers import Limit
 from disa_client.deal import Deal
+from disa_client.liveness import MAX_SILENCE_S
 from disa_client.lookup import NOT_SERVING, Found, Serving, read_plan, serving_under
 from streams.ops.explain.reading import Facts, Seen
 from streams.settings import Settings
 
 LAST_EVENTS = 8
-_SILENT_MS = 30_000
-"""After this long without the workers, a client serves δ = 1."""
+_NO_WORKER = (
+    f"no worker has been ready for {MAX_SILENCE_S:g} s, so ad servers use no action. "
+    "See `disa status`"
+)
 
 
 class Belief(Struct):
@@ -57,8 +60,10 @@ def explain(
     serving = serving_under(facts.control, workers.mode, workers.ramp, settings.idle_deal)
     known = workers.heard_ms or "mode" in orders
     arm = serving.arm(facts.user_id, settings.idle_deal)
-    why_1 = _why_untreated(facts, serving, arm, now_ms)
-    in_force = serving if now_ms - workers.sound_ms < _SILENT_MS else NOT_SERVING
+    if now_ms - workers.sound_ms < 1000 * MAX_SILENCE_S:
+        in_force, why_1 = serving, _why_untreated(facts, serving, arm)
+    else:
+        in_force, why_1 = NOT_SERVING, _NO_WORKER
     active = {event.category_id for event in facts.events.values()} | facts.actions.keys()
     names = sorted(filter(None, active)) if category_id is None else [category_id]
     return Explanation(
@@ -72,9 +77,7 @@ def explain(
     )
 
 
-def _why_untreated(facts: Facts, serving: Serving, arm: str | None, now_ms: int) -> str | None:
-    if now_ms - facts.workers.sound_ms >= _SILENT_MS:
-        return "no worker has been ready for 30 s, so ad servers use no action. See `disa status`"
+def _why_untreated(facts: Facts, serving: Serving, arm: str | None) -> str | None:
     if serving.mode != "live":
         return f"the mode is {serving.mode}"
     if facts.obstacle:

@@ -65,9 +65,10 @@ def _in_category(found: InCategory, *, treated: bool) -> Iterator[str]:
 
 
 def _event(event: Seen) -> str:
-    what = "an ad" if event.kind in ("impression", "click") else "an item"
-    what += f" for {event.item_id!r}" if event.item_id and what == "an ad" else ""
-    what = repr(event.item_id) if event.item_id and what == "an item" else what
+    if event.kind in ("impression", "click"):
+        what = f"an ad for {event.item_id!r}" if event.item_id else "an ad"
+    else:
+        what = repr(event.item_id) if event.item_id else "an item"
     where = f" in {event.scenario!r}" if event.scenario and event.kind == "impression" else ""
     delta = f", at δ = {event.delta:g}" if event.delta and event.kind == "impression" else ""
     amount = f", for {event.amount:,.2f}" if event.amount else ""

@@ -91,7 +91,7 @@ class Cluster:
 
     def mark_silence(self, now_ms: int) -> None:
         """The timeline goes on while no worker reports."""
-        heard = [p.ts for p in self.processes.values() if isinstance(p, WorkerStatus)]
+        heard = [worker.ts for worker in self.all_workers()]
         if (heard or self.unread) and now_ms - max(heard, default=0) > _FRESH_MS:
             self.timeline.append(self._point(now_ms))
 
@@ -120,15 +120,14 @@ class Cluster:
             del self.processes[name]
             self._latencies.pop(name, None)
 
+    def all_workers(self) -> list[WorkerStatus]:
+        """Also those that have gone since their last report. The most recently heard is last."""
+        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
+        return sorted(workers, key=lambda worker: worker.ts)
+
     def workers(self, now_ms: int) -> list[WorkerStatus]:
         """Those that are up, the most recently heard last."""
-        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
-        return sorted([w for w in workers if is_up(w, now_ms)], key=lambda worker: worker.ts)
-
-    def last_worker(self) -> WorkerStatus | None:
-        """The one that reported last, even if it has gone since."""
-        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
-        return max(workers, key=lambda worker: worker.ts, default=None)
+        return [worker for worker in self.all_workers() if is_up(worker, now_ms)]
 
     def inputs(self, now_ms: int) -> list[InputStatus]:
         newest = {(s.topic, s.partition): s for w in self.workers(now_ms) for s in w.inputs}
@@ -139,14 +138,12 @@ class Cluster:
 
     def remade(self) -> dict[str, int]:
         """Also by the word of workers that have stopped for it."""
-        workers = [p for p in self.processes.values() if isinstance(p, WorkerStatus)]
-        newest_last = sorted(workers, key=lambda worker: worker.ts)
-        found = {role: new for worker in newest_last for role, new in worker.remade.items()}
+        found = {role: new for worker in self.all_workers() for role, new in worker.remade.items()}
         return {role: found[role] for role in CONSEQUENCES if role in found}
 
     def last_cause(self) -> tuple[str, str] | None:
         """The worker that gave up last, and why."""
-        gone = [p for p in self.processes.values() if isinstance(p, WorkerStatus) and p.cause]
+        gone = [worker for worker in self.all_workers() if worker.cause]
         last = max(gone, key=lambda worker: worker.ts, default=None)
         return None if last is None else (last.name, last.cause or "")
 

@@ -10,6 +10,7 @@ from streams.ops.health.finding import Finding
 from streams.ops.health.inputs import input_findings
 from streams.ops.health.report import Report
 from streams.ops.health.sinks import sink_findings
+from streams.terminal import first_few
 
 _ENOUGH_STEPS = 20
 _SLOW_S = 30
@@ -84,7 +85,7 @@ def _money(report: Report) -> Iterator[Finding]:
         )
         yield Finding("warning", text)
     if report.crowds:
-        named = ", ".join(map(repr, report.crowds[:_NAMED])) + ", …" * (len(report.crowds) > _NAMED)
+        named = first_few(list(map(repr, report.crowds)), _NAMED)
         text = f"These ids are crowds, with far more traffic than a person has: {named}."
         yield Finding("warning", f"{text} They get δ = 1, and are in neither arm.")
 
@@ -120,7 +121,7 @@ def _partitions(report: Report) -> Iterator[Finding]:
         if finding is not None:
             alike[finding].append(str(row.partition))
     for finding, numbers in alike.items():
-        named = ", ".join(numbers[:_NAMED]) + ", …" * (len(numbers) > _NAMED)
+        named = first_few(numbers, _NAMED)
         noun = "Partitions" if len(numbers) > 1 else "Partition"
         yield Finding(finding.level, f"{noun} {named}: {finding.text}.")
 

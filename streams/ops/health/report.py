@@ -113,7 +113,7 @@ def make_report(cluster: Cluster, rollout: Rollout, now_ms: int) -> Report:
     own = rollout.treatment
     rounds = [p.last_round for p in up if isinstance(p, LearnerStatus) and p.last_round]
     # The workers' own settings count until the control topic overrides them.
-    heard = workers or list(filter(None, [cluster.last_worker()]))
+    heard = workers or cluster.all_workers()[-1:]
     modes = sorted({worker.mode for worker in heard}, key=lambda mode: mode != "live")
     acknowledged = rollout.control.get("acknowledged_topics") or {}
     known = rollout.control.get("acknowledged") or {}

@@ -34,9 +34,13 @@ class Versions:
         self._fitting = False
         """Until a model fits, the settings here may just lack the deployment's --config."""
         self.recent: deque[Version] = deque(maxlen=KEPT_VERSIONS)
-        self.summary: ModelSummary | None = None
         self.summaries: dict[int | None, ModelSummary] = {}
         """Of the recent ones, by version."""
+
+    @property
+    def summary(self) -> ModelSummary | None:
+        """Of the live one."""
+        return self.summaries[self.recent[-1].version] if self.recent else None
 
     def take(self, value: bytes) -> bool:
         """Says whether the message is a model."""
@@ -58,6 +62,6 @@ class Versions:
                 model.lineage.restores,
             )
         )
-        self.summary = self.summaries[model.version] = summarise(model)
+        self.summaries[model.version] = summarise(model)
         self.summaries = {each.version: self.summaries[each.version] for each in self.recent}
         return True
