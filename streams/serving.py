@@ -66,7 +66,8 @@ class Serving:
         """A treated key's strategy, and whether it has that for the experiment."""
         deal = self.dealing.deal
         if not (deal.experiment.share or deal.categories or deal.others.share < 1):
-            return lambda _user, _category: (deal.others.first, False)
+            common = deal.others.first, False
+            return lambda _user, _category: common
         return lru_cache(_RECENT_USERS)(deal.place)
 
     def published_deal(self, crowds: Iterable[str] = ()) -> Deal:

@@ -70,7 +70,8 @@ class Decider:
             return "crowd", ramp_bucket, None, False
         if arm != "treatment" or self._mode == "off":
             return arm, ramp_bucket, None, False
-        return arm, ramp_bucket, *self._strategy_of(key_state.user_id, key_state.category_id)
+        strategy, experimenting = self._strategy_of(key_state.user_id, key_state.category_id)
+        return arm, ramp_bucket, strategy, experimenting
 
     def _evaluate(
         self, key_states: list[KeyState], places: list[_Place], counts: Counts
@@ -123,7 +124,7 @@ class Decider:
             issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
             if last.issued and layout.deck:
                 issued.after_ms = (key_state.changed_ms or 0) - last.ts
-            last.issued.append(issued)
+            last.issued += (issued,)
             key_state.note(ACTION, action_id)
         chosen = greedy if explored is None else self._explorers[explored]
         served = chosen if live else self._keep

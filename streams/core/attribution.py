@@ -39,7 +39,7 @@ _turn = attrgetter("ts", "kind", "id")
 
 def credit(placed: Placed, feedback: Feedback) -> None:
     step, impression = placed
-    impression.credits.append(feedback)
+    impression.credits += (feedback,)
     if feedback.kind == CLICK:
         step.clicks += 1
     elif feedback.kind == PURCHASE:
@@ -50,7 +50,8 @@ def credit(placed: Placed, feedback: Feedback) -> None:
 
 def undo_credit(placed: Placed) -> None:
     step, impression = placed
-    if (kind := impression.credits.pop().kind) == CLICK:
+    kind, impression.credits = impression.credits[-1].kind, impression.credits[:-1]
+    if kind == CLICK:
         step.clicks -= 1
     elif kind == PURCHASE:
         step.purchases -= 1
@@ -104,10 +105,15 @@ class Attribution:
         waiting: list[Feedback] = []
         timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=_turn):
-            if self.deadline(feedback) >= watermark and not self._is_final(key_state, feedback):
+            name, clicked = feedback.impression_id, False
+            named = [] if name is None else key_state.impressions(name)
+            may_wait = self.deadline(feedback) >= watermark
+            if may_wait and not self._is_final(key_state, feedback, named):
                 waiting.append(feedback)
                 continue
-            placed, clicked = self.place(key_state, feedback, timeline), False
+            placed = (
+                self._named(named, feedback) if named else self.place(key_state, feedback, timeline)
+            )
             if placed is None:
                 head.held -= 1
             else:
@@ -118,10 +124,13 @@ class Attribution:
                 credit(placed, feedback)
                 clicked = feedback.kind == PURCHASE and (
                     _was_clicked(placed[1], feedback.ts)
-                    or any(self.place(key_state, w) == placed for w in waiting if w.kind == CLICK)
+                    or self._awaits_click(key_state, placed, waiting)
                 )
             yield feedback, placed, clicked
-        head.pending = waiting
+        head.pending = tuple(waiting)
+
+    def _awaits_click(self, key_state: KeyState, placed: Placed, waiting: list[Feedback]) -> bool:
+        return any(self.place(key_state, each) == placed for each in waiting if each.kind == CLICK)
 
     def credit_provisionally(self, key_state: KeyState) -> list[Placed]:
         """Credits the waiting feedback for now. The caller must `undo_credit` each place."""
@@ -159,22 +168,15 @@ class Attribution:
 
     def _named(self, namesakes: list[Placed], feedback: Feedback) -> Placed | None:
         """Of several impressions with its id: that of its item, and then the last before it."""
-        ts = feedback.ts
-        in_reach = [
-            (step, ad)
-            for step, ad in namesakes
-            if ad.ts - self._grace_ms <= ts <= step.ts + self._window_ms
-            and (feedback.kind != IMPRESSION or feedback.line == variant_checksum(ad))
-        ]
-        if len(in_reach) <= 1:
-            return in_reach[0] if in_reach else None
-
-        def preference(placed: Placed) -> tuple[object, ...]:
-            ad = placed[1]
-            same_item = ad.item is not None and ad.item == feedback.item
-            return same_item, ad.ts <= ts, -abs(ts - ad.ts), variant(ad)
-
-        return max(in_reach, key=preference)
+        ts, best = feedback.ts, None
+        for step, ad in namesakes:
+            if not ad.ts - self._grace_ms <= ts <= step.ts + self._window_ms:
+                continue
+            if feedback.kind == IMPRESSION and feedback.line != variant_checksum(ad):
+                continue
+            if best is None or _preference(ad, feedback) > _preference(best[1], feedback):
+                best = step, ad
+        return best
 
     def _latest_click(self, key_state: KeyState, ts: int, fits: _Fits) -> _Found | None:
         clicks: list[_Found] = [
@@ -192,11 +194,8 @@ class Attribution:
         ]
         return max([click for click in clicks if fits(*click[1:3])], key=_rank, default=None)
 
-    def _is_final(self, key_state: KeyState, feedback: Feedback) -> bool:
+    def _is_final(self, key_state: KeyState, feedback: Feedback, named: list[Placed]) -> bool:
         """Does it name an impression beyond doubt, in a step that will not change?"""
-        if feedback.impression_id is None:
-            return False
-        named = key_state.impressions(feedback.impression_id)
         if feedback.kind == IMPRESSION:
             named = [each for each in named if variant_checksum(each[1]) == feedback.line][:1]
         if len(named) != 1 or named[0][0].awaits is not None:
@@ -223,6 +222,11 @@ def _rules(feedback: Feedback) -> list[tuple[bool, _Fits]]:
     rules.append((True, lambda _, by: agree(by, advertiser)))
     rules.append((False, lambda theirs, by: agree(theirs, item) and agree(by, advertiser)))
     return rules if feedback.kind == PURCHASE else [rule for rule in rules if not rule[0]]
+
+
+def _preference(ad: Impression, feedback: Feedback) -> tuple[object, ...]:
+    same_item = ad.item is not None and ad.item == feedback.item
+    return same_item, ad.ts <= feedback.ts, -abs(feedback.ts - ad.ts), variant(ad)
 
 
 def _was_clicked(ad: Impression, ts: int) -> bool:

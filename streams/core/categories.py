@@ -35,7 +35,7 @@ from streams.messages.inputs import (
     Refusal,
 )
 from streams.messages.outputs import Source
-from streams.serde.events import by_category, parse_screened
+from streams.serde.events import parse_screened
 from streams.serving import Serving
 
 _decode_row = msgpack.Decoder(Waiting).decode
@@ -50,16 +50,16 @@ class _Due(NamedTuple):
 def fill_category(event: Event, catalog: Mapping[str, str]) -> None:
     """Feedback that the catalogue does not list keeps `NO_CATEGORY`. An ad is refused."""
     if event.kind not in (REQUEST, IMPRESSION):
-        event.ads = {catalog.get(event.item or "", NO_CATEGORY): []}
+        event.category_id = catalog.get(event.item or "", NO_CATEGORY)
         return
-    ads = event.ads[NO_CATEGORY]
-    for ad in ads:
+    for ad in event.ads:
         if ad.category_id is None:
             ad.category_id = catalog.get(f"{ad.item_id}")
         if ad.category_id is None:
             cause = "the catalog does not list" if catalog else "no catalog lists"
             raise Refusal("malformed", f"category_id is missing, and {cause} item {ad.item_id!r}")
-    event.ads = by_category(ads)
+    if event.ads:
+        event.category_id = f"{event.ads[0].category_id}"
 
 
 class Categories:
@@ -119,7 +119,7 @@ class Categories:
                 stored = row_key in self.waiting.get(user, ())
                 given_up = event.ts < max(given_up_before, before - self._window_ms)
                 if (category := self._inherited(event, states, given_up=given_up)) is not None:
-                    event.ads = {category: []}
+                    event.category_id = category
                 elif given_up or user in crowds:
                     self.fill(event)
                 else:

@@ -4,7 +4,9 @@
 its changes, both or neither, before the next call.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from operator import attrgetter
 
 from streams.core.actions import Decider
@@ -42,12 +44,13 @@ from streams.messages.inputs import (
 from streams.messages.money_warnings import COST_UNKNOWN, UNKNOWN_AD
 from streams.serving import Serving
 
-MAX_DUE = 1_000
+MAX_DUE = 2_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
-CHUNK_KEYS = 500
+CHUNK_EVENTS = 40_000
+"""Sealing, or a new model, decodes all of a key's steps. Keys go in chunks that hold so many."""
 _IN_ORDER = attrgetter("ts", "kind")
 """A stable sort by time saves reordering steps. Of duplicates, the earliest comes first."""
-_USER, _CUSTOMER = attrgetter("user_id"), attrgetter("customer")
+_USER, _CUSTOMER, _CATEGORY = map(attrgetter, ("user_id", "customer", "category_id"))
 
 
 class Engine:
@@ -116,9 +119,7 @@ class Engine:
         self._wake(named, stale, result.changes)
         remaining = list(named.values())
         named.clear()
-        # A chunk goes through every stage, and is freed, while it is in the processor's cache.
-        while chunk := remaining[:CHUNK_KEYS]:
-            del remaining[:CHUNK_KEYS]
+        while chunk := _pop_chunk(remaining):
             for key_state in chunk:
                 if key_state.head.pending:
                     self._reward(key_state, result)
@@ -206,15 +207,15 @@ class Engine:
 
     def _categorise(self, events: list[Event], result: Result) -> tuple[list[Event], list[Event]]:
         """Those that can be joined now, and those that take the category of their impression."""
-        if not [True for event in events if NO_CATEGORY in event.ads]:
+        if NO_CATEGORY not in map(_CATEGORY, events):
             return events, []
         ready, following = [], []
         for event in events:
             try:
-                if NO_CATEGORY in event.ads and self._categories.follows_impression(event):
-                    following.append(event)
-                    continue
-                if NO_CATEGORY in event.ads:
+                if event.category_id == NO_CATEGORY:
+                    if self._categories.follows_impression(event):
+                        following.append(event)
+                        continue
                     self._categories.fill(event)
                 ready.append(event)
             except Refusal as refusal:
@@ -300,8 +301,11 @@ class Engine:
                 break
             steps = key_state.pop_trajectory()
             popped += steps
-            followed = bool(head.steps) and head.steps[0].ts - steps[-1].ts <= window_ms
-            capped = followed and len(steps) == MAX_STEPS
+            capped = (
+                len(steps) == MAX_STEPS
+                and head.steps
+                and head.steps[0].ts - steps[-1].ts <= window_ms
+            )
             sealed.append((key_state, steps, "cap" if capped else "window"))
         if head.seen or popped:
             # While steps are open, a sealed impression may still be some feedback's latest.
@@ -312,16 +316,17 @@ class Engine:
                 deadline = min(deadline, max(event.ts for event in head.seen) + window_ms)
         wakes = head.wakes
         while wakes and wakes[-1] < watermark:
-            wakes.pop()
+            wakes = head.wakes = wakes[:-1]
         if deadline < (wakes[-1] if wakes else END_OF_TIME):
-            wakes.append(deadline)
+            head.wakes += (deadline,)
             self._timers.set(deadline, key_state.key)
 
     def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes, keys = result.changes, 0
-        self._shelve([each for each in key_states if each.has_steps_to_spill()], changes)
+        several = [each for each in key_states if len(each.head.steps) > 1]
+        self._shelve([each for each in several if each.is_worth_spilling()], changes)
         for key_state in key_states:
-            keys += key_state.save(changes) - key_state.stored
+            keys += key_state.save(changes)
         result.counts["keys"] += keys
 
     def _shelve(self, key_states: list[KeyState], changes: Changes) -> None:
@@ -345,3 +350,10 @@ class Engine:
             tag, carries = self._updater.tag, self._updater.carries(key_states, keeps)
         for key_state, keep, carry in zip(key_states, keeps, carries, strict=True):
             key_state.spill(keep, tag, carry, changes)
+
+
+def _pop_chunk(key_states: list[KeyState]) -> list[KeyState]:
+    totals = list(accumulate([each.head.held for each in key_states]))
+    chunk = key_states[: bisect_right(totals, CHUNK_EVENTS) or 1]
+    del key_states[: len(chunk)]
+    return chunk

@@ -34,6 +34,5 @@ def convert(event: Event, rate: Decimal) -> None:
         return amount and min(float(Decimal(repr(amount)) * rate), MAX_AMOUNT)
 
     event.amount = converted(event.amount)
-    for ads in event.ads.values():
-        for ad in ads:
-            ad.bid, ad.price = converted(ad.bid), converted(ad.price)
+    for ad in event.ads:
+        ad.bid, ad.price = converted(ad.bid), converted(ad.price)

@@ -3,7 +3,9 @@
 Money is never lost here. What cannot be joined is set aside, to be published as unattributed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from streams.core.attribution import Attribution, agree, may_follow_waiting_click
@@ -13,7 +15,7 @@ from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.keyed import KeyState, KeyStates, Placed, fingerprint
 from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
-from streams.core.state.rows import Feedback, Head
+from streams.core.state.rows import Feedback
 from streams.core.steps import StepMaker
 from streams.core.upgrade import is_held_without_receipt
 from streams.messages.inputs import (
@@ -24,6 +26,7 @@ from streams.messages.inputs import (
     NO_USER,
     PURCHASE,
     REFUND,
+    REQUEST,
     AdMessage,
     Event,
     Refusal,
@@ -35,6 +38,7 @@ from streams.serving import Serving
 
 MAX_KEY_EVENTS = 2_000
 """A key takes no more ads than this. Money has as much room again."""
+_KEY_NAME = attrgetter("user_id", "category_id")
 
 
 class Unjoined(NamedTuple):
@@ -76,17 +80,25 @@ class Joiner:
         self, events: list[Event], key_states: KeyStates, watermark: int, result: Result
     ) -> Joined:
         """Sets `changed_ms` of the keys whose open trajectory may have changed."""
-        key_states.load([(e.user_id, category) for e in events for category in e.ads])
+        own = key_states.load(map(_KEY_NAME, events))
+        requests = [event for event in events if event.kind == REQUEST]
+        key_states.load([(e.user_id, f"{ad.category_id}") for e in requests for ad in e.ads])
         keys = [receipt_key(event) for event in events if event.kind > IMPRESSION]
         self._receipts.load(keys)
         counts, joined, duplicates, receipts = result.counts, Joined(), 0, iter(keys)
-        for event in events:
+        late_before = watermark - self._window_ms
+        for event, key_state in zip(events, own, strict=True):
             try:
                 if event.kind > IMPRESSION:
                     key = next(receipts)
-                    fresh = self._add_money(event, key, key_states, watermark, joined, result)
+                    fresh = self._add_money(event, key, key_state, watermark, joined, result)
                 else:
-                    fresh = self._add_ads(event, key_states, watermark, result)
+                    if event.ts < late_before or not event.user_id or event.currency:
+                        self._admit_ads(event, watermark)
+                    if event.kind == IMPRESSION:
+                        fresh = self._add_ads(event, event.ads, key_state, watermark, result)
+                    else:
+                        fresh = self._add_request(event, key_states, watermark, result)
             except Refusal as refusal:
                 self.refuse(refusal, event, result)
                 counts[CONFLICT] += refusal.reason == "conflict"
@@ -114,51 +126,71 @@ class Joiner:
         within = {"event": f"{kind}:{event.id}"} if self._inputs.has_mappings else None
         result.refuse(refusal, kind, source, event.raw, within)
 
-    def _add_ads(self, event: Event, key_states: KeyStates, watermark: int, result: Result) -> bool:
-        """Says whether the event is new. A request still reaches the keys that have room."""
-        ts, kind, late_before = event.ts, event.kind, watermark - self._window_ms
-        if ts < late_before:
-            raise Refusal("late", f"ts {ts} is over a window behind the watermark, {watermark}")
+    def _admit_ads(self, event: Event, watermark: int) -> None:
+        """Refuses them, or brings their amounts into the deployment's currency."""
+        if event.ts < watermark - self._window_ms:
+            detail = f"ts {event.ts} is over a window behind the watermark, {watermark}"
+            raise Refusal("late", detail)
         if not event.user_id:
             raise Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
-        if event.currency is not None and (rate := self._exchange.rate(event)):
+        if rate := self._exchange.rate(event):
             convert(event, rate)
-        mark, fresh, full = fingerprint(kind, event.id), not event.ads, None
-        for category_id, ads in event.ads.items():
-            key_state = key_states[event.user_id, category_id]
-            head = key_state.head
-            if head.fingerprints.find(mark) >= 0 and _is_copy(key_state, event, ads, late_before):
-                continue
-            if head.held + len(head.seen) >= MAX_KEY_EVENTS and _is_full(head, late_before):
-                full = category_id if full is None else full
-                continue
-            fresh = True
-            head.held += 1
-            head.fingerprints += mark
-            if kind == IMPRESSION:
-                self._steps.add_impression(key_state, event, ads, result.counts)
-                if event.amount:
-                    result.payments.append((event.user_id, 0.0, event.amount))
-            else:
-                self._steps.add_request(key_state, event, ads, result.counts)
-            if key_state.changed_ms is None or ts > key_state.changed_ms:
-                key_state.changed_ms = ts if ts > watermark else watermark
-        if full is not None:
-            detail = f"user {event.user_id!r} holds 2,000 unsealed events in category {full!r}"
-            raise Refusal("key_overflow", detail)
+
+    def _add_request(
+        self, event: Event, key_states: KeyStates, watermark: int, result: Result
+    ) -> bool:
+        """Says whether it is new. If a key is full, it still reaches those that have room."""
+        by_category: dict[str, list[AdMessage]] = {}
+        for ad in event.ads:
+            by_category.setdefault(f"{ad.category_id}", []).append(ad)
+        fresh, overflow = not by_category, None
+        for category_id, ads in by_category.items():
+            try:
+                key_state = key_states[event.user_id, category_id]
+                fresh |= self._add_ads(event, ads, key_state, watermark, result)
+            except Refusal as refusal:
+                overflow = overflow or refusal
+        if overflow is not None:
+            raise overflow
         return fresh
+
+    def _add_ads(
+        self,
+        event: Event,
+        ads: Sequence[AdMessage],
+        key_state: KeyState,
+        watermark: int,
+        result: Result,
+    ) -> bool:
+        """Adds those of the event's ads that are this key's. Says whether they are new."""
+        head, mark, ts = key_state.head, fingerprint(event.kind, event.id), event.ts
+        late_before = watermark - self._window_ms
+        if head.fingerprints.find(mark) >= 0 and _is_copy(key_state, event, late_before):
+            return False
+        if head.held + len(head.seen) >= MAX_KEY_EVENTS:
+            _require_room(key_state, late_before)
+        head.held += 1
+        head.fingerprints += mark
+        if event.kind == IMPRESSION:
+            self._steps.add_impression(key_state, event, result.counts)
+            if event.amount:
+                result.payments.append((event.user_id, 0.0, event.amount))
+        else:
+            self._steps.add_request(key_state, event, ads, result.counts)
+        if key_state.changed_ms is None or ts > key_state.changed_ms:
+            key_state.changed_ms = ts if ts > watermark else watermark
+        return True
 
     def _add_money(
         self,
         event: Event,
         receipt: bytes,
-        key_states: KeyStates,
+        key_state: KeyState,
         watermark: int,
         joined: Joined,
         result: Result,
     ) -> bool:
         """Says whether the event is new."""
-        key_state = key_states[event.user_id, next(iter(event.ads))]
         if not self._is_new_money(event, receipt, key_state, watermark, result):
             return False
         stated = event.ts, event.kind, event.id, event.amount, event.names
@@ -169,7 +201,7 @@ class Joiner:
             joined.unjoined.append(Unjoined(event.user_id, key_state.category_id, feedback, cause))
         else:
             key_state.head.held += 1
-            key_state.head.pending.append(feedback)
+            key_state.head.pending += (feedback,)
             placed = self._attribution.place(key_state, feedback)
             in_open_step = placed is not None and key_state.is_open(placed[0])
             if in_open_step or may_follow_waiting_click(key_state, feedback):
@@ -212,9 +244,9 @@ class Joiner:
         return "key_overflow" if key_state.head.held >= 2 * MAX_KEY_EVENTS else None
 
 
-def _is_copy(key_state: KeyState, event: Event, ads: list[AdMessage], since_ts: int) -> bool:
+def _is_copy(key_state: KeyState, event: Event, since_ts: int) -> bool:
     """Impressions that share an id are different ones if their requests or items differ."""
-    item = as_text(ads[0].item_id) if event.kind == IMPRESSION else None
+    item = as_text(event.ads[0].item_id) if event.kind == IMPRESSION else None
     return any(
         agree(first.request, event.names) and agree(first.item, item)
         for first in key_state.namesakes(event.kind, event.id, since_ts)
@@ -238,8 +270,10 @@ def _payment(event: Event, placed: Placed | None) -> tuple[str, float, float]:
     return event.user_id, price if event.amount is None else event.amount, 0.0
 
 
-def _is_full(head: Head, late_before: int) -> bool:
+def _require_room(key_state: KeyState, late_before: int) -> None:
     """Sealed ads count until they would be late: their ids take room too."""
-    if head.held >= MAX_KEY_EVENTS:
-        return True
-    return head.held + sum(event.ts >= late_before for event in head.seen) >= MAX_KEY_EVENTS
+    head, room = key_state.head, MAX_KEY_EVENTS - key_state.head.held
+    if room <= 0 or sum(event.ts >= late_before for event in head.seen) >= room:
+        user, category = key_state.user_id, key_state.category_id
+        detail = f"user {user!r} holds 2,000 unsealed events in category {category!r}"
+        raise Refusal("key_overflow", detail)

@@ -53,7 +53,7 @@ class OutputBuilder:
         self, key_state: KeyState, feedback: Feedback, placed: Placed, clicked: bool
     ) -> Record:
         step, ad = placed
-        reward = self._unplaced(key_state.user_id, key_state.category_id, feedback)
+        reward = self._unplaced(key_state.key, key_state.user_id, key_state.category_id, feedback)
         reward.attributed, reward.step_id = True, step.id
         reward.scenario, reward.delta = step.scenario, step.delta
         reward.reward = self._shaped(step, reward.cost, reward.revenue)
@@ -66,14 +66,14 @@ class OutputBuilder:
     def unattributed(
         self, user_id: str, category_id: str, feedback: Feedback, cause: str | None
     ) -> Record:
-        reward = self._unplaced(user_id, category_id, feedback)
+        reward = self._unplaced(encode((user_id, category_id)), user_id, category_id, feedback)
         reward.cause = cause
         return user_id.encode() or None, encode(reward)
 
-    def _unplaced(self, user_id: str, category_id: str, feedback: Feedback) -> Reward:
+    def _unplaced(self, key: bytes, user_id: str, category_id: str, feedback: Feedback) -> Reward:
         kind, amount = feedback.kind, feedback.amount or 0.0
         name = f"{_KINDS[kind]}:{feedback.id}"
-        identity = encode((user_id, category_id)) + name.encode()
+        identity = key + name.encode()
         if feedback.line is not None:
             identity += b" %d %d" % (feedback.line, feedback.ts)
         return Reward(

@@ -16,7 +16,7 @@ def count_unseen_buyers(
     orders: list[Event], named: KeyStates, store: KeyValueStore, counts: Counts
 ) -> None:
     sample = orders[:_ORDERS_IN_A_BATCH]
-    unseen = {e.user_id for e in sample if not named[e.user_id, next(iter(e.ads))].head.steps}
+    unseen = {e.user_id for e in sample if not named[e.user_id, e.category_id].head.steps}
     if unseen:
         unseen -= {user for (user, _), key_state in named.items() if key_state.head.steps}
     for user in unseen:

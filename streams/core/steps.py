@@ -1,5 +1,6 @@
 """Requests and impressions become steps (docs/messages.md, "Rules")."""
 
+from collections.abc import Sequence
 from math import fsum
 
 from disa.recipes.features import ANY_SCENARIO
@@ -17,7 +18,8 @@ class StepMaker:
     def __init__(self, serving: Serving, layout: PlanLayout, layouts: PlanLayouts) -> None:
         self._layout = layout
         self._place_of, self._strategy_of = serving.place_of, serving.strategy_of
-        self._deal = serving.dealing.deal if serving.treatment.mode == "live" else None
+        self._strategies = serving.dealing.deal.strategies
+        self._live = serving.treatment.mode == "live"
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
         self._requests = serving.requests
@@ -25,9 +27,9 @@ class StepMaker:
         self._layouts = layouts
 
     def add_request(
-        self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
+        self, key_state: KeyState, event: Event, ads: Sequence[AdMessage], counts: Counts
     ) -> None:
-        step = self._new_step(key_state, event, ads, [])
+        step = self._new_step(key_state, event, ads, ())
         key_state.insert(step, self._window_ms)
         for lone in key_state.awaiting(event.id):
             lone.awaits = None
@@ -38,16 +40,14 @@ class StepMaker:
                 key_state.remove(lone, self._window_ms)
         self._note_service(key_state, step, counts)
 
-    def add_impression(
-        self, key_state: KeyState, event: Event, ads: list[AdMessage], counts: Counts
-    ) -> None:
-        ad = ads[0]
+    def add_impression(self, key_state: KeyState, event: Event, counts: Counts) -> None:
+        (ad,) = event.ads
         shown = Impression(
             event.ts,
             event.id,
             ad.bid if event.amount is None else 0.0,
             ad.price or 0.0,
-            [],
+            (),
             ad.bid * ad.pctr if ad.bid and ad.pctr is not None else None,
             None if ad.item_id is None else f"{ad.item_id}" or None,
             None if ad.advertiser_id is None else f"{ad.advertiser_id}" or None,
@@ -56,10 +56,10 @@ class StepMaker:
         request_id = event.names if self._requests else None
         step = None if request_id is None else key_state.request(request_id)
         if step is not None and self._answers(event.ts, step):
-            step.impressions.append(shown)
+            step.impressions += (shown,)
         else:
             awaits = request_id if step is None else None
-            step = self._new_step(key_state, event, ads, [shown])
+            step = self._new_step(key_state, event, event.ads, (shown,))
             if awaits is not None:
                 step.awaits = awaits
                 key_state.note(AWAITED, awaits)
@@ -68,7 +68,7 @@ class StepMaker:
         if event.amount is not None:
             charge = Feedback(event.ts, event.kind, event.id, event.amount, event.id)
             charge.line = variant_checksum(shown)
-            key_state.head.pending.append(charge)
+            key_state.head.pending += (charge,)
 
     def _note_service(self, key_state: KeyState, step: Step, counts: Counts) -> None:
         """Which plan was in force before a new step, and whether the ad server went by it."""
@@ -79,12 +79,13 @@ class StepMaker:
         if step.position and self._layout.deck:
             before = steps[-2] if step is steps[-1] else steps[steps.index(step) - 1]
             step.plan = self._layouts.in_force_after(before)
-        if step.position or self._deal is None:
-            return
-        if self._place_of(key_state.user_id)[0] != "treatment":
-            return
+        if not step.position and self._live:
+            self._note_default_plan(key_state, step, counts)
+
+    def _note_default_plan(self, key_state: KeyState, step: Step, counts: Counts) -> None:
         place, _ = self._strategy_of(key_state.user_id, key_state.category_id)
-        if (plan := (strategy := self._deal.strategies[place]).plan) is None:
+        strategy = self._strategies[place]
+        if (plan := strategy.plan) is None or self._place_of(key_state.user_id)[0] != "treatment":
             return
         applied = same_delta(step.delta, plan.get(step.scenario, plan[ANY_SCENARIO]))
         named = step.action_id == DEFAULT_ID + strategy.name  # an advertiser may have limited δ
@@ -98,7 +99,11 @@ class StepMaker:
         return -self._grace_ms <= impression_ts - request.ts <= self._window_ms
 
     def _new_step(
-        self, key_state: KeyState, event: Event, ads: list[AdMessage], shown: list[Impression]
+        self,
+        key_state: KeyState,
+        event: Event,
+        ads: Sequence[AdMessage],
+        shown: tuple[Impression, ...],
     ) -> Step:
         first = ads[0]
         bid, price = first.bid or 0.0, first.price or 0.0
@@ -108,7 +113,7 @@ class StepMaker:
         delta = 1.0 if first.delta is None else first.delta
         action = None if first.action_id is None else f"{first.action_id}" or None
         step = Step(
-            event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, shown, []
+            event.ts, event.kind, event.id, event.scenario, bid, price, delta, action, shown, ()
         )
         if action is not None:
             issued = key_state.action(action)

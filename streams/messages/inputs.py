@@ -1,5 +1,6 @@
 """The input events: their kinds, fields and limits."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -162,9 +163,10 @@ class Event(Struct, gc=False):
     kind: int
     id: str
     user_id: str
-    ads: dict[str, list[AdMessage]]
-    """By category: a request's candidates, the impression itself, or nothing for feedback.
-    A request with a candidate that lacks one has all of them under `NO_CATEGORY`."""
+    category_id: str
+    """A request has its first candidate's, or `NO_CATEGORY` unless each of them states one."""
+    ads: Sequence[AdMessage]
+    """A request's candidates, the impression itself, or nothing for feedback."""
     names: str | None = None
     """The request that an impression names, or the impression that feedback names."""
     scenario: str = "default"

@@ -44,6 +44,7 @@ from streams.serde.optional_fields import without_unreadable
 from streams.serde.times import BadTime, Times
 
 _TIMES = Times(style="epoch")
+_CATEGORY = attrgetter("category_id")
 
 _Message = RequestMessage | ImpressionMessage | ClickMessage | PurchaseMessage | RefundMessage
 _DECODERS: dict[str, Decoder[_Message]] = {
@@ -131,10 +132,11 @@ def _check_texts(message: Struct) -> None:
 
 def _request(message: RequestMessage, raw: bytes | None, origin: Origin) -> Event:
     ts, name, user = _milliseconds(message.ts), f"{message.id}", f"{message.user_id}"
-    ads, scenario = by_category(message.candidates), as_text(message.scenario) or "default"
-    return _with_extras(
-        Event(ts, REQUEST, name, user, ads, None, scenario, None, raw, origin), message
-    )
+    ads, scenario = message.candidates, as_text(message.scenario) or "default"
+    stated = ads and None not in map(_CATEGORY, ads)
+    category = f"{ads[0].category_id}" if stated else NO_CATEGORY
+    event = Event(ts, REQUEST, name, user, category, ads, None, scenario, None, raw, origin)
+    return _with_extras(event, message)
 
 
 def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -> Event:
@@ -143,7 +145,8 @@ def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -
         IMPRESSION,
         f"{message.id}",
         f"{message.user_id}",
-        {NO_CATEGORY if message.category_id is None else f"{message.category_id}": [message]},
+        NO_CATEGORY if message.category_id is None else f"{message.category_id}",
+        (message,),
         None if message.request_id is None else f"{message.request_id}" or None,
         "default" if message.scenario is None else f"{message.scenario}" or "default",
         message.impression_cost,
@@ -189,7 +192,7 @@ def _purchase(message: PurchaseMessage, raw: bytes | None, origin: Origin) -> Ev
 def _line(event: Event, line_id: str | None, occurrence: int) -> str:
     if line_id is not None:
         return f"line {line_id}"
-    return f"item {occurrence} {event.item}" if event.item else f"category {next(iter(event.ads))}"
+    return f"item {occurrence} {event.item}" if event.item else f"category {event.category_id}"
 
 
 def _feedback(
@@ -201,9 +204,9 @@ def _feedback(
     origin: Origin,
 ) -> Event:
     ts, user = _milliseconds(message.ts), as_text(message.user_id) or NO_USER
-    ads: dict[str, list[AdMessage]] = {as_text(message.category_id) or NO_CATEGORY: []}
+    category = as_text(message.category_id) or NO_CATEGORY
     impression = None if kind == REFUND else as_text(message.impression_id)
-    event = Event(ts, kind, name, user, ads, impression, "default", amount, raw, origin)
+    event = Event(ts, kind, name, user, category, (), impression, "default", amount, raw, origin)
     _with_extras(event, message).advertiser = as_text(message.advertiser_id)
     if (item := message.item) is not None:
         if type(item) in (str, int) and len(f"{item}".encode()) <= MAX_TEXT_BYTES:
@@ -220,16 +223,6 @@ _EVENTS: dict[str, Callable[[Any, bytes | None, Origin], Event]] = {
     "purchase": _purchase,
     "refund": _purchase,
 }
-
-
-def by_category(candidates: list[AdMessage]) -> dict[str, list[AdMessage]]:
-    """As `Event.ads` has them."""
-    ads: dict[str, list[AdMessage]] = {}
-    for ad in candidates:
-        if ad.category_id is None:
-            return {NO_CATEGORY: candidates}
-        ads.setdefault(f"{ad.category_id}", []).append(ad)
-    return ads
 
 
 def _has_unused_quantity(message: PurchaseMessage) -> bool:

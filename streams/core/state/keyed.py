@@ -7,7 +7,7 @@ fingerprints of all ids keep most searches from starting at all.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from zlib import crc32
 
@@ -28,7 +28,7 @@ from streams.messages.inputs import IMPRESSION, REQUEST
 from streams.messages.outputs import encode
 
 MAX_STEPS = 500
-SHORT_STEPS, PAGE_STEPS = 3, 6
+SHORT_STEPS, PAGE_STEPS = 3, 16
 
 ACTION, AWAITED = 4, 5
 """Sorts of id beside the kinds of event."""
@@ -38,6 +38,8 @@ Placed = tuple[Step, Impression]
 _encode = msgpack.Encoder().encode
 decode_head = msgpack.Decoder(Head).decode
 _decode_page = msgpack.Decoder(list[Step]).decode
+_NOT_READ = Head([], (), (), b"", 0, (), None)
+"""Stands in only within `KeyStates.load`."""
 
 
 def fingerprint(sort: int, text: str) -> bytes:
@@ -60,15 +62,23 @@ def events_of(step: Step) -> Iterator[SeenEvent]:
                 yield SeenEvent(credit.ts, credit.kind, credit.id)
 
 
-def _latest_ts(step: Step) -> int:
-    latest = step.ts
-    for impression in step.impressions:
-        if impression.ts > latest:
-            latest = impression.ts
-        for credit in impression.credits:
-            if credit.ts > latest:
-                latest = credit.ts
+def _latest_ts(steps: list[Step]) -> int:
+    """Of any of their events."""
+    latest = steps[-1].ts
+    for step in steps:
+        for impression in step.impressions:
+            if impression.ts > latest:
+                latest = impression.ts
+            if impression.credits:
+                latest = max(latest, *[credit.ts for credit in impression.credits])
     return latest
+
+
+def _first_length(steps: list[Step]) -> int:
+    """How many of them are in the first one's trajectory."""
+    if steps[-1].position >= len(steps) - 1:
+        return len(steps)
+    return next(i for i in range(1, len(steps)) if steps[i].position == 0)
 
 
 class KeyState(Struct, eq=False, gc=False):
@@ -97,8 +107,11 @@ class KeyState(Struct, eq=False, gc=False):
 
     def newest_first(self) -> Iterator[Step]:
         head = self.head
-        yield from reversed(head.steps)
-        while head.spilled is not None:
+        decoded = reversed(head.steps)
+        return decoded if head.spilled is None else chain(decoded, self._spilled_newest_first())
+
+    def _spilled_newest_first(self) -> Iterator[Step]:
+        while self.head.spilled is not None:
             yield from reversed(self.load_more())
 
     def namesakes(self, kind: int, event_id: str, since_ts: int) -> Iterator[SeenEvent]:
@@ -184,33 +197,27 @@ class KeyState(Struct, eq=False, gc=False):
         spilled, steps = self.head.spilled, self.head.steps
         if spilled is not None and spilled.first_end_ts is not None:
             return spilled.first_end_ts
-        if steps[-1].position >= len(steps) - 1:
-            return steps[-1].ts
-        return steps[self._first_length() - 1].ts
-
-    def _first_length(self) -> int:
-        steps = self.head.steps
-        if steps[-1].position >= len(steps) - 1:
-            return len(steps)
-        return next(i for i in range(1, len(steps)) if steps[i].position == 0)
+        return steps[_first_length(steps) - 1].ts
 
     def pop_trajectory(self) -> list[Step]:
         """Takes out the oldest trajectory. Its steps must then be given to `forget`."""
         self.load()
-        head, length = self.head, self._first_length()
-        steps = head.steps[:length]
-        del head.steps[:length]
-        for s in steps:
-            head.held -= (s.kind == REQUEST) + len(s.impressions) + s.clicks + s.purchases
+        head = self.head
+        length, held = _first_length(head.steps), head.held
+        steps, head.steps = head.steps[:length], head.steps[length:]
+        for step in steps:
+            held -= (step.kind == REQUEST) + len(step.impressions) + step.clicks + step.purchases
+        head.held = held
         return steps
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:
         """The events of sealed steps are kept as seen, and older ids are dropped."""
         head = self.head
-        recent = [e for step in sealed if _latest_ts(step) >= before_ts for e in events_of(step)]
-        kept = [event for event in head.seen + recent if event.ts >= before_ts]
-        if sealed or len(kept) < len(head.seen):
-            head.seen = kept
+        if sealed and _latest_ts(sealed) >= before_ts:
+            head.seen += tuple(chain.from_iterable(map(events_of, sealed)))
+        if count := len(head.seen):
+            head.seen = tuple([event for event in head.seen if event.ts >= before_ts])
+        if sealed or len(head.seen) < count:
             self._refresh_fingerprints()
 
     def _refresh_fingerprints(self) -> None:
@@ -249,10 +256,10 @@ class KeyState(Struct, eq=False, gc=False):
         head.steps[:0] = steps
         return steps
 
-    def has_steps_to_spill(self) -> bool:
-        """Most keys are sealed after a few steps, and shelving those costs more than it saves."""
-        head = self.head
-        return len(head.steps) > (SHORT_STEPS if head.spilled is None else 1)
+    def is_worth_spilling(self) -> bool:
+        """Shelving pays only if the key is read again and again, which a new one seldom is."""
+        most = SHORT_STEPS if self.stored else PAGE_STEPS
+        return self.head.spilled is not None or len(self.head.steps) > most
 
     def steps_past_pages(self) -> int:
         """If the decoded steps would overfill the shelf: how many come after the last whole page.
@@ -278,12 +285,11 @@ class KeyState(Struct, eq=False, gc=False):
             spilled = head.spilled = Spilled(
                 spilled.pages, spilled.latest_ts, spilled.first_end_ts, paged=spilled
             )
-        if spilled.first_end_ts is None and (length := self._first_length()) <= count:
+        if spilled.first_end_ts is None and (length := _first_length(head.steps)) <= count:
             spilled.first_end_ts = head.steps[length - 1].ts
-        for step in head.steps[:count]:
-            spilled.shelf.append(Raw(_encode(step)))
-            if (latest_ts := _latest_ts(step)) > spilled.latest_ts:
-                spilled.latest_ts = latest_ts
+        if shelved := head.steps[:count]:
+            spilled.shelf += map(Raw, map(_encode, shelved))
+            spilled.latest_ts = max(spilled.latest_ts, _latest_ts(shelved))
         spilled.model_tag, spilled.carry = model_tag, carry
         del head.steps[:count]
 
@@ -298,17 +304,17 @@ class KeyState(Struct, eq=False, gc=False):
             spilled.pages += 1
         spilled.shelf, spilled.paged = [], None
 
-    def save(self, changes: Changes) -> bool:
-        """Adds the key's rows to `changes`, and says whether anything is left of it."""
+    def save(self, changes: Changes) -> int:
+        """Adds the key's rows to `changes`. Returns by how much the number of keys grows."""
         head = self.head
-        for key in self._loaded or ():
-            changes[key] = None
-        alive = bool(head.steps or head.pending or head.seen)
-        if alive:
+        if self._loaded:
+            changes |= dict.fromkeys(self._loaded)
+        if head.steps or head.pending or head.seen:
             changes[KEY_STATE + self.key] = _encode(head)
-        elif self.stored:
+            return 1 - self.stored
+        if self.stored:
             changes[KEY_STATE + self.key] = None
-        return alive
+        return -self.stored
 
     def _page_key(self, page: int) -> bytes:
         return PAGE + self.key + page.to_bytes(2)
@@ -320,10 +326,18 @@ class KeyStates(dict[KeyName, KeyState]):
     def __init__(self, store: KeyValueStore) -> None:
         self._store = store
 
-    def load(self, names: list[KeyName]) -> None:
-        store, new = self._store, [name for name in dict.fromkeys(names) if name not in self]
-        keys = list(map(encode, new))
-        rows = store.get_many([KEY_STATE + key for key in keys]) if keys else []
-        for name, key, row in zip(new, keys, rows, strict=True):
-            head = Head([], [], [], b"", 0, [], None) if row is None else decode_head(row)
-            self[name] = KeyState(key, name[0], name[1], head, store, row is not None)
+    def load(self, names: Iterable[KeyName]) -> list[KeyState]:
+        """Reads those that are new in one request to the table."""
+        store, states, new = self._store, [], []
+        for name in names:
+            if (state := self.get(name)) is None:
+                state = self[name] = KeyState(encode(name), name[0], name[1], _NOT_READ, store)
+                new.append(state)
+            states.append(state)
+        rows = store.get_many([KEY_STATE + state.key for state in new]) if new else []
+        for state, row in zip(new, rows, strict=True):
+            if row is None:
+                state.head, state.stored = Head([], (), (), b"", 0, (), None), False
+            else:
+                state.head = decode_head(row)
+        return states

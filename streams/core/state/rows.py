@@ -1,6 +1,7 @@
 """What the table stores for a key: MessagePack arrays.
 
-Fields are stored by position. Add new ones at the end, with a default.
+Fields are stored by position. Add new ones at the end, with a default. Short sequences are tuples,
+as most are empty, and an empty tuple costs nothing to make or to free.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from streams.errors import NEW_DEPLOYMENT, Bug, DisaError
 STATE_FORMAT = 3
 
 
-class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
+class Feedback(Struct, array_like=True, gc=False):
     """An event that earns a reward: a click, purchase or refund, or an impression that has a cost.
 
     `amount` is the money that it states or, once credited, carries.
@@ -36,13 +37,13 @@ class Feedback(Struct, array_like=True, omit_defaults=True, gc=False):
     advertiser: str | None = None
 
 
-class Impression(Struct, array_like=True, omit_defaults=True, gc=False):
+class Impression(Struct, array_like=True, gc=False):
     ts: int
     id: str
     bid: float | None
     """What a click costs unless it says, if that is known."""
     price: float
-    credits: list[Feedback]
+    credits: tuple[Feedback, ...]
     expected_cost: float | None = None
     """Its bid × pCTR, if it states both."""
     item: str | None = None
@@ -50,7 +51,7 @@ class Impression(Struct, array_like=True, omit_defaults=True, gc=False):
     request: str | None = None
 
 
-class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):
+class IssuedAction(Struct, array_like=True, gc=False):
     """A published action, with what its propensities need. Choices index the layout's deltas."""
 
     id: str
@@ -67,7 +68,7 @@ class IssuedAction(Struct, array_like=True, omit_defaults=True, gc=False):
     """Of an action that replaced another: how long after `ts` its cause came."""
 
 
-class Step(Struct, array_like=True, omit_defaults=True, gc=False):
+class Step(Struct, array_like=True, gc=False):
     ts: int
     kind: int
     id: str
@@ -76,8 +77,8 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     price: float
     delta: float
     action_id: str | None
-    impressions: list[Impression]
-    issued: list[IssuedAction]
+    impressions: tuple[Impression, ...]
+    issued: tuple[IssuedAction, ...]
     propensity: float | None = None
     position: int = 0
     """Its index in its trajectory, so 0 shows where one starts."""
@@ -94,7 +95,7 @@ class Step(Struct, array_like=True, omit_defaults=True, gc=False):
     """How many of its credits are the costs of impressions."""
 
 
-class SeenEvent(Struct, array_like=True, omit_defaults=True, gc=False):
+class SeenEvent(Struct, array_like=True, gc=False):
     """An ad of a sealed step, remembered so that its duplicates change nothing."""
 
     ts: int
@@ -148,12 +149,12 @@ class Head(Struct, array_like=True, gc=False):
     """A key's main row."""
 
     steps: list[Step]
-    pending: list[Feedback]
-    seen: list[SeenEvent]
+    pending: tuple[Feedback, ...]
+    seen: tuple[SeenEvent, ...]
     fingerprints: bytes
     held: int
     """How many events the steps and `pending` hold."""
-    wakes: list[int]
+    wakes: tuple[int, ...]
     """The deadlines of this key's timers."""
     spilled: Spilled | None
 

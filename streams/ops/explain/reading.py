@@ -76,12 +76,12 @@ class Facts:
     def _take_event(self, role: str, value: bytes, now_ms: int) -> None:
         if role == "impressions":
             if (event := parse("impression", value, now_ms, (0, 0))).user_id == self.user_id:
-                for category, (ad, *_) in event.ads.items():
-                    named = [None if n is None else str(n) for n in (ad.item_id, ad.advertiser_id)]
-                    shown = Seen(event.ts, "impression", category or None, event.scenario, ad.delta)
-                    shown.item_id, shown.advertiser_id = named
-                    step_id = (self.requests and event.names) or event.id
-                    self._add(f"{step_id} {shown.item_id or category}", shown)
+                (ad,), category = event.ads, event.category_id
+                named = [None if n is None else str(n) for n in (ad.item_id, ad.advertiser_id)]
+                shown = Seen(event.ts, "impression", category or None, event.scenario, ad.delta)
+                shown.item_id, shown.advertiser_id = named
+                step_id = (self.requests and event.names) or event.id
+                self._add(f"{step_id} {shown.item_id or category}", shown)
         elif role == "rewards":
             paid = json.decode(value, type=Reward)
             if paid.user_id == self.user_id and paid.kind != "impression":

@@ -112,7 +112,7 @@ def check_letters(
                     raise Refusal("late", "ts is over money_memory_s behind the watermark")
                 if event.kind not in MONEY_KINDS and parsed.ts < watermark - settings.window_ms:
                     raise Refusal("late", "ts is over a window behind the watermark")
-                if NO_CATEGORY in parsed.ads:
+                if parsed.category_id == NO_CATEGORY:
                     fill_category(parsed, catalog or {})
                 if not settings.reads(event.kind):
                     raise DisaError(f"this deployment does not read {TOPIC_ROLES[event.kind]}")

@@ -152,7 +152,7 @@ class Checker:
             return part.refusal.detail if part.refusal else None
         event = parse_screened(part.kind, part.event)
         try:
-            if NO_CATEGORY in event.ads:
+            if event.category_id == NO_CATEGORY:
                 fill_category(event, self.catalog)
         except Refusal as refusal:
             return f"{refusal.detail}; map fields.category_id, or list the item in the catalog"

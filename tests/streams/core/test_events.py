@@ -30,12 +30,12 @@ def test_times(ts):
 @pytest.mark.parametrize("number", [2053013555631882655, 2**64 + 1, -7])
 def test_an_integer_id_keeps_every_digit(number):
     parsed = parse("impression", raw(category_id=number, user_id=number), NOW)
-    assert (parsed.user_id, list(parsed.ads)) == (str(number), [str(number)])
+    assert (parsed.user_id, parsed.category_id) == (str(number), str(number))
 
 
 def test_null_is_absent_and_unknown_fields_are_ignored():
     parsed = parse("impression", raw(scenario=None, bid=None, extra={"a": [1]}), NOW)
-    assert (parsed.scenario, parsed.ads["c"][0].bid) == ("default", None)
+    assert (parsed.scenario, parsed.ads[0].bid) == ("default", None)
 
 
 @pytest.mark.parametrize(

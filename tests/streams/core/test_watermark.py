@@ -1,3 +1,5 @@
+from collections import deque
+
 import pytest
 
 from streams.core.repartition.inputs import source_id
@@ -133,6 +135,18 @@ def test_a_busy_key_does_not_overflow_on_a_backlog():
     pipeline.finish()
     assert pipeline.outputs["dead-letters"] == []
     assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [500] * 12
+
+
+def test_a_sparse_backlog_takes_few_transactions():
+    pipeline = make()
+    for number in range(7_000):
+        pipeline.produce(impression("i", number * 15_000, str(number)))
+    pipeline.restart_ingest(dict.fromkeys(pipeline.inputs, 0), bounded=True)
+    for source in pipeline.inputs:
+        pipeline.fetch(source)
+    pipeline.route()
+    inbox = deque(enumerate(pipeline.topic[0]))
+    assert 3_000 <= pipeline.partitions[0].process(inbox).counts["accepted"] < 3_500
 
 
 @pytest.mark.parametrize("place", [600, 699])
