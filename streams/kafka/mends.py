@@ -1,9 +1,10 @@
 """The faults of aiokafka 0.14 that stop a long-lived client."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from struct import Struct
 from typing import Any
 
+import msgspec
 from aiokafka.client import AIOKafkaClient
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.fetcher import Fetcher, FetchResult, PartitionRecords
@@ -46,13 +47,30 @@ class _Fetched:
         self.has_next, self.next_batch = lambda: bool(batches), batches.pop
 
 
-def _unpack_records(self: Any) -> Iterator[Any]:
+class _Message(msgspec.Struct, gc=False):
+    """Costs less to make than aiokafka's own record."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
+
+
+def _message(_: Any, source: Any, record: Any) -> _Message:
     """Kafka also stores a record without a timestamp."""
+    if (timestamp := record.timestamp) is None:
+        timestamp = NO_TIMESTAMP
+    return _Message(
+        source[0], source[1], record.offset, timestamp, record.key, record.value, record.headers
+    )
+
+
+def _unpack_records(self: Any) -> Iterator[Any]:
     try:
-        for record in _unpack_strictly(self):
-            if record.timestamp is None:
-                record.timestamp = NO_TIMESTAMP
-            yield record
+        yield from _unpack_strictly(self)
     except (UnicodeDecodeError, TooLargeToInflate):
         self._records.stream_from(self.next_fetch_offset)
         yield from _unpack_strictly(self)
@@ -63,7 +81,7 @@ def _some_records(self: Any, max_records: int | None = None) -> list[Any]:
     if not self.check_assignment(self._topic_partition) or not self.has_more():
         return []
     records, room, count = [], _UNPACKED_AT_ONCE, max_records or _MOST_RECORDS
-    for record in self._partition_records:
+    for record in self._partition_records._records_iterator:
         records.append(record)
         room -= len(record.value or b"") + len(record.key or b"")
         if record.headers:
@@ -83,6 +101,7 @@ def mend_aiokafka() -> None:
     for codec in ("gzip", "lz4", "zstd"):
         setattr(default_records, f"{codec}_decode", bounded(codec))
     Fetcher.close = close_fetcher
+    PartitionRecords._consumer_record = _message
     PartitionRecords._unpack_records = _unpack_records
     PartitionRecords._contains_abort_marker = staticmethod(contains_abort_marker)
     TransactionManager.increment_sequence_number = _increment_sequence_number

@@ -22,7 +22,6 @@ from disa_client.kafka.reader import Reader
 from disa_client.liveness import STATUS_EVERY_S
 from disa_client.wall_clock import now_ms
 from streams.errors import DisaError
-from streams.kafka.records import fetch_light_records
 from streams.kafka.writer import Writer
 from streams.messages.status import SinkStatus
 from streams.process.lifecycle import process_name, stop_signal, until_first
@@ -73,7 +72,6 @@ class Sink:
         if policy := self._store.evicting_policy:
             log.warning("Redis may evict keys under %s: set maxmemory-policy to noeviction", policy)
         await partition_counts(self._settings, _ROLES)
-        fetch_light_records()
         gc.freeze()
         gc.set_threshold(50_000)  # a fetch makes many short-lived objects, and no cycles
         await until_first(stop_signal().wait(), self._work(), self._watch(), self._report())

@@ -28,7 +28,6 @@ from streams.core.partition import BatchResult
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.errors import DisaError
-from streams.kafka.records import fetch_light_records
 from streams.kafka.topics import ensure_topics, existing_topics, source_partitions, worker_roles
 from streams.kafka.writer import Writer
 from streams.messages.status import LATENCY_BUCKETS_S, WorkerStatus
@@ -284,7 +283,6 @@ def _mapped(path: Path) -> mmap:
 
 def _tune_interpreter() -> None:
     """A batch makes many short-lived objects and no cycles, and two threads share the work."""
-    fetch_light_records()
     gc.freeze()
     gc.set_threshold(200_000, 20, 20)
     sys.setswitchinterval(0.001)
