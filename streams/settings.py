@@ -86,7 +86,7 @@ class Settings(ClientSettings):
     compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"] | None, AUTO] = None
     transaction_timeout_s: Annotated[Positive | None, AUTO] = None
 
-    batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 60
+    batch_ms: Annotated[Number, Field(ge=0, le=5_000)] = 50
     session_timeout_s: Annotated[Number, Field(ge=1, le=300)] = 10
 
     http_host: str = "127.0.0.1"

@@ -1,6 +1,6 @@
 """Makes Faust's consumer deliver whole fetched runs, at a pace and from partitions that we choose.
 
-Faust spends about 200 µs on a message, so one of its messages is a topic's whole fetch here. It
+Faust spends about 200 µs on a message, so one of its messages is an agent's whole fetch here. It
 also commits what an agent merely saw, so its acks are off and the worker commits what is durable.
 """
 
@@ -51,7 +51,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        pace_fetches(self._ensure_consumer(), cast(_App, self.app).settings.batch_ms / 1000)
+        settings = cast(_App, self.app).settings
+        pace_fetches(self._ensure_consumer(), settings.batch_ms / 1000, settings.topic("events"))
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = cast(_App, self.app).settings
@@ -167,10 +168,10 @@ class RunConsumer(driver.Consumer):
             return {}
         timeout_s = 1.0 if wanted == active_partitions else 0.01
         runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
-        by_topic: dict[str, list[FetchedRecords]] = {}
-        for run in runs:
-            by_topic.setdefault(run.topic, []).append(run)
-        return {TP(topic, runs[0].partition): [runs] for topic, runs in by_topic.items()}
+        # All the inputs go in one message, so that ingest answers a fetch with one write.
+        events = app.settings.topic("events")
+        by_agent = [[run for run in runs if (run.topic == events) == own] for own in (False, True)]
+        return {TP(some[0].topic, some[0].partition): [some] for some in by_agent if some}
 
     async def _on_thread(self, work: Coroutine[Any, Any, Any]) -> Any:
         loop = self._thread.thread_loop

@@ -2,6 +2,9 @@
 
 A fetch and a transaction cost much the same for one record as for a hundred. aiokafka fetches ahead
 as soon as it is read from, so a pause between reads would only let its records grow old.
+
+An event is fetched twice: from its input topic, and then in a bundle. It has gathered with others
+by then, so each pause has room for one more fetch, of the events topic alone.
 """
 
 import asyncio
@@ -11,19 +14,28 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 
+_PAUSE_IN_BATCHES = 4 / 3
+"""Longer than a task's rest, so that a task that was held up is soon in step again."""
 _LONGEST_PAUSE_S = 0.5
 """The watermark needs fresh end offsets, which only a fetch brings."""
 
 
-def pace_fetches(consumer: AIOKafkaConsumer, pause_s: float) -> None:
+def pace_fetches(consumer: AIOKafkaConsumer, batch_s: float, events_topic: str) -> None:
     """The consumer must have started. A node that has a backlog is asked again at once."""
     fetch, not_before = consumer._fetcher._proc_fetch_request, defaultdict[int, float](float)
+    expecting_bundles: set[int] = set()
 
     async def paced(assignment: Any, node: int, request: Any) -> Any:
-        if not _is_behind(assignment, request):
-            await asyncio.sleep(not_before[node] - time.monotonic())
-        fetched = await fetch(assignment, node, request)
-        not_before[node] = time.monotonic() + min(pause_s, _LONGEST_PAUSE_S)
+        left_s = 0.0 if _is_behind(assignment, request) else not_before[node] - time.monotonic()
+        bundles = [each for each in request.topics if each[0] == events_topic]
+        if left_s > 0 and bundles and node in expecting_bundles:
+            expecting_bundles.remove(node)
+            request._topics, request._max_wait_ms = bundles, round(1000 * left_s)
+            return await fetch(assignment, node, request)
+        await asyncio.sleep(left_s)
+        if fetched := await fetch(assignment, node, request):
+            expecting_bundles.add(node)
+        not_before[node] = time.monotonic() + min(_PAUSE_IN_BATCHES * batch_s, _LONGEST_PAUSE_S)
         return fetched
 
     consumer._fetcher._proc_fetch_request = paced
