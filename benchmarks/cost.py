@@ -12,10 +12,18 @@ from benchmarks.outputs import Outputs
 from benchmarks.peers.kafka_streams import KafkaStreams
 from benchmarks.rig import Contender, Rig, peak_mb
 from benchmarks.workloads import CANDIDATES, Workload, model_file
+from disa_client.control import Stage
 from streams.broker import LocalBroker
+from streams.learner.bookkeeper import Bookkeeper
+from streams.models.files import read_model
+from streams.serving import resolve
+from streams.stages import Stages
 
 Figures = dict[str, float]
 _STORED = ("events", "changelog", "actions", "trajectories")
+_FETCHED_RECORDS = 10_000
+_WARMING_PASSES = 4
+"""In its third pass, the JVM's compiler still takes a fifth of the CPU."""
 
 
 class Bench(ExitStack):
@@ -100,6 +108,8 @@ def ours(
             worker.kill()
         if compared and not plans:
             bench.check(rig, workload, python)
+        if plans:
+            figures["with_ledger_us"] = (figures["cpu_s"] + _ledger_cpu_s(rig, model)) / units * 1e6
         return figures | {
             "events": events,
             "cpu_us": figures["cpu_s"] / units * 1e6,
@@ -110,20 +120,38 @@ def ours(
         }
 
 
+def _ledger_cpu_s(rig: Rig, model: Path) -> float:
+    """The learner's share of the default method: summing what the worker has published."""
+    deal = resolve(rig.settings, read_model(model), offline=True).dealing.deal
+    stages, books = Stages([Stage(0, deal.experiment)]), Bookkeeper()
+    rewards, trajectories = list(rig.read("rewards")), list(rig.read("trajectories"))
+    started_s = time.thread_time()
+    for values, take in ((rewards, books.take_rewards), (trajectories, books.take_trajectories)):
+        for start in range(0, len(values), _FETCHED_RECORDS):
+            take(values[start : start + _FETCHED_RECORDS], stages)
+    books.settle()
+    if not books.ledger.held():
+        raise RuntimeError("the ledger has counted nothing")
+    return time.thread_time() - started_s
+
+
 def kafka_streams(bench: Bench, workload: Workload) -> Figures:
-    """A pass in a JVM that has made at least two. Its memory is the first pass's, the least."""
+    """A pass in a warm JVM. Its memory is the first pass's, the least."""
     peer, rows = bench.kafka_streams, workload.rows(bench.model())
-    for _ in range(1 if bench.cold else 3):
+
+    def work_off(rig: Rig) -> tuple[int, float]:
+        events = rig.load(rows)
+        return events, peer.work_off(rig.settings.topic_prefix) / events * 1e6
+
+    for _ in range(0 if bench.cold else _WARMING_PASSES):
         with bench.rig() as rig:
-            events = rig.load(rows)
-            cpu_us = peer.work_off(rig.settings.topic_prefix) / events * 1e6
-            bench.check(rig, workload, "Kafka Streams")
-            figures = {
-                "cpu_us": cpu_us,
-                "actions_per_unit": sum(1 for _ in rig.read("actions")) / events,
-            }
+            _, cpu_us = work_off(rig)
         bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak_mb(peer.process.pid)}
-    return figures | bench.cold
+    with bench.rig() as rig:
+        events, cpu_us = work_off(rig)
+        bench.check(rig, workload, "Kafka Streams")
+        actions = sum(1 for _ in rig.read("actions"))
+    return {"cpu_us": cpu_us, "actions_per_unit": actions / events} | bench.cold
 
 
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:

@@ -86,7 +86,14 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
     save(key, state);
   }
 
-  /** Money is remembered after its key is sealed. No pass is long enough to forget any. */
+  /** As in the worker, they expire at the end of time. No pass is long enough for any to go before. */
+  private void forgetReceipts() {
+    try (var all = receipts.all()) {
+      all.forEachRemaining(receipt -> receipts.put(receipt.key, null));
+    }
+  }
+
+  /** Money is remembered after its key is sealed. */
   private boolean wasCounted(int kind, Event event) throws IOException {
     Bytes name = Bytes.wrap(Blake2b.of(event.user_id + " " + kind + " " + event.id, 16).array());
     return receipts.putIfAbsent(name, ByteBuffer.allocate(8).putLong(event.ts).array()) != null;
@@ -128,7 +135,10 @@ final class Beliefs extends ContextualProcessor<byte[], byte[], byte[], byte[]> 
 
   private void wakeDue() {
     if (earliestTimer >= watermark) {
-      if (watermark == Job.END_OF_TIME && !done) drained.run();
+      if (watermark == Job.END_OF_TIME && !done) {
+        forgetReceipts();
+        drained.run();
+      }
       done = watermark == Job.END_OF_TIME;
       return;
     }
