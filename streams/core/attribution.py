@@ -105,7 +105,7 @@ class Attribution:
         waiting: list[Feedback] = []
         timeline: list[_Found] = []
         for feedback in sorted(head.pending, key=_turn):
-            name, clicked = feedback.impression_id, False
+            name = feedback.impression_id
             named = [] if name is None else key_state.impressions(name)
             may_wait = self.deadline(feedback) >= watermark
             if may_wait and not self._is_final(key_state, feedback, named):
@@ -114,6 +114,7 @@ class Attribution:
             placed = (
                 self._named(named, feedback) if named else self.place(key_state, feedback, timeline)
             )
+            clicked = False
             if placed is None:
                 head.held -= 1
             else:

@@ -301,11 +301,8 @@ class Engine:
                 break
             steps = key_state.pop_trajectory()
             popped += steps
-            capped = (
-                len(steps) == MAX_STEPS
-                and head.steps
-                and head.steps[0].ts - steps[-1].ts <= window_ms
-            )
+            followed = bool(head.steps) and head.steps[0].ts - steps[-1].ts <= window_ms
+            capped = followed and len(steps) == MAX_STEPS
             sealed.append((key_state, steps, "cap" if capped else "window"))
         if head.seen or popped:
             # While steps are open, a sealed impression may still be some feedback's latest.
@@ -314,17 +311,15 @@ class Engine:
             )
             if head.seen and not head.steps:
                 deadline = min(deadline, max(event.ts for event in head.seen) + window_ms)
-        wakes = head.wakes
-        while wakes and wakes[-1] < watermark:
-            wakes = head.wakes = wakes[:-1]
-        if deadline < (wakes[-1] if wakes else END_OF_TIME):
+        while head.wakes and head.wakes[-1] < watermark:
+            head.wakes = head.wakes[:-1]
+        if deadline < (head.wakes[-1] if head.wakes else END_OF_TIME):
             head.wakes += (deadline,)
             self._timers.set(deadline, key_state.key)
 
     def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes, keys = result.changes, 0
-        several = [each for each in key_states if len(each.head.steps) > 1]
-        self._shelve([each for each in several if each.is_worth_spilling()], changes)
+        self._shelve([each for each in key_states if each.is_worth_spilling()], changes)
         for key_state in key_states:
             keys += key_state.save(changes)
         result.counts["keys"] += keys

@@ -86,15 +86,13 @@ class Joiner:
         keys = [receipt_key(event) for event in events if event.kind > IMPRESSION]
         self._receipts.load(keys)
         counts, joined, duplicates, receipts = result.counts, Joined(), 0, iter(keys)
-        late_before = watermark - self._window_ms
         for event, key_state in zip(events, own, strict=True):
             try:
                 if event.kind > IMPRESSION:
                     key = next(receipts)
                     fresh = self._add_money(event, key, key_state, watermark, joined, result)
                 else:
-                    if event.ts < late_before or not event.user_id or event.currency:
-                        self._admit_ads(event, watermark)
+                    self._admit_ads(event, watermark)
                     if event.kind == IMPRESSION:
                         fresh = self._add_ads(event, event.ads, key_state, watermark, result)
                     else:
@@ -133,7 +131,7 @@ class Joiner:
             raise Refusal("late", detail)
         if not event.user_id:
             raise Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
-        if rate := self._exchange.rate(event):
+        if event.currency is not None and (rate := self._exchange.rate(event)):
             convert(event, rate)
 
     def _add_request(

@@ -28,7 +28,7 @@ from streams.core.state.store import KEY_STATE, META, KeyValueStore
 from streams.core.upgrade import read_bundle, read_checkpoint, upgrade_table
 from streams.errors import DisaError
 from streams.messages.forgotten import forget_record
-from streams.messages.inputs import Event, Refusal
+from streams.messages.inputs import Event, Refusal, count_keys
 from streams.messages.outputs import Record
 from streams.serde.events import parse_screened
 from streams.serving import Serving
@@ -38,8 +38,6 @@ BATCH_KEYS = 16_000
 """On a backlog a larger batch reads and writes a key less often, but holds up the others."""
 _BATCH_SLICES = 2
 """Nothing is sealed within a batch, so one that spanned days would overflow its busy keys."""
-_WORTHWHILE_KEYS = 3_000
-"""Where no user is busy, a batch may span more until it has these, to spare transactions."""
 CHECKPOINT_MS = 30_000
 
 Inbox = deque[tuple[int, bytes | None]]
@@ -131,7 +129,7 @@ class Partition:
     ) -> list[Event]:
         """`singly` takes only one record, and leaves the rest of its bundle in the inbox."""
         events: list[Event] = []
-        keys, by_user = 0, Counter[str]()
+        keys = 0
         # What is due comes first: new events must not meet a key that should have been sealed.
         while inbox and not self.engine.unfinished and keys < most_keys:
             offset, value = inbox[0]
@@ -147,8 +145,7 @@ class Partition:
                     raise DisaError(f"the events topic holds {what}: {error!r}") from error
                 self.state.offset = offset + 1
             inbox.popleft()
-            spans_enough = keys >= SLICE_EVENTS and self._watermark_jumped()
-            if spans_enough and (keys >= _WORTHWHILE_KEYS or _has_busy_user(events, by_user)):
+            if keys >= SLICE_EVENTS and self._watermark_jumped():
                 break
         return events
 
@@ -239,14 +236,8 @@ class Partition:
                 keys += 1 + len(raw or b"") // 1_000
                 continue
             events.append(event)
-            keys += (len(event.ads) or 1) + len(raw or b"") // 10_000
+            keys += count_keys(event) + len(raw or b"") // 10_000
         if keys:
             batch.produced_ms = min(batch.produced_ms, bundle.produced_ms)
         clock.observe(bundle, self.engine.serving.grace_ms, self._hold_ms)
         return keys
-
-
-def _has_busy_user(events: list[Event], by_user: Counter[str]) -> bool:
-    """`by_user` has counted the first of the events, and now counts the rest."""
-    by_user.update([event.user_id for event in events[by_user.total() :]])
-    return max(by_user.values(), default=0) >= SLICE_EVENTS

@@ -1,4 +1,4 @@
-"""The faults of aiokafka 0.14 that stop a long-lived client."""
+"""The faults of aiokafka 0.14 that stop a long-lived client, and a record that is cheaper."""
 
 from collections.abc import Iterator, Sequence
 from struct import Struct

@@ -191,6 +191,10 @@ class Event(Struct, gc=False):
     """It came ahead of the watermark, and has waited for its category since."""
 
 
+def count_keys(event: Event) -> int:
+    return len({ad.category_id for ad in event.ads}) if len(event.ads) > 1 else 1
+
+
 def as_text(optional_id: Id | None) -> str | None:
     """An empty one is absent."""
     return None if optional_id is None else f"{optional_id}" or None

@@ -4,7 +4,7 @@ from streams.core.repartition.bundles import Mapped
 from streams.core.repartition.inputs import Inputs
 from streams.core.result import Result
 from streams.messages.forgotten import Forgotten
-from streams.messages.inputs import Event, Refusal
+from streams.messages.inputs import Event, Refusal, count_keys
 from streams.serde.events import parse_screened
 
 
@@ -22,7 +22,7 @@ def unpack_mapped(
     keys = 0
     for kind, raw in mapped.events:
         events.append(event := parse_screened(kind, raw, origin))
-        keys += len(event.ads) or 1
+        keys += count_keys(event)
     if mapped.refusals and forgotten.covers_refused(mapped.raw, mapped.people, origin):
         result.counts["skipped:forgotten"] += 1
         return keys

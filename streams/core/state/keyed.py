@@ -1,9 +1,9 @@
 """One key's unsealed events, in order of time whatever order they came in.
 
-An event must cost the same on a long trajectory as on a short one. So once a key has more than a
-few steps, only its last is decoded with its main row. The few before it ride along encoded, on a
-shelf, and older ones lie in page rows. They are loaded only when a search runs that far back, and
-fingerprints of all ids keep most searches from starting at all.
+An event must cost the same on a long trajectory as on a short one. So once a key keeps coming back,
+only its last step is decoded with its main row. Up to a page of steps before it ride along encoded,
+on a shelf, and older ones lie in page rows. They are loaded only when a search runs that far back,
+and fingerprints of all ids keep most searches from starting at all.
 """
 
 from bisect import bisect_left
@@ -215,9 +215,9 @@ class KeyState(Struct, eq=False, gc=False):
         head = self.head
         if sealed and _latest_ts(sealed) >= before_ts:
             head.seen += tuple(chain.from_iterable(map(events_of, sealed)))
-        if count := len(head.seen):
-            head.seen = tuple([event for event in head.seen if event.ts >= before_ts])
-        if sealed or len(head.seen) < count:
+        kept = tuple([event for event in head.seen if event.ts >= before_ts]) if head.seen else ()
+        if sealed or len(kept) < len(head.seen):
+            head.seen = kept
             self._refresh_fingerprints()
 
     def _refresh_fingerprints(self) -> None:
@@ -258,8 +258,9 @@ class KeyState(Struct, eq=False, gc=False):
 
     def is_worth_spilling(self) -> bool:
         """Shelving pays only if the key is read again and again, which a new one seldom is."""
-        most = SHORT_STEPS if self.stored else PAGE_STEPS
-        return self.head.spilled is not None or len(self.head.steps) > most
+        if self.head.spilled is not None:
+            return len(self.head.steps) > 1
+        return len(self.head.steps) > (SHORT_STEPS if self.stored else PAGE_STEPS)
 
     def steps_past_pages(self) -> int:
         """If the decoded steps would overfill the shelf: how many come after the last whole page.
@@ -311,10 +312,11 @@ class KeyState(Struct, eq=False, gc=False):
             changes |= dict.fromkeys(self._loaded)
         if head.steps or head.pending or head.seen:
             changes[KEY_STATE + self.key] = _encode(head)
-            return 1 - self.stored
+            return 0 if self.stored else 1
         if self.stored:
             changes[KEY_STATE + self.key] = None
-        return -self.stored
+            return -1
+        return 0
 
     def _page_key(self, page: int) -> bytes:
         return PAGE + self.key + page.to_bytes(2)

@@ -170,8 +170,9 @@ class RunConsumer(driver.Consumer):
         runs = await self._on_thread(self._thread.fetch_runs(wanted, epoch, timeout_s))
         # All the inputs go in one message, so that ingest answers a fetch with one write.
         events = app.settings.topic("events")
-        by_agent = [[run for run in runs if (run.topic == events) == own] for own in (False, True)]
-        return {TP(some[0].topic, some[0].partition): [some] for some in by_agent if some}
+        inputs = [run for run in runs if run.topic != events]
+        bundles = [run for run in runs if run.topic == events]
+        return {TP(some[0].topic, some[0].partition): [some] for some in (inputs, bundles) if some}
 
     async def _on_thread(self, work: Coroutine[Any, Any, Any]) -> Any:
         loop = self._thread.thread_loop

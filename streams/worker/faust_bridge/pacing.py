@@ -15,7 +15,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer
 
 _PAUSE_IN_BATCHES = 4 / 3
-"""Longer than a task's rest, so that a task that was held up is soon in step again."""
+"""A task rests for one batch. A longer pause lets one that was held up get in step again."""
 _LONGEST_PAUSE_S = 0.5
 """The watermark needs fresh end offsets, which only a fetch brings."""
 
@@ -27,10 +27,10 @@ def pace_fetches(consumer: AIOKafkaConsumer, batch_s: float, events_topic: str) 
 
     async def paced(assignment: Any, node: int, request: Any) -> Any:
         left_s = 0.0 if _is_behind(assignment, request) else not_before[node] - time.monotonic()
-        bundles = [each for each in request.topics if each[0] == events_topic]
-        if left_s > 0 and bundles and node in expecting_bundles:
+        own = [each for each in request.topics if each[0] == events_topic]
+        if left_s > 0 and own and node in expecting_bundles:
             expecting_bundles.remove(node)
-            request._topics, request._max_wait_ms = bundles, round(1000 * left_s)
+            request._topics, request._max_wait_ms = own, round(1000 * left_s)
             return await fetch(assignment, node, request)
         await asyncio.sleep(left_s)
         if fetched := await fetch(assignment, node, request):

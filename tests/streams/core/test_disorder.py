@@ -25,7 +25,6 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(engine, "MAX_DUE", 2)
     monkeypatch.setattr(engine, "CHUNK_EVENTS", 20)
     monkeypatch.setattr(keyed, "PAGE_STEPS", 4)
-    monkeypatch.setattr(partition, "_WORTHWHILE_KEYS", 6)
     monkeypatch.setattr(router, "SLICE_EVENTS", 3)
     monkeypatch.setattr(partition, "SLICE_EVENTS", 3)
 

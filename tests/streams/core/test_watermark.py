@@ -1,5 +1,3 @@
-from collections import deque
-
 import pytest
 
 from streams.core.repartition.inputs import source_id
@@ -137,16 +135,15 @@ def test_a_busy_key_does_not_overflow_on_a_backlog():
     assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [500] * 12
 
 
-def test_a_sparse_backlog_takes_few_transactions():
+def test_a_nearly_full_key_is_sealed_before_it_comes_back_on_a_sparse_backlog():
     pipeline = make()
-    for number in range(7_000):
-        pipeline.produce(impression("i", number * 15_000, str(number)))
-    pipeline.restart_ingest(dict.fromkeys(pipeline.inputs, 0), bounded=True)
-    for source in pipeline.inputs:
-        pipeline.fetch(source)
-    pipeline.route()
-    inbox = deque(enumerate(pipeline.topic[0]))
-    assert 3_000 <= pipeline.partitions[0].process(inbox).counts["accepted"] < 3_500
+    edge = -T0 % (3 * HOUR)  # half on each side of it, so that the user is no crowd
+    own = [*range(edge - 950, edge + 950), *range(edge + 7 * HOUR, edge + 7 * HOUR + 150)]
+    others = [impression("i", edge + n * 15_000, str(n)) for n in range(2_000)]
+    for shown in sorted([impression(str(ts), ts) for ts in own] + others, key=lambda e: e["ts"]):
+        pipeline.produce(shown)
+    pipeline.finish()
+    assert pipeline.outputs["dead-letters"] == []
 
 
 @pytest.mark.parametrize("place", [600, 699])
