@@ -27,7 +27,7 @@ RATIOS = {
     "the same, steady (at most 1.5)": ("steady.ours_cpu_us", "steady.kafka_streams_cpu_us"),
     "CPU / cold Kafka Streams'": ("ours.cpu_us", "kafka_streams.cold_cpu_us"),
     "memory / Kafka Streams' (at most 0.5)": ("ours.peak_mb", "kafka_streams.peak_mb"),
-    "the default method's CPU / funnel's (at most 1.15)": ("plans.with_ledger_us", "ours.cpu_us"),
+    "the default method's CPU / funnel's (at most 1.15)": ("plans.cpu_us", "plans.funnel_cpu_us"),
     "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "dense.cpu_us"),
     "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "dense.cpu_us"),
     "the other interpreter's / warm Kafka Streams'": (
@@ -71,7 +71,7 @@ def measures(
         "kafka_streams": lambda: cost.kafka_streams(bench, full),
         "dense": lambda: cost.ours(bench, dense),
         "dense_kafka_streams": lambda: cost.kafka_streams(bench, dense),
-        "plans": lambda: cost.ours(bench, full, plans=True),
+        "plans": lambda: cost.default_method(bench, full),
         "faust": lambda: python_peer("faust_tutorial"),
         "quix": lambda: python_peer("quix"),
         "other_python": lambda: cost.ours(bench, full, python=options.python),

@@ -1,16 +1,19 @@
 """CPU per event on a backlog: our worker, and the peers that do the same job."""
 
+import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from threading import Barrier
 
 import orjson
 
 from benchmarks.outputs import Outputs
 from benchmarks.peers.kafka_streams import KafkaStreams
-from benchmarks.rig import Contender, Rig, peak_mb
+from benchmarks.rig import PATIENCE_S, Contender, Rig, peak_mb
 from benchmarks.workloads import CANDIDATES, Workload, model_file
 from disa_client.control import Stage
 from streams.broker import LocalBroker
@@ -88,9 +91,13 @@ def ours(
     plans: bool = False,
     python: str = sys.executable,
     compared: bool = True,
+    beside: Barrier | None = None,
     **settings: object,
 ) -> Figures:
-    """With `plans` it runs the default method: a published model, the experiment and the target."""
+    """With `plans` it runs the default method: a published model, the experiment and the target.
+
+    Runs that share the barrier `beside` start together, on one core.
+    """
     model = bench.model(requests=workload.requests, plans=plans)
     with bench.rig(
         requests=workload.requests, **settings | ({"spend_target": 1} if plans else {})
@@ -98,7 +105,11 @@ def ours(
         events = rig.load(workload.rows(model))
         rig.load([("models", b"", model.read_bytes())] * plans)
         fixed = None if plans else model
+        if beside:
+            beside.wait(PATIENCE_S)
         started = [rig.worker(str(n), fixed, "--bounded", python=python) for n in range(workers)]
+        if beside:
+            started[0].process.cpu_affinity([min(os.sched_getaffinity(0))])
         figures = drain(rig, started)
         units = workload.users * workload.steps * CANDIDATES if workload.requests else events
         totals = [p["totals"] for worker in started for p in rig.status(worker)["partitions"]]
@@ -118,6 +129,16 @@ def ours(
             "action_bytes": len(next(rig.read("actions"))),
             **{f"{role}_bytes": rig.stored_bytes(role) / units for role in _STORED},
         }
+
+
+def default_method(bench: Bench, workload: Workload) -> Figures:
+    """Against `funnel`. The two differ by less than the machine drifts, so they share a core."""
+    for plans in (False, True):
+        workload.rows(bench.model(plans=plans))  # made once, and not in a race
+    run = partial(ours, bench, workload, compared=False, beside=Barrier(2))
+    with ThreadPoolExecutor() as pool:
+        funnel, default = pool.map(lambda plans: run(plans=plans), (False, True))
+    return {"cpu_us": default["with_ledger_us"], "funnel_cpu_us": funnel["cpu_us"]}
 
 
 def _ledger_cpu_s(rig: Rig, model: Path) -> float:
