@@ -122,13 +122,18 @@ class LogWatch:
         answers = {(topic, a[0]): a for topic, some in response.topics for a in some}
         doubts = {}
         for place, answer in answers.items():
+            if place in self.cuts:  # this fetch is from beyond the cut, and must not erase its era
+                continue
             offset, log = offsets[place], self._logs.get(place)
             if log is None or not (log.eras[0].start if log.eras else log.end) <= offset <= log.end:
                 self._logs[place] = _Log([], offset)
             elif (epoch := self._in_doubt(log, offset, answer)) is not None:
                 doubts[place] = epoch
+        checked = dict(self._logs)
         unsure = await self._ask(doubts, offsets, send) if doubts and self._can_ask else set()
-        withheld = unsure | self.cuts.keys()
+        # One that was resumed while we asked has not been checked against its stored epoch.
+        resumed = {place for place in answers if self._logs[place] is not checked[place]}
+        withheld = unsure | resumed | self.cuts.keys()
         for place in answers.keys() - withheld:
             self._logs[place].extend(answers[place][-1] or b"")
         if withheld:
