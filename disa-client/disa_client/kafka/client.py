@@ -24,7 +24,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from disa_client.errors import DisaError
 from disa_client.kafka.quota import QUOTA
 from disa_client.kafka.sessions import Connection
-from disa_client.kafka.truncation import LogWatch
+from disa_client.kafka.truncation import LogWatch, Place
 
 _PATIENCE_S = (1, 3)
 _LOOK_EVERY_S = 1
@@ -48,7 +48,15 @@ def _extras(client: Any) -> _Extras:
 
 
 def log_watch(consumer: Any) -> LogWatch:
-    return _extras(consumer._client).watch
+    def is_read_at(place: Place, offset: int) -> bool:
+        subscription = consumer._subscription.subscription
+        assignment = subscription and subscription.assignment
+        state = assignment and assignment.state_value(place)
+        return bool(state and state.has_valid_position and state.position == offset)
+
+    watch = _extras(consumer._client).watch
+    watch.is_read_at = is_read_at
+    return watch
 
 
 async def _send(self: Any, node: Any, request: Any, *, group: Any = ConnectionGroup.DEFAULT) -> Any:

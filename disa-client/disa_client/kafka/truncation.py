@@ -96,6 +96,8 @@ class LogWatch:
 
     def __init__(self) -> None:
         self.cuts: dict[Place, int] = {}
+        self.is_read_at: Callable[[Place, int], bool] = lambda _place, _offset: True
+        """Whether the owner still stands at an offset. A fetch may be from before a seek."""
         self._logs: dict[Place, _Log] = {}
         self._can_ask = True
 
@@ -120,11 +122,11 @@ class LogWatch:
         """Takes out of a fetch's response whatever may not follow on from what was read."""
         offsets = {(topic, p): at for topic, some in fetch.topics for p, at, _ in some}
         answers = {(topic, a[0]): a for topic, some in response.topics for a in some}
+        # A fetch from beyond a cut must not erase its era, before or after the owner has gone back.
+        stale = {p for p in answers if p in self.cuts or not self.is_read_at(p, offsets[p])}
         doubts = {}
-        for place, answer in answers.items():
-            if place in self.cuts:  # this fetch is from beyond the cut, and must not erase its era
-                continue
-            offset, log = offsets[place], self._logs.get(place)
+        for place in answers.keys() - stale:
+            offset, log, answer = offsets[place], self._logs.get(place), answers[place]
             if log is None or not (log.eras[0].start if log.eras else log.end) <= offset <= log.end:
                 self._logs[place] = _Log([], offset)
             elif (epoch := self._in_doubt(log, offset, answer)) is not None:
@@ -132,8 +134,8 @@ class LogWatch:
         checked = dict(self._logs)
         unsure = await self._ask(doubts, offsets, send) if doubts and self._can_ask else set()
         # One that was resumed while we asked has not been checked against its stored epoch.
-        resumed = {place for place in answers if self._logs[place] is not checked[place]}
-        withheld = unsure | resumed | self.cuts.keys()
+        resumed = {place for place in answers if self._logs.get(place) is not checked.get(place)}
+        withheld = stale | unsure | resumed | self.cuts.keys()
         for place in answers.keys() - withheld:
             self._logs[place].extend(answers[place][-1] or b"")
         if withheld:

@@ -1,14 +1,20 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from disa_client.kafka.truncation import LogWatch
 
 
-def test_a_fetch_from_beyond_a_cut_leaves_word_of_the_cut():
+@pytest.mark.parametrize("gone_back", [False, True])
+def test_a_fetch_from_beyond_a_cut_leaves_word_of_the_cut(gone_back):
     watch, place = LogWatch(), ("t", 0)
     watch.resume(place, 10, 0)
     watch.cut_back(place, 5, 0)
     told = watch.eras(place)
+    if gone_back:
+        position = watch.cuts.pop(place)
+        watch.is_read_at = lambda _, offset: offset == position
     fetch = SimpleNamespace(topics=[("t", [(0, 10, 1_000)])])
     response = SimpleNamespace(topics=[("t", [(0, 0, 13, b"")])])
     asyncio.run(watch.check(fetch, response, None))
