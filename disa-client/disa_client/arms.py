@@ -20,6 +20,9 @@ class Arms:
         self._salted = blake2b(salt.encode() + b"\0", digest_size=16)
         self._holdout = round(holdout * _SPAN)
         self._ramp = ramp_limit(ramp)
+        rules = f"{self._holdout} {self._ramp} {salt}".encode()
+        self.tag = int.from_bytes(blake2b(rules, digest_size=7).digest())
+        """Arms with the same tag place every user alike."""
 
     def of(self, user_id: str) -> Arm:
         return self.place(user_id)[0]

@@ -13,7 +13,7 @@ from disa_client.arms import RAMP_BUCKETS
 from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.plans import PlanLayout
 from streams.core.result import Counts
-from streams.core.state.keyed import ACTION, KeyState
+from streams.core.state.keyed import KeyState
 from streams.core.state.rows import IssuedAction
 from streams.messages.outputs import Action, Group, Record, encode, short_hash
 from streams.serving import Serving
@@ -53,7 +53,7 @@ class Decider:
         if dealing.frontier and dealing.policy_aim:
             self._multipliers = dealing.frontier.split(dealing.policy_aim.multiplier, _BUCKET_DRAWS)
         self._mode = treatment.mode
-        self._place_of, self._strategy_of = serving.place_of, serving.strategy_of
+        self._strategy_of = serving.strategy_of
         self._window_ms = serving.window_ms
         self._salted = blake2b(treatment.salt.encode())
         self._explore_below = round(exploration * _SPAN)
@@ -65,7 +65,7 @@ class Decider:
         return list(map(self._action, changed, places, *self._evaluate(changed, places, counts)))
 
     def _place(self, key_state: KeyState) -> _Place:
-        arm, ramp_bucket = self._place_of(key_state.user_id)
+        arm, ramp_bucket = key_state.head.arm, key_state.head.ramp_bucket
         if key_state.user_id in self._crowds:
             return "crowd", ramp_bucket, None, False
         if arm != "treatment" or self._mode == "off":
@@ -125,7 +125,6 @@ class Decider:
             if last.issued and layout.deck:
                 issued.after_ms = (key_state.changed_ms or 0) - last.ts
             last.issued += (issued,)
-            key_state.note(ACTION, action_id)
         chosen = greedy if explored is None else self._explorers[explored]
         served = chosen if live else self._keep
         action = Action(

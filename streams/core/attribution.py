@@ -12,8 +12,8 @@ The cost of an impression is feedback that names the impression itself.
 Feedback waits in the key's state until nothing that may still come can change the answer.
 Meanwhile the belief uses the best answer so far, so that a click moves the next action at once.
 
-Only a key's newest steps are in memory. A search that may end among the older, spilled ones
-loads some of those and starts again.
+Only a key's newest steps are in memory. A search that may end among the older, paged ones
+loads those and starts again.
 """
 
 from bisect import bisect_right
@@ -23,7 +23,14 @@ from operator import attrgetter, itemgetter
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.core.result import Counts
 from streams.core.state.keyed import KeyState, Placed
-from streams.core.state.rows import Feedback, Impression, SeenEvent, variant, variant_checksum
+from streams.core.state.rows import (
+    Feedback,
+    SeenEvent,
+    Step,
+    impressions_of,
+    variant,
+    variant_checksum,
+)
 from streams.core.state.users import KeyName
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE
 from streams.messages.money_warnings import PRICE_TAKEN
@@ -44,8 +51,6 @@ def credit(placed: Placed, feedback: Feedback) -> None:
         step.clicks += 1
     elif feedback.kind == PURCHASE:
         step.purchases += 1
-    else:
-        step.charges += 1
 
 
 def undo_credit(placed: Placed) -> None:
@@ -55,8 +60,6 @@ def undo_credit(placed: Placed) -> None:
         step.clicks -= 1
     elif kind == PURCHASE:
         step.purchases -= 1
-    else:
-        step.charges -= 1
 
 
 def may_follow_waiting_click(key_state: KeyState, feedback: Feedback) -> bool:
@@ -119,7 +122,9 @@ class Attribution:
                 head.held -= 1
             else:
                 if feedback.amount is None:
-                    feedback.amount = placed[1].bid if feedback.kind == CLICK else placed[1].price
+                    feedback.amount = (
+                        placed[1].click_cost if feedback.kind == CLICK else placed[1].price
+                    )
                     counts[PRICE_TAKEN] += feedback.kind == PURCHASE
                 feedback.impression_id = None  # its place now says so
                 credit(placed, feedback)
@@ -159,10 +164,10 @@ class Attribution:
                     found = self._latest_click(key_state, feedback.ts, fits)
                 else:
                     found = _latest_impression(key_state, feedback.ts, fits, timeline)
-                spilled = key_state.head.spilled
-                if spilled is None or (found and found[0][0] > spilled.latest_ts):
+                paged = key_state.head.paged
+                if paged is None or (found and found[0][0] > paged.latest_ts):
                     break
-                key_state.load_more()
+                key_state.load()
             if found and found[3] and feedback.ts - found[3][0].ts <= self._window_ms:
                 return found[3]
         return None
@@ -189,7 +194,7 @@ class Attribution:
             )
             for step in key_state.head.steps
             if step.clicks and ts - step.ts <= self._window_ms
-            for ad in step.impressions
+            for ad in impressions_of(step)
             for click in ad.credits
             if click.kind == CLICK and click.ts <= ts
         ]
@@ -225,12 +230,12 @@ def _rules(feedback: Feedback) -> list[tuple[bool, _Fits]]:
     return rules if feedback.kind == PURCHASE else [rule for rule in rules if not rule[0]]
 
 
-def _preference(ad: Impression, feedback: Feedback) -> tuple[object, ...]:
+def _preference(ad: Step, feedback: Feedback) -> tuple[object, ...]:
     same_item = ad.item is not None and ad.item == feedback.item
     return same_item, ad.ts <= feedback.ts, -abs(feedback.ts - ad.ts), variant(ad)
 
 
-def _was_clicked(ad: Impression, ts: int) -> bool:
+def _was_clicked(ad: Step, ts: int) -> bool:
     return any(each.kind == CLICK and each.ts <= ts for each in ad.credits)
 
 
@@ -239,10 +244,10 @@ def _latest_impression(
 ) -> _Found | None:
     """A sealed impression can still be the latest one; it then leads nowhere."""
     head = key_state.head
-    if head.spilled is not None:
+    if head.paged is not None:
         timeline = []  # not to be shared: a later search may load more steps
     if not timeline:
-        timeline += [_found(ad, (step, ad)) for step in head.steps for ad in step.impressions]
+        timeline += [_found(ad, (step, ad)) for step in head.steps for ad in impressions_of(step)]
         timeline += [_found(ad, None) for ad in head.seen if ad.kind == IMPRESSION]
         timeline.sort(key=_rank)
     for index in reversed(range(bisect_right(timeline, ts, key=lambda found: found[0][0]))):
@@ -251,5 +256,5 @@ def _latest_impression(
     return None
 
 
-def _found(ad: Impression | SeenEvent, placed: Placed | None) -> _Found:
+def _found(ad: Step | SeenEvent, placed: Placed | None) -> _Found:
     return (ad.ts, ad.id, variant(ad)), ad.item, ad.advertiser, placed

@@ -15,6 +15,7 @@ from disa.steps import Steps
 from streams.core.plans import PlanLayouts
 from streams.core.state.keyed import KeyState
 from streams.core.state.rows import Step
+from streams.messages.inputs import IMPRESSION
 
 _NO_ADS = [None] * 16
 _pack = Struct("5q3d").pack
@@ -28,7 +29,7 @@ def columns(runs: list[list[Step]], layouts: PlanLayouts | None = None) -> Steps
         _pack(
             s.ts,
             codes[s.scenario],
-            len(s.impressions),
+            s.kind == IMPRESSION or len(s.shown),
             s.clicks,
             s.purchases,
             s.delta,
@@ -72,48 +73,30 @@ class BeliefUpdater:
         self.model = model
         self._layouts = layouts if model.infers_lost_auctions else None
         self.tag = model.checksum
-        self._start = model.start().tobytes()
+        self._start = model.start()[None]
 
     def load_stale(self, key_states: list[KeyState]) -> None:
         """Another model's carry is of no use, so the filter starts again from the first step."""
         for key_state in key_states:
-            if key_state.head.spilled is not None and key_state.head.spilled.model_tag != self.tag:
+            if key_state.head.paged is not None and key_state.head.paged.model_tag != self.tag:
                 key_state.load()
 
     def follow(self, key_states: list[KeyState]) -> Floats:
-        """The filter's state after each key's last step. Sets `KeyState.carry` on the way."""
+        """The filter's state after each key's last step."""
         self.load_stale(key_states)
-        steps, start = self._runs(key_states, [0] * len(key_states))
-        last = steps.lengths.cumsum() - 1
-        both = self.model.tracker.advance(steps, start, np.concatenate([last, last - 1]))
-        before = np.where(steps.lengths[:, None] > 1, both[len(key_states) :], start)
-        for key_state, carry in zip(key_states, as_bytes(before), strict=True):
-            if not key_state.head.pending:  # provisional credit must not be stored
-                key_state.carry = carry
-        return both[: len(key_states)]
+        return self.after(key_states, [key_state.head.steps for key_state in key_states])
 
-    def carries(self, key_states: list[KeyState], but_for: list[int]) -> list[bytes]:
-        """The filter's state after each key's steps, but for so many of the last.
+    def after(self, key_states: list[KeyState], decoded: list[list[Step]]) -> Floats:
+        """The filter's state after the first of each key's decoded steps, as many as are given.
 
         The keys must have been through `load_stale`.
         """
-        return as_bytes(self.model.track(*self._runs(key_states, but_for))) if key_states else []
-
-    def _runs(self, key_states: list[KeyState], but_for: list[int]) -> tuple[Steps, Floats]:
-        """The steps that have to be filtered, and the states to go on from."""
-        runs, starts = [], []
-        for key_state, left_out in zip(key_states, but_for, strict=True):
-            head = key_state.head
-            end = len(head.steps) - left_out
-            first = end - 1 - head.steps[end - 1].position
-            if first < 0 and head.spilled is not None:
-                runs.append(head.steps[:end])
-                starts.append(head.spilled.carry)
-            else:
-                runs.append(head.steps[first:end])
-                starts.append(self._start)
-        start = np.frombuffer(bytearray().join(starts)).reshape(len(key_states), -1)
-        return columns(runs, self._layouts), start
+        runs = [steps[-1 - steps[-1].position :] for steps in decoded]
+        start = self._start.repeat(len(runs), axis=0)
+        for at, run in enumerate(runs):
+            if run[0].position and (paged := key_states[at].head.paged) is not None:
+                start[at] = np.frombuffer(paged.carry)
+        return self.model.track(columns(runs, self._layouts), start)
 
 
 def as_bytes(table: NDArray[Any]) -> list[bytes]:

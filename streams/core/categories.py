@@ -19,10 +19,10 @@ from msgspec import msgpack
 from sortedcontainers import SortedList
 
 from streams.core.attribution import agree
-from streams.core.state.keyed import KeyState, decode_head
-from streams.core.state.rows import Impression, SeenEvent, Waiting
-from streams.core.state.store import KEY_STATE, WAITING, Changes, KeyValueStore
-from streams.core.state.users import KeyName, key_name, user_prefix
+from streams.core.state.keyed import KeyState, stored_keys
+from streams.core.state.rows import SeenEvent, Step, Waiting, impressions_of
+from streams.core.state.store import WAITING, Changes, KeyValueStore
+from streams.core.state.users import KeyName
 from streams.messages.inputs import (
     CLICK,
     IMPRESSION,
@@ -158,9 +158,8 @@ class Categories:
             if user in crowds:
                 yield user, []
                 continue
-            for row_key, row in self._store.scan(KEY_STATE + user_prefix(user)):
-                if (key := row_key[1:]) not in states:
-                    states[key] = KeyState(key, *key_name(key), decode_head(row), self._store)
+            for stored in stored_keys(self._store, user):
+                states.setdefault(stored.key, stored)
             yield user, sorted(states.values(), key=lambda state: state.category_id)
 
     def _inherited(self, event: Event, states: list[KeyState], *, given_up: bool) -> str | None:
@@ -180,14 +179,15 @@ class Categories:
         return max(ranked)[-1]
 
 
-def _candidates(state: KeyState, event: Event) -> list[tuple[int, Impression | SeenEvent]]:
+def _candidates(state: KeyState, event: Event) -> list[tuple[int, Step | SeenEvent]]:
     """The key's impressions, open or sealed, that the event may mean, with their steps' times."""
     sealed = [ad for ad in state.head.seen if ad.kind == IMPRESSION]
     if event.names is not None:
         placed = state.impressions(event.names)
         sealed = [ad for ad in sealed if ad.id == event.names]
     else:
-        every = ((step, ad) for step in state.newest_first() for ad in step.impressions)
+        state.load()
+        every = ((step, ad) for step in state.head.steps for ad in impressions_of(step))
         placed = [(step, ad) for step, ad in every if ad.item == event.item]
         sealed = [ad for ad in sealed if ad.item == event.item]
     return [*((step.ts, ad) for step, ad in placed), *((ad.ts, ad) for ad in sealed)]

@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from streams.core.actions import Decider
 from streams.core.attribution import Attribution, undo_credit, why_unplaced
-from streams.core.beliefs import BeliefUpdater
+from streams.core.beliefs import BeliefUpdater, as_bytes
 from streams.core.categories import Categories
 from streams.core.crowds import Crowds
 from streams.core.exchange import Exchange
@@ -23,7 +23,7 @@ from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.accounts import Accounts
-from streams.core.state.keyed import MAX_STEPS, KeyState, KeyStates
+from streams.core.state.keyed import MAX_STEPS, KeyState, KeyStates, overfull
 from streams.core.state.receipts import Receipts
 from streams.core.state.rows import Feedback, Step
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
@@ -110,7 +110,7 @@ class Engine:
 
         The keys in `reissue` get a new action, although nothing has happened to them.
         """
-        named, watermark = KeyStates(self._store), max(self.watermark, watermark)
+        named, watermark = KeyStates(self._store, self.serving), max(self.watermark, watermark)
         self.receipts.begin_batch()
         for rows in (self.receipts, self._accounts):
             rows.sweep(self.watermark, result.changes)
@@ -319,32 +319,20 @@ class Engine:
 
     def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes, keys = result.changes, 0
-        self._shelve([each for each in key_states if each.is_worth_spilling()], changes)
+        if long_keys := overfull(key_states):
+            self._page_out(long_keys, changes)
         for key_state in key_states:
             keys += key_state.save(changes)
         result.counts["keys"] += keys
 
-    def _shelve(self, key_states: list[KeyState], changes: Changes) -> None:
-        """Leaves only the last step of each decoded."""
-        updater = self._updater
-        unfiltered = [key_state for key_state in key_states if key_state.carry is None]
-        if updater is not None:
-            updater.load_stale(unfiltered)
-        # What fills pages is spilled first, so that the pages get a carry of their own.
-        overfull = [s for s in key_states if len(s.head.steps) > 2 and s.steps_past_pages()]
-        self._spill(overfull, [key_state.steps_past_pages() for key_state in overfull], changes)
-        self._spill(unfiltered, [1] * len(unfiltered), changes)
-        if updater is not None:
-            for key_state in key_states:
-                if key_state.carry is not None:
-                    key_state.spill(1, updater.tag, key_state.carry, changes)
-
-    def _spill(self, key_states: list[KeyState], keeps: list[int], changes: Changes) -> None:
+    def _page_out(self, key_states: list[KeyState], changes: Changes) -> None:
         tag, carries = None, [b""] * len(key_states)
-        if self._updater is not None:
-            tag, carries = self._updater.tag, self._updater.carries(key_states, keeps)
-        for key_state, keep, carry in zip(key_states, keeps, carries, strict=True):
-            key_state.spill(keep, tag, carry, changes)
+        if (updater := self._updater) is not None:
+            updater.load_stale(key_states)
+            leaving = [each.head.steps[: each.steps_to_page()] for each in key_states]
+            tag, carries = updater.tag, as_bytes(updater.after(key_states, leaving))
+        for key_state, carry in zip(key_states, carries, strict=True):
+            key_state.page_out(tag, carry, changes)
 
 
 def _pop_chunk(key_states: list[KeyState]) -> list[KeyState]:

@@ -13,7 +13,7 @@ from streams.core.exchange import Exchange, convert
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
-from streams.core.state.keyed import KeyState, KeyStates, Placed, fingerprint
+from streams.core.state.keyed import KeyState, KeyStates, Placed
 from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
 from streams.core.state.rows import Feedback
 from streams.core.steps import StepMaker
@@ -161,14 +161,13 @@ class Joiner:
         result: Result,
     ) -> bool:
         """Adds those of the event's ads that are this key's. Says whether they are new."""
-        head, mark, ts = key_state.head, fingerprint(event.kind, event.id), event.ts
+        head, ts = key_state.head, event.ts
         late_before = watermark - self._window_ms
-        if head.fingerprints.find(mark) >= 0 and _is_copy(key_state, event, late_before):
+        if key_state.may_hold(event.id) and _is_copy(key_state, event, late_before):
             return False
         if head.held + len(head.seen) >= MAX_KEY_EVENTS:
             _require_room(key_state, late_before)
         head.held += 1
-        head.fingerprints += mark
         if event.kind == IMPRESSION:
             self._steps.add_impression(key_state, event, result.counts)
             if event.amount:
@@ -262,7 +261,7 @@ def _refundable(stated: float | None, left: float | None) -> float:
 def _payment(event: Event, placed: Placed | None) -> tuple[str, float, float]:
     """Where the event states no money, that of the impression that fits best so far stands in."""
     if event.kind == CLICK:
-        bid = (placed[1].bid or 0.0) if placed else 0.0
+        bid = (placed[1].click_cost or 0.0) if placed else 0.0
         return event.user_id, 0.0, bid if event.amount is None else event.amount
     price = placed[1].price if placed else 0.0
     return event.user_id, price if event.amount is None else event.amount, 0.0

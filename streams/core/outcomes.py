@@ -10,7 +10,7 @@ from disa.reward import shaped_reward
 from streams.core.beliefs import columns
 from streams.core.plans import PlanLayout, PlanLayouts
 from streams.core.state.keyed import KeyState, Placed
-from streams.core.state.rows import Feedback, Impression, Step, variant
+from streams.core.state.rows import Feedback, Step, impressions_of, variant
 from streams.messages.inputs import CLICK, IMPRESSION, PURCHASE, REFUND
 from streams.messages.outputs import (
     Group,
@@ -116,7 +116,7 @@ class OutputBuilder:
                 blake2b(name, digest_size=16).hexdigest(),
                 key_state.user_id,
                 key_state.category_id,
-                self._arm(key_state.user_id),
+                "crowd" if key_state.user_id in self._crowds else key_state.head.arm,
                 end,
                 list(map(self._step, steps, beliefs)),
             )
@@ -141,18 +141,18 @@ class OutputBuilder:
     def _shaped(self, step: Step, cost: float, revenue: float) -> float:
         return shaped_reward(self._revenue_weight, self._boost_markup, step.delta, revenue, cost)
 
+    def _money(self, step: Step) -> tuple[float, float, float]:
+        """Cost, revenue and reward. The sums are exact, so the order of arrival cannot show."""
+        costs: list[float] = []
+        revenues: list[float] = []
+        for ad in impressions_of(step):
+            for credit in ad.credits:
+                (revenues if credit.kind == PURCHASE else costs).append(credit.amount or 0.0)
+        cost, revenue = fsum(costs), fsum(revenues)
+        return cost, revenue, self._shaped(step, cost, revenue) if costs or revenues else 0.0
+
     def _step(self, step: Step, belief: list[float] | None) -> TrajectoryStep:
-        cost = revenue = reward = 0.0
-        if step.clicks or step.purchases or step.charges:
-            costs: list[float] = []
-            revenues: list[float] = []
-            for each in step.impressions:
-                for credit in each.credits:
-                    (revenues if credit.kind == PURCHASE else costs).append(credit.amount or 0.0)
-            # Exact sums, so that the order of arrival cannot show in the last digit.
-            cost, revenue = fsum(costs), fsum(revenues)
-            reward = self._shaped(step, cost, revenue)
-        untouched_start = step.position == 0 and step.action_id is None and step.delta == 1
+        cost, revenue, reward = self._money(step) if step.credits or step.shown else (0.0, 0.0, 0.0)
         next_delta = next_propensity = shadow_delta = None
         if step.issued:
             issued = step.issued[-1]
@@ -160,18 +160,17 @@ class OutputBuilder:
             next_delta, next_propensity = layout.served(issued)
             if issued.greedy and not issued.served:
                 shadow_delta = layout.deltas[layout.chosen(issued)[0]]
-        shown = step.impressions
-        ad = shown[0] if shown else None
-        expected_cost = ad.expected_cost if ad else None
-        if len(shown) > 1:
-            ad = min(shown, key=_shown_first)
-            stated = [each.expected_cost for each in shown if each.expected_cost is not None]
+        ad, expected_cost = step, step.expected_cost
+        if step.shown:
+            ad = min(step.shown, key=_shown_first)
+            stated = [each.expected_cost for each in step.shown if each.expected_cost is not None]
             expected_cost = fsum(stated) if stated else None
+        untouched_start = not step.position and step.action_id is None and step.delta == 1.0
         return TrajectoryStep(
             step.id,
             step.ts,
             step.scenario,
-            bool(step.impressions),
+            ad.kind == IMPRESSION,
             step.clicks,
             step.purchases,
             step.bid,
@@ -190,10 +189,10 @@ class OutputBuilder:
             step.ads,
             None,
             expected_cost,
-            ad.item if ad else None,
-            ad.advertiser if ad else None,
+            ad.item,
+            ad.advertiser,
         )
 
 
-def _shown_first(ad: Impression) -> tuple[object, ...]:
+def _shown_first(ad: Step) -> tuple[object, ...]:
     return ad.ts, ad.id, variant(ad)

@@ -3,9 +3,8 @@
 from itertools import islice
 
 from streams.core.result import Counts
-from streams.core.state.keyed import KeyStates, decode_head
-from streams.core.state.store import KEY_STATE, KeyValueStore
-from streams.core.state.users import user_prefix
+from streams.core.state.keyed import KeyStates, stored_keys
+from streams.core.state.store import KeyValueStore
 from streams.messages.inputs import Event
 from streams.messages.money_warnings import BUYERS, UNSEEN_BUYERS
 
@@ -20,6 +19,6 @@ def count_unseen_buyers(
     if unseen:
         unseen -= {user for (user, _), key_state in named.items() if key_state.head.steps}
     for user in unseen:
-        rows = islice(store.scan(KEY_STATE + user_prefix(user)), _KEYS_OF_A_USER)
-        counts[UNSEEN_BUYERS] += not any(decode_head(row).steps for _, row in rows)
+        own = islice(stored_keys(store, user), _KEYS_OF_A_USER)
+        counts[UNSEEN_BUYERS] += not any(key_state.head.steps for key_state in own)
     counts[BUYERS] += len({order.user_id for order in sample})

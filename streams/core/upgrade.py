@@ -1,8 +1,8 @@
 """Reads tables and bundles of any format, and gives them in today's.
 
-This is the one place that knows the older ones. Up to format 2, four flat topics had their
-partitions numbered by kind, and a checkpoint also fixed the recipe and the number of states. The
-other rows have only gained fields with defaults, and open as they are.
+Only this module and `state/nested_rows.py` know the older ones. Up to format 2, four flat topics
+had their partitions numbered by kind, and a checkpoint also fixed the recipe and the number of
+states. The rows that neither converts have only gained fields with defaults, and open as they are.
 """
 
 from msgspec import MsgspecError, Struct, ValidationError, msgpack, structs
@@ -72,8 +72,7 @@ def upgrade_table(state: Checkpoint, store: KeyValueStore, settings: Settings) -
 def is_held_without_receipt(key_state: KeyState, event: Event) -> bool:
     """Up to format 2, money was remembered only in its key, and only for a window."""
     waiting = ((each.kind, each.id) for each in key_state.head.pending if each.line is None)
-    held = key_state.namesakes(event.kind, event.id, 0)
-    return (event.kind, event.id) in waiting or next(held, None) is not None
+    return (event.kind, event.id) in waiting or bool(key_state.namesakes(event.kind, event.id, 0))
 
 
 def read_bundle(value: bytes | None, inputs: Inputs) -> Bundle:

@@ -1,9 +1,8 @@
 """One key's unsealed events, in order of time whatever order they came in.
 
-An event must cost the same on a long trajectory as on a short one. So once a key keeps coming back,
-only its last step is decoded with its main row. Up to a page of steps before it ride along encoded,
-on a shelf, and older ones lie in page rows. They are loaded only when a search runs that far back,
-and fingerprints of all ids keep most searches from starting at all.
+Nearly all keys are short, and have one row. An event must cost little more on a long trajectory,
+so its older steps lie in page rows. They are loaded only when a search runs that far back, and
+fingerprints of their ids keep most searches out of them.
 """
 
 from bisect import bisect_left
@@ -11,66 +10,76 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from zlib import crc32
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Struct, ValidationError, msgpack
 
+from streams.core.state.nested_rows import flattened
 from streams.core.state.rows import (
     Head,
-    Impression,
     IssuedAction,
+    Paged,
     SeenEvent,
-    Spilled,
     Step,
+    impressions_of,
     variant,
 )
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore
-from streams.core.state.users import KeyName
+from streams.core.state.users import KeyName, key_name, user_prefix
 from streams.messages.inputs import IMPRESSION, REQUEST
 from streams.messages.outputs import encode
+from streams.serving import Serving
 
 MAX_STEPS = 500
-SHORT_STEPS, PAGE_STEPS = 3, 16
+PAGE_STEPS = 16
+_NEVER_PAGED = 2
+"""The newest steps get most of the feedback."""
 
 ACTION, AWAITED = 4, 5
 """Sorts of id beside the kinds of event."""
 
-Placed = tuple[Step, Impression]
+Placed = tuple[Step, Step]
+"""A step, and an impression of it. Without requests they are the same."""
 
 _encode = msgpack.Encoder().encode
-decode_head = msgpack.Decoder(Head).decode
+_decode_head = msgpack.Decoder(Head).decode
 _decode_page = msgpack.Decoder(list[Step]).decode
-_NOT_READ = Head([], (), (), b"", 0, (), None)
-"""Stands in only within `KeyStates.load`."""
+_NOT_READ = Head(-1, "waiting", 0, [])
+"""Stands in only until a key's row has been read."""
 
 
-def fingerprint(sort: int, text: str) -> bytes:
+def _fingerprint(sort: int, text: str) -> bytes:
     return crc32(text.encode(), sort).to_bytes(4)
 
 
-def _order(step: Step) -> tuple[int, int, str, tuple[str, ...]]:
-    shown = variant(step.impressions[0]) if step.kind == IMPRESSION else ()
-    return step.ts, step.kind, step.id, shown
+def _order(step: Step) -> tuple[int, int, str, tuple[str, str]]:
+    return step.ts, step.kind, step.id, variant(step)
 
 
-def events_of(step: Step) -> Iterator[SeenEvent]:
+def _events_of(step: Step) -> Iterator[SeenEvent]:
     """Those that no receipt remembers."""
     if step.kind == REQUEST:
         yield SeenEvent(step.ts, REQUEST, step.id)
-    for ad in step.impressions:
+    for ad in impressions_of(step):
         yield SeenEvent(ad.ts, IMPRESSION, ad.id, None, ad.item, ad.advertiser, ad.request)
         for credit in ad.credits:
             if credit.line is None and credit.kind != IMPRESSION:
                 yield SeenEvent(credit.ts, credit.kind, credit.id)
 
 
+def _fingerprints(step: Step) -> bytes:
+    ids = [(event.kind, event.id) for event in _events_of(step)]
+    ids += [(ACTION, issued.id) for issued in step.issued]
+    if step.awaits is not None:
+        ids.append((AWAITED, step.awaits))
+    return b"".join([_fingerprint(sort, text) for sort, text in ids])
+
+
 def _latest_ts(steps: list[Step]) -> int:
     """Of any of their events."""
     latest = steps[-1].ts
     for step in steps:
-        for impression in step.impressions:
-            if impression.ts > latest:
-                latest = impression.ts
-            if impression.credits:
-                latest = max(latest, *[credit.ts for credit in impression.credits])
+        if step.credits or step.shown:
+            for ad in impressions_of(step):
+                latest = max(latest, ad.ts, *[credit.ts for credit in ad.credits])
     return latest
 
 
@@ -85,98 +94,93 @@ class KeyState(Struct, eq=False, gc=False):
     key: bytes
     user_id: str
     category_id: str
-    head: Head
     _store: KeyValueStore
-    stored: bool = True
+    head: Head
+    stored: bool = False
     changed_ms: int | None = None
     """If this batch has changed its open trajectory: the event time at which that became known."""
     reissued: bool = False
     """It gets a new action although its user has done nothing."""
-    carry: bytes | None = None
-    """The filter's state before the last step, if this batch has worked that out."""
     _loaded: dict[bytes, bytes | None] | None = None
     """The page rows whose steps are decoded."""
 
-    # Searches
+    # Searches. Each gives the newest first.
 
-    def note(self, sort: int, text: str) -> None:
-        self.head.fingerprints += fingerprint(sort, text)
+    def _searched_for(self, sort: int, text: str) -> list[Step]:
+        """The decoded steps, which then include all that have this id."""
+        paged = self.head.paged
+        if paged is not None and paged.fingerprints.find(_fingerprint(sort, text)) >= 0:
+            self.load()
+        return self.head.steps
 
-    def may_hold(self, sort: int, text: str) -> bool:
-        return self.head.fingerprints.find(fingerprint(sort, text)) >= 0
-
-    def newest_first(self) -> Iterator[Step]:
+    def may_hold(self, event_id: str) -> bool:
+        """Nearly every request and impression is new, which this tells without a search."""
         head = self.head
-        decoded = reversed(head.steps)
-        return decoded if head.spilled is None else chain(decoded, self._spilled_newest_first())
+        for step in head.steps:
+            if step.id == event_id or step.shown:
+                return True
+        return head.paged is not None or head.seen != ()
 
-    def _spilled_newest_first(self) -> Iterator[Step]:
-        while self.head.spilled is not None:
-            yield from reversed(self.load_more())
-
-    def namesakes(self, kind: int, event_id: str, since_ts: int) -> Iterator[SeenEvent]:
+    def namesakes(self, kind: int, event_id: str, since_ts: int) -> list[SeenEvent]:
         """The events of this kind and id. A sealed one counts only from `since_ts` on."""
-        if self.may_hold(kind, event_id):
-            held = chain(
-                (event for event in self.head.seen if event.ts >= since_ts),
-                (event for step in self.newest_first() for event in events_of(step)),
-            )
-            yield from (event for event in held if event.id == event_id and event.kind == kind)
+        events = [event for event in self.head.seen if event.ts >= since_ts]
+        for step in self._searched_for(kind, event_id):
+            if step.id == event_id or step.credits or step.shown:
+                events += _events_of(step)
+        return [event for event in events if event.id == event_id and event.kind == kind]
 
     def request(self, request_id: str) -> Step | None:
-        if self.may_hold(REQUEST, request_id):
-            for step in self.newest_first():
-                if step.id == request_id and step.kind == REQUEST:
-                    return step
+        for step in reversed(self._searched_for(REQUEST, request_id)):
+            if step.id == request_id and step.kind == REQUEST:
+                return step
         return None
 
     def impressions(self, impression_id: str) -> list[Placed]:
-        """Nearly always there is one, among the newest. The search ends once it has them all."""
         found: list[Placed] = []
-        if count := self.head.fingerprints.count(fingerprint(IMPRESSION, impression_id)):
-            for step in self.newest_first():
-                for impression in step.impressions:
-                    if impression.id == impression_id:
-                        found.append((step, impression))
-                if len(found) >= count:
-                    break
+        for step in reversed(self._searched_for(IMPRESSION, impression_id)):
+            if step.shown:
+                found += [(step, ad) for ad in step.shown if ad.id == impression_id]
+            elif step.id == impression_id and step.kind == IMPRESSION:
+                found.append((step, step))
         return found
 
     def action(self, action_id: str) -> IssuedAction | None:
-        steps = self.head.steps
-        if steps and (newest := steps[-1].issued) and newest[0].id == action_id:
-            return newest[0]  # as nearly always, and without starting a search
-        if self.may_hold(ACTION, action_id):
-            for step in self.newest_first():
+        for step in reversed(self._searched_for(ACTION, action_id)):
+            if step.issued:
                 for issued in step.issued:
                     if issued.id == action_id:
                         return issued
         return None
 
     def awaiting(self, request_id: str) -> list[Step]:
-        if not self.may_hold(AWAITED, request_id):
-            return []
-        self.load()
-        return [step for step in self.head.steps if step.awaits == request_id]
+        """Oldest first."""
+        return [
+            step for step in self._searched_for(AWAITED, request_id) if step.awaits == request_id
+        ]
 
     # Steps and trajectories
 
-    def insert(self, step: Step, window_ms: int) -> None:
+    def insert(self, step: Step, window_ms: int) -> Step | None:
+        """Returns the step before it, if there is one."""
         steps = self.head.steps
-        if steps and step.ts <= steps[-1].ts:
-            while self.head.spilled is not None and _order(step) <= _order(steps[0]):
-                self.load_more()
-            index = bisect_left(steps, _order(step), key=_order)
-            steps.insert(index, step)
-            self._renumber(index, window_ms)
-        else:
-            if steps and step.ts - steps[-1].ts <= window_ms:
-                step.position = (steps[-1].position + 1) % MAX_STEPS
+        if not steps:
             steps.append(step)
+            return None
+        if (gap_ms := step.ts - (before := steps[-1]).ts) > 0:
+            if gap_ms <= window_ms:
+                step.position = (before.position + 1) % MAX_STEPS
+            steps.append(step)
+            return before
+        if _order(step) <= _order(steps[0]):
+            self.load()
+        index = bisect_left(steps, _order(step), key=_order)
+        steps.insert(index, step)
+        self._renumber(index, window_ms)
+        return steps[index - 1] if index else None
 
     def remove(self, step: Step, window_ms: int) -> None:
         self.load()
-        index = bisect_left(self.head.steps, _order(step), key=_order)
+        index = self.head.steps.index(step)
         del self.head.steps[index]
         self._renumber(index, window_ms)
 
@@ -190,23 +194,26 @@ class KeyState(Struct, eq=False, gc=False):
     def is_open(self, step: Step) -> bool:
         """Is the step in the newest trajectory? It must have come from a search of this key."""
         steps = self.head.steps
-        return _order(step) >= _order(steps[max(0, len(steps) - 1 - steps[-1].position)])
+        return step in steps[-1 - steps[-1].position :]
 
     def first_end_ts(self) -> int:
         """The time of the oldest trajectory's last step. There must be a step."""
-        spilled, steps = self.head.spilled, self.head.steps
-        if spilled is not None and spilled.first_end_ts is not None:
-            return spilled.first_end_ts
+        paged, steps = self.head.paged, self.head.steps
+        if paged is not None and paged.first_end_ts is not None:
+            return paged.first_end_ts
         return steps[_first_length(steps) - 1].ts
 
     def pop_trajectory(self) -> list[Step]:
         """Takes out the oldest trajectory. Its steps must then be given to `forget`."""
-        self.load()
         head = self.head
-        length, held = _first_length(head.steps), head.held
-        steps, head.steps = head.steps[:length], head.steps[length:]
+        if head.paged is not None:
+            self.load()
+        steps = head.steps[: _first_length(head.steps)]
+        del head.steps[: len(steps)]
+        held = head.held - len(steps)
         for step in steps:
-            held -= (step.kind == REQUEST) + len(step.impressions) + step.clicks + step.purchases
+            if step.credits or step.shown:
+                held -= len(step.shown) + step.clicks + step.purchases
         head.held = held
         return steps
 
@@ -214,96 +221,51 @@ class KeyState(Struct, eq=False, gc=False):
         """The events of sealed steps are kept as seen, and older ids are dropped."""
         head = self.head
         if sealed and _latest_ts(sealed) >= before_ts:
-            head.seen += tuple(chain.from_iterable(map(events_of, sealed)))
-        kept = tuple([event for event in head.seen if event.ts >= before_ts]) if head.seen else ()
-        if sealed or len(kept) < len(head.seen):
-            head.seen = kept
-            self._refresh_fingerprints()
-
-    def _refresh_fingerprints(self) -> None:
-        head = self.head
-        if not (head.steps or head.seen):
-            head.fingerprints = b""
-            return
-        self.load()
-        ids = [(event.kind, event.id) for event in head.seen]
-        for step in head.steps:
-            ids += [(event.kind, event.id) for event in events_of(step)]
-            ids += [(ACTION, issued.id) for issued in step.issued]
-            if step.awaits is not None:
-                ids.append((AWAITED, step.awaits))
-        head.fingerprints = b"".join([fingerprint(sort, text) for sort, text in ids])
+            head.seen += tuple(chain.from_iterable(map(_events_of, sealed)))
+        if head.seen:
+            head.seen = tuple([event for event in head.seen if event.ts >= before_ts])
 
     # Rows
 
+    def read(self, row: bytes) -> Head:
+        try:
+            self.head = _decode_head(row)
+        except ValidationError:
+            self.head = flattened(row, self._read_pages)
+        self.stored = True
+        return self.head
+
     def load(self) -> None:
         """Brings every step into `head.steps`."""
-        while self.head.spilled is not None:
-            self.load_more()
+        if (paged := self.head.paged) is not None:
+            pages = map(_decode_page, self._read_pages(paged.pages))
+            self.head.steps[:0], self.head.paged = chain.from_iterable(pages), None
 
-    def load_more(self) -> list[Step]:
-        """Brings in the shelf or, if that is empty, the pages. Returns their steps."""
-        head, spilled = self.head, self.head.spilled
-        if spilled is None:
-            return []
-        if spilled.shelf:
-            steps, head.spilled = _decode_page(_encode(spilled.shelf)), spilled.paged
-        else:
-            keys = [self._page_key(page) for page in range(spilled.pages)]
-            self._loaded = dict(zip(keys, self._store.get_many(keys), strict=True))
-            steps = [step for page in self._loaded.values() for step in _decode_page(page or b"")]
-            head.spilled = None
-        head.steps[:0] = steps
-        return steps
+    def _read_pages(self, count: int) -> list[bytes]:
+        keys = list(map(self._page_key, range(count)))
+        self._loaded = dict(zip(keys, self._store.get_many(keys), strict=True))
+        return [page or b"" for page in self._loaded.values()]
 
-    def is_worth_spilling(self) -> bool:
-        """Shelving pays only if the key is read again and again, which a new one seldom is."""
-        if self.head.spilled is not None:
-            return len(self.head.steps) > 1
-        return len(self.head.steps) > (SHORT_STEPS if self.stored else PAGE_STEPS)
+    def steps_to_page(self) -> int:
+        """Pages are always full, so a key that was loaded is cut into the same pages again."""
+        return (len(self.head.steps) - _NEVER_PAGED) // PAGE_STEPS * PAGE_STEPS
 
-    def steps_past_pages(self) -> int:
-        """If the decoded steps would overfill the shelf: how many come after the last whole page.
-
-        Pages are always full, so a key that was loaded is cut into the same pages again.
-        """
-        head = self.head
-        shelved = len(head.spilled.shelf) % PAGE_STEPS if head.spilled else 0
-        to_shelve = shelved + len(head.steps) - 1
-        return 0 if to_shelve <= PAGE_STEPS else (to_shelve - 1) % PAGE_STEPS + 2
-
-    def spill(self, keep: int, model_tag: int | None, carry: bytes, changes: Changes) -> None:
-        """Shelves all but the last `keep` steps; `carry` is the filter's state before those.
-
-        A full shelf moves to pages first. So the step before the last is never in a page.
-        """
-        head = self.head
-        spilled, count = head.spilled, len(head.steps) - keep
-        if spilled is None:
-            spilled = head.spilled = Spilled(0, 0, None)
-        elif len(spilled.shelf) % PAGE_STEPS == 0:  # full, or loaded
-            self._page_out(spilled, changes)
-            spilled = head.spilled = Spilled(
-                spilled.pages, spilled.latest_ts, spilled.first_end_ts, paged=spilled
-            )
-        if spilled.first_end_ts is None and (length := _first_length(head.steps)) <= count:
-            spilled.first_end_ts = head.steps[length - 1].ts
-        if shelved := head.steps[:count]:
-            spilled.shelf += map(Raw, map(_encode, shelved))
-            spilled.latest_ts = max(spilled.latest_ts, _latest_ts(shelved))
-        spilled.model_tag, spilled.carry = model_tag, carry
-        del head.steps[:count]
-
-    def _page_out(self, spilled: Spilled, changes: Changes) -> None:
-        for start in range(0, len(spilled.shelf), PAGE_STEPS):
-            key, page = (
-                self._page_key(spilled.pages),
-                _encode(spilled.shelf[start : start + PAGE_STEPS]),
-            )
+    def page_out(self, model_tag: int | None, carry: bytes, changes: Changes) -> None:
+        """Moves `steps_to_page` steps to pages. `carry` is the filter's state after them."""
+        head, count = self.head, self.steps_to_page()
+        old = head.steps[:count]
+        paged = head.paged = head.paged or Paged(0, 0, None, b"")
+        if paged.first_end_ts is None and (length := _first_length(head.steps)) <= count:
+            paged.first_end_ts = old[length - 1].ts
+        paged.latest_ts = max(paged.latest_ts, _latest_ts(old))
+        paged.fingerprints += b"".join(map(_fingerprints, old))
+        paged.model_tag, paged.carry = model_tag, carry
+        for start in range(0, count, PAGE_STEPS):
+            key, page = self._page_key(paged.pages), _encode(old[start : start + PAGE_STEPS])
             if not self._loaded or self._loaded.pop(key, None) != page:
                 changes[key] = page
-            spilled.pages += 1
-        spilled.shelf, spilled.paged = [], None
+            paged.pages += 1
+        del head.steps[:count]
 
     def save(self, changes: Changes) -> int:
         """Adds the key's rows to `changes`. Returns by how much the number of keys grows."""
@@ -322,24 +284,41 @@ class KeyState(Struct, eq=False, gc=False):
         return PAGE + self.key + page.to_bytes(2)
 
 
+def overfull(key_states: list[KeyState]) -> list[KeyState]:
+    """Those that have steps to page."""
+    most = PAGE_STEPS + _NEVER_PAGED
+    return [key_state for key_state in key_states if len(key_state.head.steps) >= most]
+
+
+def stored_keys(store: KeyValueStore, user_id: str) -> Iterator[KeyState]:
+    """A user's keys as the table has them, only to be read."""
+    for row_key, row in store.scan(KEY_STATE + user_prefix(user_id)):
+        key_state = KeyState(row_key[1:], *key_name(row_key[1:]), store, _NOT_READ)
+        key_state.read(row)
+        yield key_state
+
+
 class KeyStates(dict[KeyName, KeyState]):
     """The keys that a batch has loaded."""
 
-    def __init__(self, store: KeyValueStore) -> None:
+    def __init__(self, store: KeyValueStore, serving: Serving) -> None:
         self._store = store
+        self._place_of, self._arms_tag = serving.place_of, serving.treatment.arms.tag
 
     def load(self, names: Iterable[KeyName]) -> list[KeyState]:
         """Reads those that are new in one request to the table."""
         store, states, new = self._store, [], []
+        known, place_of, arms_tag = self.get, self._place_of, self._arms_tag
         for name in names:
-            if (state := self.get(name)) is None:
-                state = self[name] = KeyState(encode(name), name[0], name[1], _NOT_READ, store)
+            if (state := known(name)) is None:
+                state = self[name] = KeyState(encode(name), name[0], name[1], store, _NOT_READ)
                 new.append(state)
             states.append(state)
         rows = store.get_many([KEY_STATE + state.key for state in new]) if new else []
         for state, row in zip(new, rows, strict=True):
             if row is None:
-                state.head, state.stored = Head([], (), (), b"", 0, (), None), False
-            else:
-                state.head = decode_head(row)
+                arm, ramp_bucket = place_of(state.user_id)
+                state.head = Head(arms_tag, arm, ramp_bucket, [])
+            elif (head := state.read(row)).arms_tag != arms_tag:
+                head.arms_tag, (head.arm, head.ramp_bucket) = arms_tag, place_of(state.user_id)
         return states

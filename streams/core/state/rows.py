@@ -1,7 +1,8 @@
 """What the table stores for a key: MessagePack arrays.
 
 Fields are stored by position. Add new ones at the end, with a default. Short sequences are tuples,
-as most are empty, and an empty tuple costs nothing to make or to free.
+as most are empty, and an empty tuple costs nothing to make or to free. Defaults at the end of a
+step or a head are not written, so the rarest fields come last.
 """
 
 from collections.abc import Iterator
@@ -10,9 +11,11 @@ from traceback import extract_tb
 from typing import Annotated
 from zlib import crc32
 
-from msgspec import Meta, MsgspecError, Raw, Struct
+from msgspec import Meta, MsgspecError, Struct
 
+from disa_client.arms import Arm
 from streams.errors import NEW_DEPLOYMENT, Bug, DisaError
+from streams.messages.inputs import IMPRESSION
 
 STATE_FORMAT = 3
 
@@ -37,20 +40,6 @@ class Feedback(Struct, array_like=True, gc=False):
     advertiser: str | None = None
 
 
-class Impression(Struct, array_like=True, gc=False):
-    ts: int
-    id: str
-    bid: float | None
-    """What a click costs unless it says, if that is known."""
-    price: float
-    credits: tuple[Feedback, ...]
-    expected_cost: float | None = None
-    """Its bid × pCTR, if it states both."""
-    item: str | None = None
-    advertiser: str | None = None
-    request: str | None = None
-
-
 class IssuedAction(Struct, array_like=True, gc=False):
     """A published action, with what its propensities need. Choices index the layout's deltas."""
 
@@ -68,7 +57,10 @@ class IssuedAction(Struct, array_like=True, gc=False):
     """Of an action that replaced another: how long after `ts` its cause came."""
 
 
-class Step(Struct, array_like=True, gc=False):
+class Step(Struct, array_like=True, omit_defaults=True, eq=False, gc=False):
+    """A request or an impression. An impression that answers a request is no step of its own, and
+    is kept in that request's `shown`."""
+
     ts: int
     kind: int
     id: str
@@ -77,22 +69,33 @@ class Step(Struct, array_like=True, gc=False):
     price: float
     delta: float
     action_id: str | None
-    impressions: tuple[Impression, ...]
-    issued: tuple[IssuedAction, ...]
-    propensity: float | None = None
+    click_cost: float | None = None
+    """What a click costs unless it says, if that is known."""
+    expected_cost: float | None = None
+    """Its bid × pCTR, if it states both."""
+    item: str | None = None
+    advertiser: str | None = None
+    request: str | None = None
+    """These five, and `credits`, are an impression's."""
     position: int = 0
     """Its index in its trajectory, so 0 shows where one starts."""
+    propensity: float | None = None
+    plan: bytes | None = None
+    """The plan in force before the step: its layout's id, and then its cells."""
+    issued: tuple[IssuedAction, ...] = ()
+    default_drawn: bool | None = None
+    """None unless `plan` is a default plan."""
+    credits: tuple[Feedback, ...] = ()
     clicks: int = 0
     purchases: int = 0
+    shown: "tuple[Step, ...]" = ()
     awaits: str | None = None
     """The request that a lone impression names. It joins that request's step if that comes."""
     ads: list[float | None] | None = None
-    plan: bytes | None = None
-    """The plan in force before the step: its layout's id, and then its cells."""
-    default_drawn: bool | None = None
-    """None unless `plan` is a default plan."""
-    charges: int = 0
-    """How many of its credits are the costs of impressions."""
+
+
+def impressions_of(step: Step) -> tuple[Step, ...]:
+    return (step,) if step.kind == IMPRESSION else step.shown
 
 
 class SeenEvent(Struct, array_like=True, gc=False):
@@ -108,12 +111,12 @@ class SeenEvent(Struct, array_like=True, gc=False):
     request: str | None = None
 
 
-def variant(shown: Impression | SeenEvent) -> tuple[str, str]:
+def variant(shown: Step | SeenEvent) -> tuple[str, str]:
     """What tells apart impressions that share an id, as those of OpenRTB's auctions do."""
     return shown.request or "", shown.item or ""
 
 
-def variant_checksum(shown: Impression) -> int | None:
+def variant_checksum(shown: Step) -> int | None:
     return crc32("\0".join(variant(shown)).encode()) if shown.request or shown.item else None
 
 
@@ -127,36 +130,37 @@ class Waiting(Struct, array_like=True, gc=False):
     punctual: bool
 
 
-class Spilled(Struct, array_like=True, gc=False):
-    """What everyday work needs to know of the older steps, which stay encoded."""
+class Paged(Struct, array_like=True, gc=False):
+    """What everyday work needs to know of a key's older steps, which lie in page rows."""
 
     pages: Annotated[int, Meta(ge=0, le=2**16)]
     latest_ts: int
-    """No spilled event is later."""
+    """None of their events is later."""
     first_end_ts: int | None
-    """The last step of the oldest trajectory, if that ends among the spilled steps."""
+    """The last step of the oldest trajectory, if that ends among them."""
+    fingerprints: bytes
+    """Of all their ids."""
     model_tag: int | None = None
     carry: bytes = b""
-    """The filter's state after the last spilled step, under the tagged model. Of no meaning when
-    the next step starts a trajectory."""
-    shelf: list[Raw] = []
-    """The newest spilled steps. The others lie in page rows."""
-    paged: "Spilled | None" = None
-    """What is left when the shelf is taken off."""
+    """The filter's state after the last of them, under the tagged model. Of no meaning when the
+    next step starts a trajectory."""
 
 
-class Head(Struct, array_like=True, gc=False):
+class Head(Struct, array_like=True, omit_defaults=True, gc=False):
     """A key's main row."""
 
+    arms_tag: int
+    """Of the salt, holdout and ramp by which its user has the next two."""
+    arm: Arm
+    ramp_bucket: int
     steps: list[Step]
-    pending: tuple[Feedback, ...]
-    seen: tuple[SeenEvent, ...]
-    fingerprints: bytes
-    held: int
+    held: int = 0
     """How many events the steps and `pending` hold."""
-    wakes: tuple[int, ...]
+    wakes: tuple[int, ...] = ()
     """The deadlines of this key's timers."""
-    spilled: Spilled | None
+    pending: tuple[Feedback, ...] = ()
+    seen: tuple[SeenEvent, ...] = ()
+    paged: Paged | None = None
 
 
 @contextmanager

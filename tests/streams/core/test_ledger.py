@@ -62,7 +62,7 @@ def test_new_steps_and_clicks_on_the_last_two_read_no_page(long_key):
     assert {key for key in long_key.reads if key[:1] != b"r"} == {b'k["u","c"]'}
 
 
-@pytest.mark.parametrize("next_event", [*shown([198, 200]), event("purchase", "p", 300_000)])
+@pytest.mark.parametrize("next_event", [*shown([5, 200]), event("purchase", "p", 300_000)])
 def test_pages_that_a_new_model_reads_are_not_written_again(long_key, model_file, next_event):
     long_key.serve(resolve(SETTINGS, read_model(model_file(seed=1)), offline=True))
     result = long_key.send(next_event)
