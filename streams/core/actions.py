@@ -61,8 +61,9 @@ class Decider:
         self._plans: dict[bytes, Raw] = {}
 
     def decide(self, changed: list[KeyState], counts: Counts) -> list[Record]:
-        places = list(map(self._place, changed))
-        return list(map(self._action, changed, places, *self._evaluate(changed, places, counts)))
+        places = [self._place(key_state) for key_state in changed]
+        decided = zip(changed, places, *self._evaluate(changed, places, counts), strict=True)
+        return [self._action(key, place, belief, greedy) for key, place, belief, greedy in decided]
 
     def _place(self, key_state: KeyState) -> _Place:
         arm, ramp_bucket = key_state.head.arm, key_state.head.ramp_bucket
@@ -119,7 +120,7 @@ class Decider:
         if greedy and ((numbers := _first_two(digest))[0] < self._explore_below or explores):
             explored = numbers[1] % len(self._explorers)
         live = self._mode == "live" and greedy != b""
-        action_id = short_hash(digest + self.stamp + greedy + b"?" * explores)
+        action_id = short_hash(digest + self.stamp + (greedy + b"?" if explores else greedy))
         if not last.issued or last.issued[-1].id != action_id:
             issued = IssuedAction(action_id, last.ts, layout.id, greedy, explored, live)
             if last.issued and layout.deck:

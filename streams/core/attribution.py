@@ -107,7 +107,7 @@ class Attribution:
         head = key_state.head
         waiting: list[Feedback] = []
         timeline: list[_Found] = []
-        for feedback in sorted(head.pending, key=_turn):
+        for feedback in sorted(head.pending, key=_turn) if head.pending[1:] else head.pending:
             name = feedback.impression_id
             named = [] if name is None else key_state.impressions(name)
             may_wait = self.deadline(feedback) >= watermark
@@ -125,7 +125,8 @@ class Attribution:
                     feedback.amount = (
                         placed[1].click_cost if feedback.kind == CLICK else placed[1].price
                     )
-                    counts[PRICE_TAKEN] += feedback.kind == PURCHASE
+                    if feedback.kind == PURCHASE:
+                        counts[PRICE_TAKEN] += 1
                 feedback.impression_id = None  # its place now says so
                 credit(placed, feedback)
                 clicked = feedback.kind == PURCHASE and (

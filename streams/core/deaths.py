@@ -41,6 +41,15 @@ class Deaths:
         _SLOT.pack_into(self._note, 0, stage, source, offset, end, 0)
         return self._counts.get((stage, source, offset), (0, 0))[1] if self._counts else 0
 
+    def decoding(self, source: int) -> tuple[memoryview, set[int]]:
+        """For a run of records: where to note each offset, and those of two deaths or more."""
+        self.take_up(DECODING, source, -1)
+        counts = self._counts.items()
+        deadly = {
+            at[2] for at, (_, deaths) in counts if at[:2] == (DECODING, source) and deaths > 1
+        }
+        return memoryview(self._note)[: _SLOT.size].cast("q")[2:3], deadly
+
     @contextmanager
     def watching(self) -> Iterator[None]:
         """The note stays only after a crash, or an exception that nothing foresaw."""

@@ -48,8 +48,8 @@ MAX_DUE = 2_000
 """Keys woken in one call, so that a leap of the watermark is worked off in bounded batches."""
 CHUNK_EVENTS = 40_000
 """Sealing, or a new model, decodes all of a key's steps. Keys go in chunks that hold so many."""
-_IN_ORDER = attrgetter("ts", "kind")
-"""A stable sort by time saves reordering steps. Of duplicates, the earliest comes first."""
+_ATTRIBUTED = {kind: f"attributed:{name}" for kind, name in KIND_NAMES.items()}
+_TS, _KIND = attrgetter("ts"), attrgetter("kind")
 _USER, _CUSTOMER, _CATEGORY = map(attrgetter, ("user_id", "customer", "category_id"))
 
 
@@ -69,6 +69,7 @@ class Engine:
         self._store = store
         self._window_ms = serving.window_ms
         self._grace_ms = serving.grace_ms
+        self._seal_after_ms = serving.window_ms + 2 * serving.grace_ms
         self._layouts = PlanLayouts(store)
         self._timers = Timers(store)
         self.attribution = Attribution(serving)
@@ -164,7 +165,7 @@ class Engine:
         self, events: list[Event], named: KeyStates, watermark: int, result: Result
     ) -> list[KeyName]:
         """`watermark` is that after the batch. Returns the keys of the crowds that it has found."""
-        events = self._identified(sorted(events, key=_IN_ORDER), result)
+        events = self._identified(_in_order(events), result)
         events, following = self._categorise(events, result)
         new_crowds = self._take(events, named, result)
         if following or self._categories.waiting:
@@ -173,7 +174,7 @@ class Engine:
             settled = self._categories.resolve(
                 following, shown_to, self.crowds, named, watermarks, result.changes
             )
-            new_crowds += self._take(sorted(settled, key=_IN_ORDER), named, result)
+            new_crowds += self._take(_in_order(settled), named, result)
         if self.crowds:
             result.payments = [each for each in result.payments if each[0] not in self.crowds]
         scans = (self._store.scan(KEY_STATE + user_prefix(user)) for user in new_crowds)
@@ -182,7 +183,7 @@ class Engine:
     def _take(self, events: list[Event], named: KeyStates, result: Result) -> list[str]:
         """Joins them, and publishes the money that cannot be joined. Returns the new crowds."""
         joined = self._joiner.join(events, named, self.watermark, result)
-        orders = sorted({(e.user_id, e.order): e for e in joined.purchases}.values(), key=_IN_ORDER)
+        orders = _in_order({(e.user_id, e.order): e for e in joined.purchases}.values())
         new_crowds = self.crowds.watch(joined.accepted, orders, joined.overflowing, result.changes)
         result.visitors += map(_USER, joined.accepted)
         count_unseen_buyers(orders, named, self._store, result.counts)
@@ -246,7 +247,7 @@ class Engine:
             result.records["rewards"].append(
                 self._outputs.reward(key_state, feedback, placed, clicked)
             )
-            counts[f"attributed:{KIND_NAMES[feedback.kind]}"] += 1
+            counts[_ATTRIBUTED[feedback.kind]] += 1
             if feedback.kind == PURCHASE:
                 counts["view_credit"] += not clicked
             elif feedback.amount is None:
@@ -290,32 +291,38 @@ class Engine:
             result.counts["steps"] += sum([len(steps) for _, steps, _ in sealed])
 
     def _advance(self, key_state: KeyState, sealed: list[Sealed]) -> None:
-        """Seals and forgets what is due, and sets a timer for what comes next."""
+        """Sees to what is due, and sets a timer for what comes next."""
+        head, watermark = key_state.head, self.watermark
+        deadline = key_state.first_end_ts() + self._seal_after_ms if head.steps else END_OF_TIME
+        if deadline < watermark or head.seen:
+            deadline = self._retire(key_state, deadline, sealed)
+        if head.pending:
+            deadline = min(deadline, self.attribution.deadline(head.pending[0]))
+        wakes = head.wakes
+        while wakes and wakes[-1] < watermark:
+            wakes = wakes[:-1]
+        if deadline < (wakes[-1] if wakes else END_OF_TIME):
+            wakes += (deadline,)
+            self._timers.set(deadline, key_state.key)
+        head.wakes = wakes
+
+    def _retire(self, key_state: KeyState, seal_at: int, sealed: list[Sealed]) -> int:
+        """Seals what is due, from `seal_at` on, and forgets old ids. Returns the next such time."""
         head, watermark, window_ms = key_state.head, self.watermark, self._window_ms
-        deadline = self.attribution.deadline(head.pending[0]) if head.pending else END_OF_TIME
         popped: list[Step] = []
-        while head.steps:
-            seal_at = key_state.first_end_ts() + window_ms + 2 * self._grace_ms
-            if seal_at >= watermark:
-                deadline = seal_at if seal_at < deadline else deadline
-                break
+        while seal_at < watermark:
             steps = key_state.pop_trajectory()
             popped += steps
-            followed = bool(head.steps) and head.steps[0].ts - steps[-1].ts <= window_ms
-            capped = followed and len(steps) == MAX_STEPS
+            capped, seal_at = False, END_OF_TIME
+            if head.steps:
+                capped = len(steps) == MAX_STEPS and head.steps[0].ts - steps[-1].ts <= window_ms
+                seal_at = key_state.first_end_ts() + self._seal_after_ms
             sealed.append((key_state, steps, "cap" if capped else "window"))
-        if head.seen or popped:
-            # While steps are open, a sealed impression may still be some feedback's latest.
-            key_state.forget(
-                watermark - window_ms - (3 * self._grace_ms if head.steps else 0), popped
-            )
-            if head.seen and not head.steps:
-                deadline = min(deadline, max(event.ts for event in head.seen) + window_ms)
-        while head.wakes and head.wakes[-1] < watermark:
-            head.wakes = head.wakes[:-1]
-        if deadline < (head.wakes[-1] if head.wakes else END_OF_TIME):
-            head.wakes += (deadline,)
-            self._timers.set(deadline, key_state.key)
+        # While steps are open, a sealed impression may still be some feedback's latest.
+        key_state.forget(watermark - window_ms - (3 * self._grace_ms if head.steps else 0), popped)
+        if head.seen and not head.steps:
+            return max(event.ts for event in head.seen) + window_ms
+        return seal_at
 
     def _save(self, key_states: list[KeyState], result: Result) -> None:
         changes, keys = result.changes, 0
@@ -333,6 +340,11 @@ class Engine:
             tag, carries = updater.tag, as_bytes(updater.after(key_states, leaving))
         for key_state, carry in zip(key_states, carries, strict=True):
             key_state.page_out(tag, carry, changes)
+
+
+def _in_order(events: Iterable[Event]) -> list[Event]:
+    """A stable sort by time saves reordering steps. Of duplicates, the earliest comes first."""
+    return sorted(sorted(events, key=_KIND), key=_TS)
 
 
 def _pop_chunk(key_states: list[KeyState]) -> list[KeyState]:

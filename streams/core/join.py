@@ -81,18 +81,22 @@ class Joiner:
     ) -> Joined:
         """Sets `changed_ms` of the keys whose open trajectory may have changed."""
         own = key_states.load(map(_KEY_NAME, events))
-        requests = [event for event in events if event.kind == REQUEST]
-        key_states.load([(e.user_id, f"{ad.category_id}") for e in requests for ad in e.ads])
-        keys = [receipt_key(event) for event in events if event.kind > IMPRESSION]
+        others = [event for event in events if event.kind != IMPRESSION]
+        key_states.load([(e.user_id, f"{ad.category_id}") for e in others for ad in e.ads])
+        keys = [receipt_key(event) for event in others if event.kind != REQUEST]
         self._receipts.load(keys)
         counts, joined, duplicates, receipts = result.counts, Joined(), 0, iter(keys)
+        late_before = watermark - self._window_ms
         for event, key_state in zip(events, own, strict=True):
             try:
                 if event.kind > IMPRESSION:
                     key = next(receipts)
                     fresh = self._add_money(event, key, key_state, watermark, joined, result)
+                elif event.ts < late_before or not event.user_id:
+                    raise _why_refused(event, watermark, late_before)
                 else:
-                    self._admit_ads(event, watermark)
+                    if event.currency is not None and (rate := self._exchange.rate(event)):
+                        convert(event, rate)
                     if event.kind == IMPRESSION:
                         fresh = self._add_ads(event, event.ads, key_state, watermark, result)
                     else:
@@ -123,16 +127,6 @@ class Joiner:
         kind = KIND_NAMES[PURCHASE if event.negative else event.kind]
         within = {"event": f"{kind}:{event.id}"} if self._inputs.has_mappings else None
         result.refuse(refusal, kind, source, event.raw, within)
-
-    def _admit_ads(self, event: Event, watermark: int) -> None:
-        """Refuses them, or brings their amounts into the deployment's currency."""
-        if event.ts < watermark - self._window_ms:
-            detail = f"ts {event.ts} is over a window behind the watermark, {watermark}"
-            raise Refusal("late", detail)
-        if not event.user_id:
-            raise Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
-        if event.currency is not None and (rate := self._exchange.rate(event)):
-            convert(event, rate)
 
     def _add_request(
         self, event: Event, key_states: KeyStates, watermark: int, result: Result
@@ -190,9 +184,17 @@ class Joiner:
         """Says whether the event is new."""
         if not self._is_new_money(event, receipt, key_state, watermark, result):
             return False
-        stated = event.ts, event.kind, event.id, event.amount, event.names
-        feedback = Feedback(*stated, None, line_of(receipt), event.item, event.advertiser)
-        result.counts[WITHOUT_USER] += event.user_id == NO_USER
+        feedback = Feedback(
+            event.ts,
+            event.kind,
+            event.id,
+            event.amount,
+            event.names,
+            None,
+            line_of(receipt),
+            event.item,
+            event.advertiser,
+        )
         cause, placed = self._obstacle(event, key_state, watermark), None
         if cause is not None or event.kind == REFUND:
             joined.unjoined.append(Unjoined(event.user_id, key_state.category_id, feedback, cause))
@@ -203,9 +205,12 @@ class Joiner:
             in_open_step = placed is not None and key_state.is_open(placed[0])
             if in_open_step or may_follow_waiting_click(key_state, feedback):
                 key_state.changed_ms = max(event.ts, watermark, key_state.changed_ms or 0)
-        if event.kind != REFUND and event.user_id != NO_USER:
+        if event.user_id == NO_USER:
+            result.counts[WITHOUT_USER] += 1
+        elif event.kind != REFUND:
             result.payments.append(_payment(event, placed))
-            joined.purchases += [event] * (event.kind == PURCHASE)
+            if event.kind == PURCHASE:
+                joined.purchases.append(event)
         return True
 
     def _is_new_money(
@@ -239,6 +244,12 @@ class Joiner:
         if key_state.category_id == NO_CATEGORY:
             return "no_impression" if event.names is None else "unknown_impression"
         return "key_overflow" if key_state.head.held >= 2 * MAX_KEY_EVENTS else None
+
+
+def _why_refused(event: Event, watermark: int, late_before: int) -> Refusal:
+    if event.ts < late_before:
+        return Refusal("late", f"ts {event.ts} is over a window behind the watermark, {watermark}")
+    return Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
 
 
 def _is_copy(key_state: KeyState, event: Event, since_ts: int) -> bool:

@@ -1,7 +1,6 @@
 """Final feedback as rewards, and sealed steps as trajectories (docs/messages.md, "Rules")."""
 
 from collections.abc import Container, Iterator
-from hashlib import blake2b
 from itertools import repeat
 from math import fsum
 from typing import Literal
@@ -21,6 +20,7 @@ from streams.messages.outputs import (
     Trajectory,
     TrajectoryStep,
     encode,
+    long_hash,
 )
 from streams.serving import Serving
 
@@ -53,30 +53,39 @@ class OutputBuilder:
         self, key_state: KeyState, feedback: Feedback, placed: Placed, clicked: bool
     ) -> Record:
         step, ad = placed
-        reward = self._unplaced(key_state.key, key_state.user_id, key_state.category_id, feedback)
-        reward.attributed, reward.step_id = True, step.id
-        reward.scenario, reward.delta = step.scenario, step.delta
-        reward.reward = self._shaped(step, reward.cost, reward.revenue)
-        reward.item_id = feedback.item or ad.item
-        reward.advertiser_id = feedback.advertiser or ad.advertiser
-        if feedback.kind == PURCHASE:
-            reward.credit = "click" if clicked else "view"
-        return key_state.user_id.encode(), encode(reward)
+        user_id, kind, amount = key_state.user_id, feedback.kind, feedback.amount or 0.0
+        cost, revenue = (0.0, amount) if kind == PURCHASE else (amount, 0.0)
+        name = f"{_KINDS[kind]}:{feedback.id}"
+        reward = Reward(
+            1,
+            name,
+            _KINDS[kind],
+            feedback.ts,
+            user_id,
+            key_state.category_id,
+            True,
+            step.id,
+            step.scenario,
+            step.delta,
+            cost,
+            revenue,
+            self._shaped(step, cost, revenue),
+            "crowd" if user_id in self._crowds else key_state.head.arm,
+            _reward_key(key_state.key, name, feedback),
+            0.0,
+            feedback.item or ad.item,
+            feedback.advertiser or ad.advertiser,
+            None if kind != PURCHASE else "click" if clicked else "view",
+        )
+        return user_id.encode(), encode(reward)
 
     def unattributed(
         self, user_id: str, category_id: str, feedback: Feedback, cause: str | None
     ) -> Record:
-        reward = self._unplaced(encode((user_id, category_id)), user_id, category_id, feedback)
-        reward.cause = cause
-        return user_id.encode() or None, encode(reward)
-
-    def _unplaced(self, key: bytes, user_id: str, category_id: str, feedback: Feedback) -> Reward:
         kind, amount = feedback.kind, feedback.amount or 0.0
         name = f"{_KINDS[kind]}:{feedback.id}"
-        identity = key + name.encode()
-        if feedback.line is not None:
-            identity += b" %d %d" % (feedback.line, feedback.ts)
-        return Reward(
+        arm: Group = "crowd" if user_id in self._crowds else self._place_of(user_id)[0]
+        reward = Reward(
             1,
             id=name,
             kind=_KINDS[kind],
@@ -90,15 +99,14 @@ class OutputBuilder:
             cost=amount if kind in (IMPRESSION, CLICK) else 0.0,
             revenue=amount if kind == PURCHASE else 0.0,
             reward=0.0,
-            arm=self._arm(user_id) if user_id else None,
-            key=blake2b(identity, digest_size=16).hexdigest(),
+            arm=arm if user_id else None,
+            key=_reward_key(encode((user_id, category_id)), name, feedback),
             refunded=amount if kind == REFUND else 0.0,
             item_id=feedback.item,
             advertiser_id=feedback.advertiser,
+            cause=cause,
         )
-
-    def _arm(self, user_id: str) -> Group:
-        return "crowd" if user_id in self._crowds else self._place_of(user_id)[0]
+        return user_id.encode() or None, encode(reward)
 
     def trajectories(self, sealed: list[Sealed]) -> list[Record]:
         beliefs: Iterator[list[float] | None] = repeat(None)
@@ -109,21 +117,17 @@ class OutputBuilder:
             )
         records: list[Record] = []
         for key_state, steps, end in sealed:
-            first = steps[0]
-            name = b"%b%d,%d,%b" % (key_state.key, first.ts, first.kind, first.id.encode())
-            trajectory = Trajectory(
-                1,
-                blake2b(name, digest_size=16).hexdigest(),
-                key_state.user_id,
-                key_state.category_id,
-                "crowd" if key_state.user_id in self._crowds else key_state.head.arm,
-                end,
-                list(map(self._step, steps, beliefs)),
-            )
+            first, user_id = steps[0], key_state.user_id
+            name = long_hash(key_state.key + f"{first.ts},{first.kind},{first.id}".encode())
+            told = []
+            for step in steps:
+                told.append(self._step(step, next(beliefs)))
+            arm: Group = "crowd" if user_id in self._crowds else key_state.head.arm
+            trajectory = Trajectory(1, name, user_id, key_state.category_id, arm, end, told)
             issued = steps[-1].issued
             if (layout := self._layouts[issued[-1].layout] if issued else self._layout).deck:
                 self._add_plans(trajectory, steps, layout)
-            records.append((trajectory.id.encode(), encode(trajectory)))
+            records.append((name.encode(), encode(trajectory)))
         return records
 
     def _add_plans(self, trajectory: Trajectory, steps: list[Step], layout: PlanLayout) -> None:
@@ -192,6 +196,11 @@ class OutputBuilder:
             ad.item,
             ad.advertiser,
         )
+
+
+def _reward_key(key: bytes, name: str, feedback: Feedback) -> str:
+    line = "" if feedback.line is None else f" {feedback.line} {feedback.ts}"
+    return long_hash(key + f"{name}{line}".encode())
 
 
 def _shown_first(ad: Step) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ from streams.messages.inputs import MAX_BYTES, Reason
 
 OUTPUTS = ("actions", "rewards", "trajectories", "dead-letters")
 encode = json.Encoder().encode
-_SHORT_HASH = blake2b(digest_size=8)
+_SHORT_HASH, _LONG_HASH = blake2b(digest_size=8), blake2b(digest_size=16)
 
 RewardKind = Literal["impression", "click", "purchase", "refund"]
 Group = Arm | Literal["crowd"]
@@ -139,6 +139,12 @@ class DeadLetter(Struct, gc=False):
 
 def short_hash(data: bytes) -> str:
     hashed = _SHORT_HASH.copy()
+    hashed.update(data)
+    return hashed.hexdigest()
+
+
+def long_hash(data: bytes) -> str:
+    hashed = _LONG_HASH.copy()
     hashed.update(data)
     return hashed.hexdigest()
 

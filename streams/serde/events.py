@@ -88,18 +88,16 @@ def parse_screened(kind: str, raw: bytes | None, origin: Origin = (0, 0)) -> Eve
 
 def _check(message: _Message, raw: bytes, now_ms: int) -> int:
     ts = _milliseconds(message.ts)
-    if len(raw) > MAX_TEXT_BYTES or raw.find(b'""') >= 0:  # or no text is too long, or empty
+    if len(raw) > MAX_TEXT_BYTES or "" in (message.id, message.user_id):  # or every text fits
         _check_texts(message)
     if type(message) is ImpressionMessage:
-        if message.category_id is None:
-            _require_item(message)
+        if not message.category_id:
+            _check_ad(message)
     elif type(message) is RequestMessage:
         if (count := len(message.candidates)) > MAX_CANDIDATES:
             raise Refusal("too_large", f"candidates holds {count} ads; the limit is 1,000")
         for ad in message.candidates:
-            _check_texts(ad)
-            if ad.category_id is None:
-                _require_item(ad)
+            _check_ad(ad)
     elif isinstance(message, PurchaseMessage):
         of_a_part = message.line_id is not None or message.item is not None or message.quantity
         if _price(message) is None and type(message) is RefundMessage and of_a_part:
@@ -112,8 +110,9 @@ def _check(message: _Message, raw: bytes, now_ms: int) -> int:
     return ts
 
 
-def _require_item(ad: AdMessage) -> None:
-    if as_text(ad.item_id) is None:
+def _check_ad(ad: AdMessage) -> None:
+    _check_texts(ad)
+    if ad.category_id is None and as_text(ad.item_id) is None:
         detail = "category_id is missing; give it, or an item_id that the catalog lists"
         raise Refusal("malformed", detail)
 
@@ -136,7 +135,8 @@ def _request(message: RequestMessage, raw: bytes | None, origin: Origin) -> Even
     stated = ads and None not in map(_CATEGORY, ads)
     category = f"{ads[0].category_id}" if stated else NO_CATEGORY
     event = Event(ts, REQUEST, name, user, category, ads, None, scenario, None, raw, origin)
-    return _with_extras(event, message)
+    _add_extras(event, message)
+    return event
 
 
 def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -> Event:
@@ -153,15 +153,18 @@ def _impression(message: ImpressionMessage, raw: bytes | None, origin: Origin) -
         raw,
         origin,
     )
-    plain = message.currency is message.customer_id is message.unreadable is None
-    return event if plain else _with_extras(event, message)
-
-
-def _with_extras(event: Event, message: _Message) -> Event:
-    event.currency = None if message.currency is None else _code(message.currency)
-    event.customer = as_text(message.customer_id)
-    event.doubts = (UNREADABLE_FIELD,) if message.unreadable else ()
+    if message.currency is not None or message.customer_id is not None or message.unreadable:
+        _add_extras(event, message)
     return event
+
+
+def _add_extras(event: Event, message: _Message) -> None:
+    if message.currency is not None:
+        event.currency = _code(message.currency)
+    if message.customer_id is not None:
+        event.customer = as_text(message.customer_id)
+    if message.unreadable:
+        event.doubts = (UNREADABLE_FIELD,)
 
 
 def _code(currency: Id) -> str | None:
@@ -170,7 +173,7 @@ def _code(currency: Id) -> str | None:
 
 def _click(message: ClickMessage, raw: bytes | None, origin: Origin) -> Event:
     event = _feedback(message, CLICK, f"{message.id}", message.cost, raw, origin)
-    event.order, event.line = f"click {message.id}", _line(event, None, 1)
+    event.order, event.line = f"click {event.id}", _line(event, None, 1)
     return event
 
 
@@ -207,7 +210,9 @@ def _feedback(
     category = as_text(message.category_id) or NO_CATEGORY
     impression = None if kind == REFUND else as_text(message.impression_id)
     event = Event(ts, kind, name, user, category, (), impression, "default", amount, raw, origin)
-    _with_extras(event, message).advertiser = as_text(message.advertiser_id)
+    _add_extras(event, message)
+    if message.advertiser_id is not None:
+        event.advertiser = f"{message.advertiser_id}" or None
     if (item := message.item) is not None:
         if type(item) in (str, int) and len(f"{item}".encode()) <= MAX_TEXT_BYTES:
             event.item = f"{item}" or None

@@ -1,9 +1,9 @@
 """What the router knows of one input partition: its queued records, and how far it is read."""
 
-from collections import deque
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
+
+import numpy as np
 
 from streams.core.repartition.bundles import Entry
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
@@ -37,7 +37,7 @@ class PartitionQueue:
     """Where a backlog on the others stood when this one was found fully read."""
     end_offsets: EndOffsets | None = None
     produced_ms: int = END_OF_TIME
-    records: deque[tuple[int, int, Entry]] = field(default_factory=deque)
+    records: list[tuple[int, int, Entry]] = field(default_factory=list)
     """When it is due, its destination partition, and the entry. A record is due at the earliest
     time among itself and those behind it, so one that is misdated holds up no other."""
     queued_bytes: int = 0
@@ -46,7 +46,7 @@ class PartitionQueue:
         self.end_offsets = end_offsets
 
     def enqueue(self, times: list[int], partitions: list[int], entries: list[Entry]) -> None:
-        due = list(accumulate(reversed(times), min))[::-1]
+        due = np.minimum.accumulate(times[::-1])[::-1].tolist()
         overtaken = []
         while self.records and self.records[-1][0] > due[0]:
             overtaken.append((due[0], *self.records.pop()[1:]))

@@ -5,12 +5,14 @@ the table. So records queue here, and are let through in slices of event time.
 """
 
 import sys
-from collections import defaultdict, deque
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from zlib import crc32
 
 from disa_client.eras import Era
-from streams.core.deaths import DECODING, Deaths, poison
+from streams.core.deaths import Deaths, poison
 from streams.core.repartition.bundles import (
     BUNDLE_FORMAT,
     Bundle,
@@ -83,7 +85,7 @@ class Router:
         cut = min((era.start for era in eras if era.cut_ms and era not in known), default=None)
         if cut is not None:
             queue = self.queues[source]
-            queue.records = deque(each for each in queue.records if each[2][1] < cut)
+            queue.records = [each for each in queue.records if each[2][1] < cut]
         return cut
 
     def add(
@@ -103,10 +105,11 @@ class Router:
         times, partitions, count = [], [], self._partitions
         entries: list[Entry] = []
         ts = queue.records[-1][0] if queue.records else queue.level
-        take_up = self.deaths.take_up
+        in_hand, deadly = self.deaths.decoding(source)
         for offset, raw in records:
+            in_hand[0] = offset
             try:
-                if take_up(DECODING, source, offset) > 1:
+                if offset in deadly:
                     raise poison()
                 ts, user_id, currency = screen(kind, raw, now_ms)
                 if currency is not None:
@@ -275,15 +278,15 @@ def _queue(settings: Settings, kind: str | None, now_ms: int) -> PartitionQueue:
 
 
 def _release(queue: PartitionQueue, horizon: int, most: int, routed: dict[int, list[Entry]]) -> int:
-    records, due, before = queue.records, queue.level, len(queue.records)
-    for _ in range(min(most, before)):
-        if records[0][0] > horizon:
-            break
-        due, partition, entry = records.popleft()
-        routed[partition].append(entry)
-    queue.level = max(queue.level, due)
-    queue.queued_bytes = queue.queued_bytes * len(records) // max(before, 1)
-    return before - len(records)
+    records = queue.records
+    count = bisect_right(records, horizon, hi=min(most, len(records)), key=itemgetter(0))
+    if count:
+        for _, partition, entry in records[:count]:
+            routed[partition].append(entry)
+        queue.level = max(queue.level, records[count - 1][0])
+        queue.queued_bytes = queue.queued_bytes * (len(records) - count) // len(records)
+        del records[:count]
+    return count
 
 
 def _pack(bundle: Bundle, entries: list[Entry], markers: list[ProgressMarker]) -> Iterator[bytes]:
