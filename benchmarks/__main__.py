@@ -19,21 +19,17 @@ from streams.broker import LocalBroker
 
 SHOP_KEYS, DENSE_KEYS, STEPS = 70_000, 19_000, 9
 PYTHON_PEERS_KEYS = 200
-HEADLINE = ("ours", "kafka_streams", "dense", "dense_kafka_streams", "steady")
+HEADLINE = ("shop", "dense", "steady")
 Runs = defaultdict[str, list[Figures]]
 RATIOS = {
-    "CPU / warm Kafka Streams' (at most 1.3)": ("ours.cpu_us", "kafka_streams.cpu_us"),
-    "the same, dense (at most 1.2)": ("dense.cpu_us", "dense_kafka_streams.cpu_us"),
+    "CPU / warm Kafka Streams' (at most 1.3)": ("shop.cpu_us", "shop.peer_cpu_us"),
+    "the same, dense (at most 1.2)": ("dense.cpu_us", "dense.peer_cpu_us"),
     "the same, steady (at most 1.5)": ("steady.ours_cpu_us", "steady.kafka_streams_cpu_us"),
-    "CPU / cold Kafka Streams'": ("ours.cpu_us", "kafka_streams.cold_cpu_us"),
-    "memory / Kafka Streams' (at most 0.5)": ("ours.peak_mb", "kafka_streams.peak_mb"),
+    "CPU / cold Kafka Streams'": ("shop.cpu_us", "shop.peer_cold_cpu_us"),
+    "memory / Kafka Streams' (at most 0.5)": ("shop.peak_mb", "shop.peer_peak_mb"),
     "the default method's CPU / funnel's (at most 1.15)": ("plans.cpu_us", "plans.funnel_cpu_us"),
     "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "dense.cpu_us"),
     "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "dense.cpu_us"),
-    "the other interpreter's / warm Kafka Streams'": (
-        "other_python.cpu_us",
-        "kafka_streams.cpu_us",
-    ),
     "CPU on the other interpreter / on this": ("other_python.cpu_us", "ours.cpu_us"),
     "CPU / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
     "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "dense.cpu_us"),
@@ -68,9 +64,8 @@ def measures(
     nested = mapped.NestedWorkload(dense.users, STEPS)
     return {
         "ours": lambda: cost.ours(bench, full),
-        "kafka_streams": lambda: cost.kafka_streams(bench, full),
-        "dense": lambda: cost.ours(bench, dense),
-        "dense_kafka_streams": lambda: cost.kafka_streams(bench, dense),
+        "shop": lambda: cost.against_kafka_streams(bench, full, at_once=not options.in_turn),
+        "dense": lambda: cost.against_kafka_streams(bench, dense, at_once=not options.in_turn),
         "plans": lambda: cost.default_method(bench, full),
         "faust": lambda: python_peer("faust_tutorial"),
         "quix": lambda: python_peer("quix"),
@@ -109,6 +104,9 @@ def main() -> None:
         "only", nargs="*", help="the measures to run (the headline if none is named)"
     )
     parser.add_argument("--all", action="store_true", help="every measure: over an hour")
+    parser.add_argument(
+        "--in-turn", action="store_true", help="Kafka Streams after us, not at once"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
     parser.add_argument("--python", default=sys.executable, help="for the measure other_python")

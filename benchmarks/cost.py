@@ -25,6 +25,7 @@ from streams.stages import Stages
 Figures = dict[str, float]
 _STORED = ("events", "changelog", "actions", "trajectories")
 _FETCHED_RECORDS = 10_000
+_WORKER_START_S = 3
 _WARMING_PASSES = 4
 """In its third pass, the JVM's compiler still takes a fifth of the CPU."""
 
@@ -92,11 +93,12 @@ def ours(
     python: str = sys.executable,
     compared: bool = True,
     beside: Barrier | None = None,
+    one_core: bool = False,
     **settings: object,
 ) -> Figures:
     """With `plans` it runs the default method: a published model, the experiment and the target.
 
-    Runs that share the barrier `beside` start together, on one core.
+    Runs that share the barrier `beside` start together.
     """
     model = bench.model(requests=workload.requests, plans=plans)
     with bench.rig(
@@ -108,7 +110,7 @@ def ours(
         if beside:
             beside.wait(PATIENCE_S)
         started = [rig.worker(str(n), fixed, "--bounded", python=python) for n in range(workers)]
-        if beside:
+        if one_core:
             started[0].process.cpu_affinity([min(os.sched_getaffinity(0))])
         figures = drain(rig, started)
         units = workload.users * workload.steps * CANDIDATES if workload.requests else events
@@ -135,7 +137,7 @@ def default_method(bench: Bench, workload: Workload) -> Figures:
     """Against `funnel`. The two differ by less than the machine drifts, so they share a core."""
     for plans in (False, True):
         workload.rows(bench.model(plans=plans))  # made once, and not in a race
-    run = partial(ours, bench, workload, compared=False, beside=Barrier(2))
+    run = partial(ours, bench, workload, compared=False, beside=Barrier(2), one_core=True)
     with ThreadPoolExecutor() as pool:
         funnel, default = pool.map(lambda plans: run(plans=plans), (False, True))
     return {"cpu_us": default["with_ledger_us"], "funnel_cpu_us": funnel["cpu_us"]}
@@ -156,23 +158,33 @@ def _ledger_cpu_s(rig: Rig, model: Path) -> float:
     return time.thread_time() - started_s
 
 
-def kafka_streams(bench: Bench, workload: Workload) -> Figures:
-    """A pass in a warm JVM. Its memory is the first pass's, the least."""
-    peer, rows = bench.kafka_streams, workload.rows(bench.model())
-
-    def work_off(rig: Rig) -> tuple[int, float]:
-        events = rig.load(rows)
-        return events, peer.work_off(rig.settings.topic_prefix) / events * 1e6
-
+def against_kafka_streams(bench: Bench, workload: Workload, *, at_once: bool) -> Figures:
+    """Ours, and a pass in a warm JVM. Run at once, they meet the same drift of the machine."""
+    rows = workload.rows(bench.model())
     for _ in range(0 if bench.cold else _WARMING_PASSES):
         with bench.rig() as rig:
-            _, cpu_us = work_off(rig)
-        bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak_mb(peer.process.pid)}
+            events = rig.load(rows)
+            cpu_us = bench.kafka_streams.work_off(rig.settings.topic_prefix) / events * 1e6
+        peak = peak_mb(bench.kafka_streams.process.pid)
+        bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak}
+    beside = Barrier(2) if at_once else None
+    with ThreadPoolExecutor(2 if at_once else 1) as pool:
+        own = pool.submit(ours, bench, workload, beside=beside)
+        theirs = pool.submit(_kafka_streams, bench, workload, beside)
+    return own.result() | {f"peer_{name}": value for name, value in theirs.result().items()}
+
+
+def _kafka_streams(bench: Bench, workload: Workload, beside: Barrier | None) -> Figures:
+    """Its memory is the first pass's, the least."""
     with bench.rig() as rig:
-        events, cpu_us = work_off(rig)
+        events = rig.load(workload.rows(bench.model()))
+        if beside:
+            beside.wait(PATIENCE_S)
+            time.sleep(_WORKER_START_S)
+        cpu_s = bench.kafka_streams.work_off(rig.settings.topic_prefix)
         bench.check(rig, workload, "Kafka Streams")
         actions = sum(1 for _ in rig.read("actions"))
-    return {"cpu_us": cpu_us, "actions_per_unit": actions / events} | bench.cold
+    return {"cpu_us": cpu_s / events * 1e6, "actions_per_unit": actions / events} | bench.cold
 
 
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:

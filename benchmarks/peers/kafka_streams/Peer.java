@@ -34,7 +34,8 @@ import org.apache.kafka.streams.state.Stores;
  * began and ended. A steady pass answers once it is running, and again after the next line stops it.
  */
 public final class Peer {
-  private static final int COMMIT_MS = 1_000;
+  /** Long enough for its cache to keep back about as many actions as our batches do. */
+  private static final int COMMIT_MS = 2_000;
   /** Kafka Streams' own default under exactly-once. */
   private static final int STEADY_COMMIT_MS = 100;
 
