@@ -165,24 +165,28 @@ class Engine:
         self, events: list[Event], named: KeyStates, watermark: int, result: Result
     ) -> list[KeyName]:
         """`watermark` is that after the batch. Returns the keys of the crowds that it has found."""
-        events = self._identified(_in_order(events), result)
+        events, watermarks = (
+            self._identified(_in_order(events), result),
+            (self.watermark, watermark),
+        )
         events, following = self._categorise(events, result)
-        new_crowds = self._take(events, named, result)
+        new_crowds = self._take(events, named, watermarks, result)
         if following or self._categories.waiting:
             shown_to = {event.user_id for event in events if event.kind <= IMPRESSION}
-            watermarks = self.watermark, watermark
             settled = self._categories.resolve(
                 following, shown_to, self.crowds, named, watermarks, result.changes
             )
-            new_crowds += self._take(_in_order(settled), named, result)
+            new_crowds += self._take(_in_order(settled), named, watermarks, result)
         if self.crowds:
             result.payments = [each for each in result.payments if each[0] not in self.crowds]
         scans = (self._store.scan(KEY_STATE + user_prefix(user)) for user in new_crowds)
         return [key_name(row_key[1:]) for rows in scans for row_key, _ in rows]
 
-    def _take(self, events: list[Event], named: KeyStates, result: Result) -> list[str]:
+    def _take(
+        self, events: list[Event], named: KeyStates, watermarks: tuple[int, int], result: Result
+    ) -> list[str]:
         """Joins them, and publishes the money that cannot be joined. Returns the new crowds."""
-        joined = self._joiner.join(events, named, self.watermark, result)
+        joined = self._joiner.join(events, named, watermarks, result)
         orders = _in_order({(e.user_id, e.order): e for e in joined.purchases}.values())
         new_crowds = self.crowds.watch(joined.accepted, orders, joined.overflowing, result.changes)
         result.visitors += map(_USER, joined.accepted)

@@ -15,9 +15,8 @@ from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.keyed import KeyState, KeyStates, Placed
 from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
-from streams.core.state.rows import Feedback
+from streams.core.state.rows import Feedback, Step
 from streams.core.steps import StepMaker
-from streams.core.upgrade import is_held_without_receipt
 from streams.messages.inputs import (
     CLICK,
     IMPRESSION,
@@ -71,15 +70,25 @@ class Joiner:
     ) -> None:
         self._inputs = inputs
         self._window_ms, self._memory_ms = serving.window_ms, serving.money_memory_ms
+        self._grace_ms = serving.grace_ms
+        self._watermarks = NO_WATERMARK, NO_WATERMARK
         self._steps = steps
         self._attribution = attribution
         self._receipts = receipts
         self._exchange = exchange
 
     def join(
-        self, events: list[Event], key_states: KeyStates, watermark: int, result: Result
+        self,
+        events: list[Event],
+        key_states: KeyStates,
+        watermarks: tuple[int, int],
+        result: Result,
     ) -> Joined:
-        """Sets `changed_ms` of the keys whose open trajectory may have changed."""
+        """Sets `changed_ms` of the keys whose open trajectory may have changed.
+
+        `watermarks` are those before and after the batch.
+        """
+        self._watermarks, watermark = watermarks, watermarks[0]
         own = key_states.load(map(_KEY_NAME, events))
         others = [event for event in events if event.kind != IMPRESSION]
         key_states.load([(e.user_id, f"{ad.category_id}") for e in others for ad in e.ads])
@@ -156,11 +165,10 @@ class Joiner:
     ) -> bool:
         """Adds those of the event's ads that are this key's. Says whether they are new."""
         head, ts = key_state.head, event.ts
-        late_before = watermark - self._window_ms
-        if key_state.may_hold(event.id) and _is_copy(key_state, event, late_before):
+        if key_state.may_hold(event.id) and self._is_copy(key_state, event):
             return False
         if head.held + len(head.seen) >= MAX_KEY_EVENTS:
-            _require_room(key_state, late_before)
+            self._require_room(key_state, event)
         head.held += 1
         if event.kind == IMPRESSION:
             self._steps.add_impression(key_state, event, result.counts)
@@ -231,7 +239,7 @@ class Joiner:
             event.amount = _refundable(event.amount, receipts.left_of_order(receipt, watermark))
         receipts.enter(receipt, checksum, event, result.changes)
         upgraded = receipts.kept_since_ms != NO_WATERMARK
-        return not (upgraded and is_held_without_receipt(key_state, event))
+        return not (upgraded and key_state.money_without_receipt(event.kind, event.id))
 
     def _obstacle(self, event: Event, key_state: KeyState, watermark: int) -> str | None:
         """Why a click or purchase cannot go to any step, if that is plain already."""
@@ -243,22 +251,44 @@ class Joiner:
             return "no_user"
         if key_state.category_id == NO_CATEGORY:
             return "no_impression" if event.names is None else "unknown_impression"
-        return "key_overflow" if key_state.head.held >= 2 * MAX_KEY_EVENTS else None
+        if key_state.head.held < 2 * MAX_KEY_EVENTS:
+            return None
+        held = key_state.held_without(self._as_of(key_state, event)[1])
+        return "key_overflow" if held >= 2 * MAX_KEY_EVENTS else None
+
+    def _is_copy(self, key_state: KeyState, event: Event) -> bool:
+        """Impressions that share an id are different ones if their requests or items differ."""
+        late_before, ended = self._as_of(key_state, event)
+        item = as_text(event.ads[0].item_id) if event.kind == IMPRESSION else None
+        return any(
+            agree(first.request, event.names) and agree(first.item, item)
+            for first in key_state.namesakes(event.kind, event.id, late_before, len(ended))
+        )
+
+    def _require_room(self, key_state: KeyState, event: Event) -> None:
+        """Sealed ads count until they would be late: their ids take room too."""
+        late_before, ended = self._as_of(key_state, event)
+        room = MAX_KEY_EVENTS - key_state.held_without(ended)
+        if room <= 0 or sum(seen.ts >= late_before for seen in key_state.head.seen) >= room:
+            user, category = key_state.user_id, key_state.category_id
+            detail = f"user {user!r} holds 2,000 unsealed events in category {category!r}"
+            raise Refusal("key_overflow", detail)
+
+    def _as_of(self, key_state: KeyState, event: Event) -> tuple[int, list[Step]]:
+        """Had the event come live: before when ads would be late, and which steps would be sealed.
+
+        Nothing is sealed until a batch ends, and on a backlog that may span a window. Such steps
+        must neither fill the key, nor make a copy of an ad that takes up one of their ids again.
+        """
+        before, after = self._watermarks
+        late_before = min(max(event.ts - self._grace_ms, before), after) - self._window_ms
+        return late_before, key_state.ended_before(late_before - 2 * self._grace_ms)
 
 
 def _why_refused(event: Event, watermark: int, late_before: int) -> Refusal:
     if event.ts < late_before:
         return Refusal("late", f"ts {event.ts} is over a window behind the watermark, {watermark}")
     return Refusal("malformed", "user_id is one of placeholder_ids, so it names no user")
-
-
-def _is_copy(key_state: KeyState, event: Event, since_ts: int) -> bool:
-    """Impressions that share an id are different ones if their requests or items differ."""
-    item = as_text(event.ads[0].item_id) if event.kind == IMPRESSION else None
-    return any(
-        agree(first.request, event.names) and agree(first.item, item)
-        for first in key_state.namesakes(event.kind, event.id, since_ts)
-    )
 
 
 def _refundable(stated: float | None, left: float | None) -> float:
@@ -276,12 +306,3 @@ def _payment(event: Event, placed: Placed | None) -> tuple[str, float, float]:
         return event.user_id, 0.0, bid if event.amount is None else event.amount
     price = placed[1].price if placed else 0.0
     return event.user_id, price if event.amount is None else event.amount, 0.0
-
-
-def _require_room(key_state: KeyState, late_before: int) -> None:
-    """Sealed ads count until they would be late: their ids take room too."""
-    head, room = key_state.head, MAX_KEY_EVENTS - key_state.head.held
-    if room <= 0 or sum(event.ts >= late_before for event in head.seen) >= room:
-        user, category = key_state.user_id, key_state.category_id
-        detail = f"user {user!r} holds 2,000 unsealed events in category {category!r}"
-        raise Refusal("key_overflow", detail)

@@ -20,7 +20,7 @@ from streams.core.repartition.cuts import CUT_BACK, follow_eras
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.mapped import unpack_mapped
 from streams.core.repartition.renewals import follow_renewals
-from streams.core.repartition.router import SLICE_EVENTS, slice_ms
+from streams.core.repartition.router import SLICE_EVENTS
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK, WatermarkTracker
 from streams.core.result import Result
 from streams.core.state.rows import STATE_FORMAT, reading_rows
@@ -36,8 +36,6 @@ from streams.settings import Settings
 
 BATCH_KEYS = 16_000
 """On a backlog a larger batch reads and writes a key less often, but holds up the others."""
-_BATCH_SLICES = 2
-"""Nothing is sealed within a batch, so one that spanned days would overflow its busy keys."""
 CHECKPOINT_MS = 30_000
 
 Inbox = deque[tuple[int, bytes | None]]
@@ -80,7 +78,8 @@ class Partition:
         self.engine.exchange.currency = settings.currency or self.state.currency
         self._deaths, self._table = deaths or Deaths(), crc32(self.state.lineage.encode())
         self._store, self._hold_ms = store, settings.stall_hold_ms
-        self._span_ms = _BATCH_SLICES * slice_ms(settings)
+        self._span_ms = settings.window_ms
+        """Of a batch at most, since its events are all judged late or not by one watermark."""
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
     def serve(self, serving: Serving, order: str | None = None) -> None:

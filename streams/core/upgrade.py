@@ -1,6 +1,6 @@
 """Reads tables and bundles of any format, and gives them in today's.
 
-Only this module and `state/nested_rows.py` know the older ones. Up to format 2, four flat topics
+The keys' rows are left to `state/nested_rows.py`, one at a time. Up to format 2, four flat topics
 had their partitions numbered by kind, and a checkpoint also fixed the recipe and the number of
 states. The rows that neither converts have only gained fields with defaults, and open as they are.
 """
@@ -10,11 +10,9 @@ from msgspec import MsgspecError, Struct, ValidationError, msgpack, structs
 from streams.core.checkpoint import OTHER_TOPICS, Checkpoint
 from streams.core.repartition.bundles import BUNDLE_FORMAT, Bundle, Entry, ProgressMarker
 from streams.core.repartition.inputs import Inputs, InputTopic, source_id, topic_of
-from streams.core.state.keyed import KeyState
 from streams.core.state.rows import STATE_FORMAT, Waiting, reading_rows
 from streams.core.state.store import WAITING, Changes, KeyValueStore
 from streams.errors import DisaError
-from streams.messages.inputs import Event
 from streams.settings import Settings
 
 _KINDS_IN_FORMAT_2 = ("request", "impression", "click", "purchase")
@@ -67,12 +65,6 @@ def upgrade_table(state: Checkpoint, store: KeyValueStore, settings: Settings) -
         waiting.origin = _renumbered(waiting.origin[0], topics), waiting.origin[1]
         changes[key] = msgpack.encode(waiting)
     return changes
-
-
-def is_held_without_receipt(key_state: KeyState, event: Event) -> bool:
-    """Up to format 2, money was remembered only in its key, and only for a window."""
-    waiting = ((each.kind, each.id) for each in key_state.head.pending if each.line is None)
-    return (event.kind, event.id) in waiting or bool(key_state.namesakes(event.kind, event.id, 0))
 
 
 def read_bundle(value: bytes | None, inputs: Inputs) -> Bundle:

@@ -40,7 +40,7 @@ from tests.support.paths import FIXTURES
 from tests.support.pipeline import open_partition
 from tests.support.registry import Registry
 
-TABLES = ["state-v1.msgpack", "sources-v2.msgpack", "state-v3.msgpack"]
+TABLES = ["state-v1.msgpack", "sources-v2.msgpack", "state-v3.msgpack", "state-v3-flat.msgpack"]
 MODELS = [FIXTURES / "model-v1.json", FIXTURES / "model-v2.json"]
 
 

@@ -8,12 +8,14 @@ fingerprints of their ids keep most searches out of them.
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from zlib import crc32
 
 from msgspec import Struct, ValidationError, msgpack
 
 from streams.core.state.nested_rows import flattened
 from streams.core.state.rows import (
+    Feedback,
     Head,
     IssuedAction,
     Paged,
@@ -83,6 +85,14 @@ def _latest_ts(steps: list[Step]) -> int:
     return latest
 
 
+def _count_events(steps: list[Step]) -> int:
+    count = len(steps)
+    for step in steps:
+        if step.credits or step.shown:
+            count += len(step.shown) + step.clicks + step.purchases
+    return count
+
+
 def _first_length(steps: list[Step]) -> int:
     """How many of them are in the first one's trajectory."""
     if steps[-1].position >= len(steps) - 1:
@@ -104,7 +114,7 @@ class KeyState(Struct, eq=False, gc=False):
     _loaded: dict[bytes, bytes | None] | None = None
     """The page rows whose steps are decoded."""
 
-    # Searches. Each gives the newest first.
+    # Searches
 
     def _searched_for(self, sort: int, text: str) -> list[Step]:
         """The decoded steps, which then include all that have this id."""
@@ -121,13 +131,26 @@ class KeyState(Struct, eq=False, gc=False):
                 return True
         return head.paged is not None or head.seen != ()
 
-    def namesakes(self, kind: int, event_id: str, since_ts: int) -> list[SeenEvent]:
-        """The events of this kind and id. A sealed one counts only from `since_ts` on."""
-        events = [event for event in self.head.seen if event.ts >= since_ts]
-        for step in self._searched_for(kind, event_id):
-            if step.id == event_id or step.credits or step.shown:
-                events += _events_of(step)
-        return [event for event in events if event.id == event_id and event.kind == kind]
+    def namesakes(self, kind: int, ad_id: str, since_ts: int, skip: int) -> list[Step | SeenEvent]:
+        """The requests or impressions with this id, but for those in the `skip` oldest steps.
+
+        A sealed one counts only from `since_ts` on.
+        """
+        held: list[Step | SeenEvent] = [event for event in self.head.seen if event.ts >= since_ts]
+        for step in self._searched_for(kind, ad_id)[skip:]:
+            if step.id == ad_id or step.shown:
+                held += (step, *step.shown)
+        return [event for event in held if event.id == ad_id and event.kind == kind]
+
+    def money_without_receipt(self, kind: int, money_id: str) -> bool:
+        """Does it hold or remember such a click or purchase, from before there were receipts?"""
+        held: list[Feedback | SeenEvent] = [*self.head.seen]
+        money = list(self.head.pending)
+        for step in self._searched_for(kind, money_id):
+            for ad in impressions_of(step):
+                money += ad.credits
+        held += [each for each in money if each.line is None]
+        return any(each.id == money_id and each.kind == kind for each in held)
 
     def request(self, request_id: str) -> Step | None:
         for step in reversed(self._searched_for(REQUEST, request_id)):
@@ -136,6 +159,7 @@ class KeyState(Struct, eq=False, gc=False):
         return None
 
     def impressions(self, impression_id: str) -> list[Placed]:
+        """Newest first."""
         found: list[Placed] = []
         for step in reversed(self._searched_for(IMPRESSION, impression_id)):
             if step.shown:
@@ -153,7 +177,6 @@ class KeyState(Struct, eq=False, gc=False):
         return None
 
     def awaiting(self, request_id: str) -> list[Step]:
-        """Oldest first."""
         return [
             step for step in self._searched_for(AWAITED, request_id) if step.awaits == request_id
         ]
@@ -210,12 +233,26 @@ class KeyState(Struct, eq=False, gc=False):
             self.load()
         steps = head.steps[: _first_length(head.steps)]
         del head.steps[: len(steps)]
-        held = head.held - len(steps)
-        for step in steps:
-            if step.credits or step.shown:
-                held -= len(step.shown) + step.clicks + step.purchases
-        head.held = held
+        head.held -= _count_events(steps)
         return steps
+
+    def ended_before(self, ts: int) -> list[Step]:
+        """The steps of the trajectories that did. They stay in the key."""
+        steps = self.head.steps
+        if not steps or self.first_end_ts() >= ts:
+            return []
+        self.load()
+        first = bisect_left(steps, ts, key=attrgetter("ts"))
+        return steps[: first - steps[first].position] if first < len(steps) else steps[:]
+
+    def held_without(self, ended: list[Step]) -> int:
+        """`head.held`, less these oldest steps and the feedback that waits for them."""
+        head = self.head
+        if not ended:
+            return head.held
+        until_ts = head.steps[len(ended)].ts if len(ended) < len(head.steps) else ended[-1].ts
+        waiting = sum([each.ts < until_ts for each in head.pending if each.kind != IMPRESSION])
+        return head.held - _count_events(ended) - waiting
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:
         """The events of sealed steps are kept as seen, and older ids are dropped."""

@@ -8,7 +8,6 @@ import pytest
 from streams.core.local import LocalEngine
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
-from streams.core.state import keyed
 from streams.core.state.store import PAGE
 from streams.models.files import read_model
 from streams.serde.events import parse
@@ -78,22 +77,11 @@ def test_waiting_feedback_moves_the_action_only_if_it_may_have_a_place(model_fil
         assert not engine.send(event("click", name, 9, impression_id="never")).records["actions"]
 
 
-@pytest.mark.parametrize("written", [5, 7, 13, 20, 40])
-def test_a_key_goes_on_from_pages_of_six_steps(written, model_file, monkeypatch):
-    """Formats 1 and 2 had those."""
-
-    def outputs(page_steps):
-        engine, records = Watched(model_file()), []
-        with monkeypatch.context() as patch:
-            patch.setattr(keyed, "PAGE_STEPS", page_steps)
-            for step in shown(range(written)):
-                engine.send(step)
-        later = shown(range(written, 80))
-        later.insert(30, event("click", "c", 2_500, impression_id="i2"))
-        for one in later:
-            records.append(engine.send(one).records)
-        engine.run([], END_OF_TIME, result := Result())
-        assert not any(key.startswith(PAGE) for key in engine.store.rows)
-        return records, result.records
-
-    assert outputs(6) == outputs(keyed.PAGE_STEPS)
+def test_a_stored_key_follows_a_change_of_the_arms(model_file):
+    engine, arms = Watched(model_file()), []
+    for number, changed in enumerate([{"ramp": 100}, {"ramp": 0}, {"holdout": 0.999}]):
+        settings = load(requests=True, mode="live", **{"holdout": 0} | changed)
+        engine.serve(resolve(settings, engine.serving.model, offline=True))
+        ((_, action),) = engine.send(*shown([number])).records["actions"]
+        arms.append(json.loads(action)["arm"])
+    assert arms == ["treatment", "waiting", "holdout"]

@@ -84,6 +84,7 @@ def test_money_from_before_the_upgrade_is_not_counted_again(table):
         ("sources-v2", None),
         ("refunds-v2", None),
         ("state-v3", None),
+        ("state-v3-flat", None),
     ],
 )
 @pytest.mark.parametrize("restarted", [False, True])

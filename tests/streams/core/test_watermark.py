@@ -135,15 +135,18 @@ def test_a_busy_key_does_not_overflow_on_a_backlog():
     assert [len(t["steps"]) for t in pipeline.outputs["trajectories"]] == [500] * 12
 
 
-def test_a_nearly_full_key_is_sealed_before_it_comes_back_on_a_sparse_backlog():
+@pytest.mark.parametrize("back_after_ms", range(3 * HOUR + 4 * GRACE, 6 * HOUR, HOUR // 2))
+def test_steps_that_would_be_sealed_by_now_count_for_nothing_on_a_backlog(back_after_ms):
+    """The key is nearly full, and comes back with the same ids."""
     pipeline = make()
-    edge = -T0 % (3 * HOUR)  # half on each side of it, so that the user is no crowd
-    own = [*range(edge - 950, edge + 950), *range(edge + 7 * HOUR, edge + 7 * HOUR + 150)]
+    edge = -T0 % (3 * HOUR)
+    own = [impression(str(n), edge - 950 + n) for n in range(1_900)]
+    own += [impression(str(n), edge + back_after_ms + n) for n in range(150)]
     others = [impression("i", edge + n * 15_000, str(n)) for n in range(2_000)]
-    for shown in sorted([impression(str(ts), ts) for ts in own] + others, key=lambda e: e["ts"]):
+    for shown in sorted(own + others, key=lambda e: e["ts"]):
         pipeline.produce(shown)
     pipeline.finish()
-    assert pipeline.outputs["dead-letters"] == []
+    assert pipeline.totals["accepted"] == len(own + others)
 
 
 @pytest.mark.parametrize("place", [600, 699])
