@@ -87,7 +87,7 @@ class BeliefUpdater:
         return self.after(key_states, [key_state.head.steps for key_state in key_states])
 
     def after(self, key_states: list[KeyState], decoded: list[list[Step]]) -> Floats:
-        """The filter's state after the first of each key's decoded steps, as many as are given.
+        """The filter's state after each key's `decoded`: its decoded steps, or their beginning.
 
         The keys must have been through `load_stale`.
         """

@@ -3,8 +3,9 @@
 Money is never lost here. What cannot be joined is set aside, to be published as unattributed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.keyed import KeyState, KeyStates, Placed
 from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
-from streams.core.state.rows import Feedback, Step
+from streams.core.state.rows import Feedback, SeenEvent, Step
 from streams.core.steps import StepMaker
 from streams.messages.inputs import (
     CLICK,
@@ -165,7 +166,7 @@ class Joiner:
     ) -> bool:
         """Adds those of the event's ads that are this key's. Says whether they are new."""
         head, ts = key_state.head, event.ts
-        if key_state.may_hold(event.id) and self._is_copy(key_state, event):
+        if key_state.may_hold(event.kind, event.id) and self._is_copy(key_state, event):
             return False
         if head.held + len(head.seen) >= MAX_KEY_EVENTS:
             self._require_room(key_state, event)
@@ -253,36 +254,40 @@ class Joiner:
             return "no_impression" if event.names is None else "unknown_impression"
         if key_state.head.held < 2 * MAX_KEY_EVENTS:
             return None
-        held = key_state.held_without(self._as_of(key_state, event)[1])
+        watermark, ended = self._as_of(key_state, event)
+        # What may go to a step that stays must count, or a row could outgrow a Kafka record.
+        staying = [step.ts for step in key_state.head.steps[len(ended) : len(ended) + 1]]
+        held = key_state.held_without(ended, min([watermark, *staying]) - 2 * self._grace_ms)
         return "key_overflow" if held >= 2 * MAX_KEY_EVENTS else None
 
     def _is_copy(self, key_state: KeyState, event: Event) -> bool:
         """Impressions that share an id are different ones if their requests or items differ."""
-        late_before, ended = self._as_of(key_state, event)
+        watermark, ended = self._as_of(key_state, event)
+        firsts = key_state.namesakes(event.kind, event.id, watermark - self._window_ms, len(ended))
         item = as_text(event.ads[0].item_id) if event.kind == IMPRESSION else None
-        return any(
-            agree(first.request, event.names) and agree(first.item, item)
-            for first in key_state.namesakes(event.kind, event.id, late_before, len(ended))
-        )
+        return any(agree(ad.request, event.names) and agree(ad.item, item) for ad in firsts)
 
     def _require_room(self, key_state: KeyState, event: Event) -> None:
         """Sealed ads count until they would be late: their ids take room too."""
-        late_before, ended = self._as_of(key_state, event)
-        room = MAX_KEY_EVENTS - key_state.held_without(ended)
-        if room <= 0 or sum(seen.ts >= late_before for seen in key_state.head.seen) >= room:
+        watermark, ended = self._as_of(key_state, event)
+        room = MAX_KEY_EVENTS - key_state.held_without(ended, watermark - 2 * self._grace_ms)
+        sealed: Iterable[Step | SeenEvent] = chain(
+            key_state.head.seen, *[step.shown for step in ended if step.shown]
+        )
+        if room <= 0 or sum([ad.ts >= watermark - self._window_ms for ad in sealed]) >= room:
             user, category = key_state.user_id, key_state.category_id
             detail = f"user {user!r} holds 2,000 unsealed events in category {category!r}"
             raise Refusal("key_overflow", detail)
 
     def _as_of(self, key_state: KeyState, event: Event) -> tuple[int, list[Step]]:
-        """Had the event come live: before when ads would be late, and which steps would be sealed.
+        """Had the event come live: the watermark, and which of the key's steps would be sealed.
 
         Nothing is sealed until a batch ends, and on a backlog that may span a window. Such steps
         must neither fill the key, nor make a copy of an ad that takes up one of their ids again.
         """
         before, after = self._watermarks
-        late_before = min(max(event.ts - self._grace_ms, before), after) - self._window_ms
-        return late_before, key_state.ended_before(late_before - 2 * self._grace_ms)
+        watermark = min(max(event.ts - self._grace_ms, before), after)
+        return watermark, key_state.ended_before(watermark - self._window_ms - 2 * self._grace_ms)
 
 
 def _why_refused(event: Event, watermark: int, late_before: int) -> Refusal:

@@ -79,7 +79,7 @@ class Partition:
         self._deaths, self._table = deaths or Deaths(), crc32(self.state.lineage.encode())
         self._store, self._hold_ms = store, settings.stall_hold_ms
         self._span_ms = settings.window_ms
-        """Of a batch at most, since its events are all judged late or not by one watermark."""
+        """A batch ends soon after it spans this, since one watermark says which events are late."""
         self._saved_ms = NO_WATERMARK if row is None else self.state.clock.wall_ms
 
     def serve(self, serving: Serving, order: str | None = None) -> None:

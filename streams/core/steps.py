@@ -64,7 +64,7 @@ class StepMaker:
             request = key_state.request(event.names)
             shown.awaits = event.names if request is None else None
         if request is not None and self._answers(event.ts, request):
-            request.shown += (shown,)
+            key_state.answer(request, shown)
         else:
             self._begin(key_state, shown, event.ads, counts)
         if event.amount is not None:

@@ -1,13 +1,13 @@
 """One key's unsealed events, in order of time whatever order they came in.
 
-Nearly all keys are short, and have one row. An event must cost little more on a long trajectory,
-so its older steps lie in page rows. They are loaded only when a search runs that far back, and
-fingerprints of their ids keep most searches out of them.
+Nearly all keys are short, have one row, and are searched step by step. An event must cost little
+more on a long trajectory. So its older steps lie in page rows, which stay unread unless their
+fingerprints show that they may hold the id that is sought, or they are due to be sealed.
 """
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, starmap
 from operator import attrgetter
 from zlib import crc32
 
@@ -31,9 +31,10 @@ from streams.messages.outputs import encode
 from streams.serving import Serving
 
 MAX_STEPS = 500
-PAGE_STEPS = 16
+PAGE_STEPS = 8
 _NEVER_PAGED = 2
 """The newest steps get most of the feedback."""
+_MOST_UNINDEXED = 32
 
 ACTION, AWAITED = 4, 5
 """Sorts of id beside the kinds of event."""
@@ -67,12 +68,19 @@ def _events_of(step: Step) -> Iterator[SeenEvent]:
                 yield SeenEvent(credit.ts, credit.kind, credit.id)
 
 
-def _fingerprints(step: Step) -> bytes:
-    ids = [(event.kind, event.id) for event in _events_of(step)]
-    ids += [(ACTION, issued.id) for issued in step.issued]
-    if step.awaits is not None:
-        ids.append((AWAITED, step.awaits))
-    return b"".join([_fingerprint(sort, text) for sort, text in ids])
+def _ids(steps: list[Step]) -> list[tuple[int, str]]:
+    """All that can be searched for in them, each with its sort."""
+    ids = [(step.kind, step.id) for step in steps]
+    for step in steps:
+        for issued in step.issued:
+            ids.append((ACTION, issued.id))
+        if step.awaits is not None:
+            ids.append((AWAITED, step.awaits))
+        if step.shown or step.credits:
+            ids += [(IMPRESSION, ad.id) for ad in step.shown]
+            money = [each for ad in impressions_of(step) for each in ad.credits]
+            ids += [(each.kind, each.id) for each in money if each.line is None]
+    return ids
 
 
 def _latest_ts(steps: list[Step]) -> int:
@@ -113,34 +121,39 @@ class KeyState(Struct, eq=False, gc=False):
     """It gets a new action although its user has done nothing."""
     _loaded: dict[bytes, bytes | None] | None = None
     """The page rows whose steps are decoded."""
+    _index: set[tuple[int, str]] | None = None
+    """The ids in the decoded steps, where those are many. It may also have some that have left."""
 
     # Searches
 
     def _searched_for(self, sort: int, text: str) -> list[Step]:
-        """The decoded steps, which then include all that have this id."""
-        paged = self.head.paged
-        if paged is not None and paged.fingerprints.find(_fingerprint(sort, text)) >= 0:
-            self.load()
-        return self.head.steps
-
-    def may_hold(self, event_id: str) -> bool:
-        """Nearly every request and impression is new, which this tells without a search."""
+        """The steps among which this id may be: all that are decoded by then, or none."""
         head = self.head
-        for step in head.steps:
-            if step.id == event_id or step.shown:
-                return True
-        return head.paged is not None or head.seen != ()
+        if head.paged is not None and head.paged.fingerprints.find(_fingerprint(sort, text)) >= 0:
+            self.load()
+        if len(head.steps) <= _MOST_UNINDEXED:
+            return head.steps
+        if self._index is None:
+            self._index = set(_ids(head.steps))
+        return head.steps if (sort, text) in self._index else []
 
-    def namesakes(self, kind: int, ad_id: str, since_ts: int, skip: int) -> list[Step | SeenEvent]:
-        """The requests or impressions with this id, but for those in the `skip` oldest steps.
-
-        A sealed one counts only from `since_ts` on.
-        """
-        held: list[Step | SeenEvent] = [event for event in self.head.seen if event.ts >= since_ts]
-        for step in self._searched_for(kind, ad_id)[skip:]:
+    def may_hold(self, kind: int, ad_id: str) -> bool:
+        """Nearly every request and impression is new, which this tells cheaply."""
+        for step in self._searched_for(kind, ad_id):
             if step.id == ad_id or step.shown:
-                held += (step, *step.shown)
-        return [event for event in held if event.id == ad_id and event.kind == kind]
+                return True
+        return self.head.seen != ()
+
+    def namesakes(self, kind: int, ad_id: str, since_ts: int, ended: int) -> list[Step | SeenEvent]:
+        """The requests or impressions with this id.
+
+        One that is sealed, or is in the `ended` oldest steps, counts only from `since_ts` on.
+        """
+        held: list[Step | SeenEvent] = [ad for ad in self.head.seen if ad.ts >= since_ts]
+        for at, step in enumerate(self._searched_for(kind, ad_id)):
+            if step.id == ad_id or step.shown:
+                held += [ad for ad in (step, *step.shown) if at >= ended or ad.ts >= since_ts]
+        return [ad for ad in held if ad.id == ad_id and ad.kind == kind]
 
     def money_without_receipt(self, kind: int, money_id: str) -> bool:
         """Does it hold or remember such a click or purchase, from before there were receipts?"""
@@ -186,6 +199,8 @@ class KeyState(Struct, eq=False, gc=False):
     def insert(self, step: Step, window_ms: int) -> Step | None:
         """Returns the step before it, if there is one."""
         steps = self.head.steps
+        if self._index is not None:
+            self._index.update(_ids([step]))
         if not steps:
             steps.append(step)
             return None
@@ -200,6 +215,11 @@ class KeyState(Struct, eq=False, gc=False):
         steps.insert(index, step)
         self._renumber(index, window_ms)
         return steps[index - 1] if index else None
+
+    def answer(self, request: Step, impression: Step) -> None:
+        request.shown += (impression,)
+        if self._index is not None:
+            self._index.add((IMPRESSION, impression.id))
 
     def remove(self, step: Step, window_ms: int) -> None:
         self.load()
@@ -237,7 +257,7 @@ class KeyState(Struct, eq=False, gc=False):
         return steps
 
     def ended_before(self, ts: int) -> list[Step]:
-        """The steps of the trajectories that did. They stay in the key."""
+        """The steps of the trajectories that ended before this time. They stay in the key."""
         steps = self.head.steps
         if not steps or self.first_end_ts() >= ts:
             return []
@@ -245,14 +265,11 @@ class KeyState(Struct, eq=False, gc=False):
         first = bisect_left(steps, ts, key=attrgetter("ts"))
         return steps[: first - steps[first].position] if first < len(steps) else steps[:]
 
-    def held_without(self, ended: list[Step]) -> int:
-        """`head.held`, less these oldest steps and the feedback that waits for them."""
-        head = self.head
-        if not ended:
-            return head.held
-        until_ts = head.steps[len(ended)].ts if len(ended) < len(head.steps) else ended[-1].ts
-        waiting = sum([each.ts < until_ts for each in head.pending if each.kind != IMPRESSION])
-        return head.held - _count_events(ended) - waiting
+    def held_without(self, ended: list[Step], settled_before_ts: int) -> int:
+        """`head.held`, less these steps, and less the waiting money from before this time."""
+        pending = self.head.pending
+        settled = sum([each.ts < settled_before_ts for each in pending if each.kind != IMPRESSION])
+        return self.head.held - _count_events(ended) - settled
 
     def forget(self, before_ts: int, sealed: list[Step]) -> None:
         """The events of sealed steps are kept as seen, and older ids are dropped."""
@@ -277,6 +294,7 @@ class KeyState(Struct, eq=False, gc=False):
         if (paged := self.head.paged) is not None:
             pages = map(_decode_page, self._read_pages(paged.pages))
             self.head.steps[:0], self.head.paged = chain.from_iterable(pages), None
+            self._index = None
 
     def _read_pages(self, count: int) -> list[bytes]:
         keys = list(map(self._page_key, range(count)))
@@ -295,7 +313,7 @@ class KeyState(Struct, eq=False, gc=False):
         if paged.first_end_ts is None and (length := _first_length(head.steps)) <= count:
             paged.first_end_ts = old[length - 1].ts
         paged.latest_ts = max(paged.latest_ts, _latest_ts(old))
-        paged.fingerprints += b"".join(map(_fingerprints, old))
+        paged.fingerprints += b"".join(starmap(_fingerprint, _ids(old)))
         paged.model_tag, paged.carry = model_tag, carry
         for start in range(0, count, PAGE_STEPS):
             key, page = self._page_key(paged.pages), _encode(old[start : start + PAGE_STEPS])

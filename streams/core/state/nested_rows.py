@@ -1,4 +1,4 @@
-"""Opens a key's rows of formats 1 and 2, in which every step held its impressions apart.
+"""Opens a key's older rows, as of formats 1 and 2, in which a step held its impressions apart.
 
 A table may be far too large to rewrite at once, so a key is converted when it is next read.
 """
@@ -76,9 +76,25 @@ def flattened(row: bytes, read_pages: Callable[[int], list[bytes]]) -> Head:
 
 
 def _flat_step(old: _Step) -> Step:
-    step = Step(*[getattr(old, name) for name in Step.__struct_fields__[:8]])
-    for name in ("issued", *_Step.__struct_fields__[10:]):
-        setattr(step, name, getattr(old, name))
+    step = Step(
+        old.ts,
+        old.kind,
+        old.id,
+        old.scenario,
+        old.bid,
+        old.price,
+        old.delta,
+        old.action_id,
+        position=old.position,
+        propensity=old.propensity,
+        plan=old.plan,
+        issued=old.issued,
+        default_drawn=old.default_drawn,
+        clicks=old.clicks,
+        purchases=old.purchases,
+        awaits=old.awaits,
+        ads=old.ads,
+    )
     if old.kind != IMPRESSION:
         step.shown = tuple(
             Step(ad.ts, IMPRESSION, ad.id, old.scenario, 0.0, ad.price, old.delta, None)

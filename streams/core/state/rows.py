@@ -59,7 +59,7 @@ class IssuedAction(Struct, array_like=True, gc=False):
 
 class Step(Struct, array_like=True, omit_defaults=True, eq=False, gc=False):
     """A request or an impression. An impression that answers a request is no step of its own, and
-    is kept in that request's `shown`."""
+    is kept in that request's `shown`. A request has no costs, item, advertiser or credits."""
 
     ts: int
     kind: int
@@ -76,7 +76,6 @@ class Step(Struct, array_like=True, omit_defaults=True, eq=False, gc=False):
     item: str | None = None
     advertiser: str | None = None
     request: str | None = None
-    """These five, and `credits`, are an impression's."""
     position: int = 0
     """Its index in its trajectory, so 0 shows where one starts."""
     propensity: float | None = None

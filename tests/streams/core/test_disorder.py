@@ -25,6 +25,7 @@ def small_limits(monkeypatch):
     monkeypatch.setattr(engine, "MAX_DUE", 2)
     monkeypatch.setattr(engine, "CHUNK_EVENTS", 20)
     monkeypatch.setattr(keyed, "PAGE_STEPS", 4)
+    monkeypatch.setattr(keyed, "_MOST_UNINDEXED", 6)
     monkeypatch.setattr(router, "SLICE_EVENTS", 3)
     monkeypatch.setattr(partition, "SLICE_EVENTS", 3)
 

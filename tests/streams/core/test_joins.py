@@ -1,14 +1,20 @@
 import json
+from collections import Counter
 from itertools import permutations
 
 import pytest
 
+from streams.core.local import LocalEngine
+from streams.core.result import Result
+from streams.messages.outputs import FileSource
+from streams.serde.events import parse
+from streams.settings import load
 from tests.support import oracle
 from tests.support.logs import T0, event, impression
 from tests.support.paths import FIXTURES
 
 CASES = [json.loads(line) for line in (FIXTURES / "joins.jsonl").read_text().splitlines()]
-WINDOW, GRACE = 10_800_000, 30_000
+WINDOW, GRACE, MINUTE = 10_800_000, 30_000, 60_000
 
 
 def wanted(case):
@@ -150,3 +156,33 @@ def test_a_request_still_reaches_the_keys_that_have_room(make_driver):
     driver.feed(event("request", "r", 0, candidates=[{"category_id": "c"}, {"category_id": "d"}]))
     assert [letter["reason"] for letter in driver.read("dead-letters")] == ["key_overflow"]
     assert [t["category_id"] for t in driver.finish()[1]] == ["d"]
+
+
+def published(settings, *batches):
+    """The counts after these batches, each of some events and then a watermark."""
+    counts = Counter()
+    engine = LocalEngine(settings, None, lambda result: counts.update(result.counts))
+    for events, watermark in batches:
+        parsed = [
+            parse(e["type"], json.dumps(e).encode(), 2**60, FileSource("f", 1)) for e in events
+        ]
+        engine.run(parsed, T0 + watermark, Result())
+    return counts
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_late_answer_is_remembered_although_its_request_is_due(live):
+    request = event("request", "r", 0, candidates=[{"category_id": "c"}])
+    shown = [impression("i", at * MINUTE, request_id="r") for at in (160, 220)]
+    batches = ([request, shown[0]], (210 if live else 160) * MINUTE), (shown[1:], 220 * MINUTE)
+    assert published(load(requests=True), *batches)["duplicate"] == 1
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("earlier", [[], [impression("first", 0)]])
+def test_money_that_would_be_gone_by_now_leaves_room_for_an_ad(live, earlier):
+    clicks = [event("click", str(number), 90 * MINUTE) for number in range(2_000)]
+    first = earlier + clicks, (210 if live else 0) * MINUTE
+    batches = [first] if live else [([], 0)]
+    last = ([] if live else first[0]) + [impression("last", 220 * MINUTE)], 220 * MINUTE
+    assert published(load(), *batches, last)["refused:key_overflow"] == 0
