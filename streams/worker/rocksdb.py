@@ -96,16 +96,20 @@ class RocksDBStore:
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """An iterator that meets a damaged block just ends, and only its status tells."""
+        # Unbounded, it would step over every deleted row up to the next live one, of any sort.
+        # RocksDB only borrows `end`, which must therefore outlive the iterator.
+        stem, options = prefix.rstrip(b"\xff") or b"\xfe", rocksdict.ReadOptions()
+        options.set_iterate_upper_bound(end := stem[:-1] + bytes([stem[-1] + 1]))
         with self._explained():
-            row: Any = self._db.iter(rocksdict.ReadOptions())
+            row: Any = self._db.iter(options)
             try:
                 row.seek(prefix + start)
-                while row.valid() and (key := row.key()).startswith(prefix):
-                    yield key, row.value()
+                while row.valid():
+                    yield row.key(), row.value()
                     row.next()
                 row.status()
             finally:
-                del row  # or an error's traceback would keep the table open
+                del row, end  # or an error's traceback would keep the table open
 
     def write(self, changes: Changes, reached: tuple[str, int] | None = None) -> None:
         """`reached` is the changelog's lineage, and its offset that these changes end at."""
