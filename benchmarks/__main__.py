@@ -30,7 +30,6 @@ RATIOS = {
     "the default method's CPU / funnel's (at most 1.15)": ("plans.cpu_us", "plans.funnel_cpu_us"),
     "Faust's CPU / ours (at least 15)": ("faust.cpu_us", "dense.cpu_us"),
     "Quix Streams' CPU / ours (at least 2.5)": ("quix.cpu_us", "dense.cpu_us"),
-    "CPU on the other interpreter / on this": ("other_python.cpu_us", "ours.cpu_us"),
     "CPU / the floor's (at most 8)": ("ours.cpu_us", "floor.cpu_us"),
     "ten mapped fields / flat (at most 1.25)": ("mapped.cpu_us", "dense.cpu_us"),
     "two workers' CPU / one's": ("two_workers.cpu_us", "ours.cpu_us"),
@@ -54,6 +53,11 @@ def measures(
     def alone(workload: Workload) -> Figures:
         return cost.ours(bench, workload, compared=False)
 
+    def side_by_side(workload: Workload) -> Figures:
+        return cost.against_kafka_streams(
+            bench, workload, options.python, at_once=not options.in_turn
+        )
+
     def python_peer(module: str) -> Figures:
         if not runs["faust"] and not runs["quix"]:
             cost.ours(bench, small)  # for the outputs that theirs must equal
@@ -64,12 +68,11 @@ def measures(
     nested = mapped.NestedWorkload(dense.users, STEPS)
     return {
         "ours": lambda: cost.ours(bench, full),
-        "shop": lambda: cost.against_kafka_streams(bench, full, at_once=not options.in_turn),
-        "dense": lambda: cost.against_kafka_streams(bench, dense, at_once=not options.in_turn),
+        "shop": lambda: side_by_side(full),
+        "dense": lambda: side_by_side(dense),
         "plans": lambda: cost.default_method(bench, full),
         "faust": lambda: python_peer("faust_tutorial"),
         "quix": lambda: python_peer("quix"),
-        "other_python": lambda: cost.ours(bench, full, python=options.python),
         "floor": lambda: cost.floor(bench, full),
         "mapped": lambda: cost.ours(bench, nested, source=mapped.SOURCES),
         "two_workers": lambda: cost.ours(bench, full, workers=2),
@@ -109,7 +112,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of keys")
-    parser.add_argument("--python", default=sys.executable, help="for the measure other_python")
+    parser.add_argument("--python", default=sys.executable, help="the worker's, in shop and dense")
     parser.add_argument("--rate", type=float, default=2_000, help="steady events a second")
     options = parser.parse_args()
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)

@@ -158,7 +158,9 @@ def _ledger_cpu_s(rig: Rig, model: Path) -> float:
     return time.thread_time() - started_s
 
 
-def against_kafka_streams(bench: Bench, workload: Workload, *, at_once: bool) -> Figures:
+def against_kafka_streams(
+    bench: Bench, workload: Workload, python: str, *, at_once: bool
+) -> Figures:
     """Ours, and a pass in a warm JVM. Run at once, they meet the same drift of the machine."""
     rows = workload.rows(bench.model())
     for _ in range(0 if bench.cold else _WARMING_PASSES):
@@ -169,7 +171,7 @@ def against_kafka_streams(bench: Bench, workload: Workload, *, at_once: bool) ->
         bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak}
     beside = Barrier(2) if at_once else None
     with ThreadPoolExecutor(2 if at_once else 1) as pool:
-        own = pool.submit(ours, bench, workload, beside=beside)
+        own = pool.submit(ours, bench, workload, python=python, beside=beside)
         theirs = pool.submit(_kafka_streams, bench, workload, beside)
     return own.result() | {f"peer_{name}": value for name, value in theirs.result().items()}
 

@@ -135,7 +135,7 @@ class Rig(ExitStack):
 
     def stored_bytes(self, role: str) -> int:
         """On the broker's disk, compressed, and before any compaction."""
-        segments = self._broker.directory.rglob(f"{self.settings.topic(role)}-[0-9]*/*.log")
+        segments = self._broker.directory.glob(f"data/{self.settings.topic(role)}-[0-9]*/*.log")
         return sum(segment.stat().st_size for segment in segments)
 
     def status(self, contender: Contender) -> dict[str, Any]:
