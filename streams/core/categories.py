@@ -19,7 +19,8 @@ from msgspec import msgpack
 from sortedcontainers import SortedList
 
 from streams.core.attribution import agree
-from streams.core.state.keyed import KeyState, stored_keys
+from streams.core.state.key_states import stored_keys
+from streams.core.state.keyed import KeyState
 from streams.core.state.rows import SeenEvent, Step, Waiting, impressions_of
 from streams.core.state.store import WAITING, Changes, KeyValueStore
 from streams.core.state.users import KeyName

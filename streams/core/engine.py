@@ -23,7 +23,8 @@ from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import END_OF_TIME, NO_WATERMARK
 from streams.core.result import Result
 from streams.core.state.accounts import Accounts
-from streams.core.state.keyed import MAX_STEPS, KeyState, KeyStates, overfull
+from streams.core.state.key_states import KeyStates
+from streams.core.state.keyed import MAX_STEPS, KeyState, overfull
 from streams.core.state.receipts import Receipts
 from streams.core.state.rows import Feedback, Step
 from streams.core.state.store import KEY_STATE, PAGE, Changes, KeyValueStore

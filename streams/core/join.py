@@ -14,7 +14,8 @@ from streams.core.exchange import Exchange, convert
 from streams.core.repartition.inputs import Inputs
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.result import Result
-from streams.core.state.keyed import KeyState, KeyStates, Placed
+from streams.core.state.key_states import KeyStates
+from streams.core.state.keyed import KeyState, Placed
 from streams.core.state.receipts import Receipts, amount_checksum, line_of, receipt_key
 from streams.core.state.rows import Feedback, SeenEvent, Step
 from streams.core.steps import StepMaker

@@ -3,7 +3,7 @@
 from itertools import islice
 
 from streams.core.result import Counts
-from streams.core.state.keyed import KeyStates, stored_keys
+from streams.core.state.key_states import KeyStates, stored_keys
 from streams.core.state.store import KeyValueStore
 from streams.messages.inputs import Event
 from streams.messages.money_warnings import BUYERS, UNSEEN_BUYERS
