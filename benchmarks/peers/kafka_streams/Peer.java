@@ -36,8 +36,8 @@ import org.apache.kafka.streams.state.Stores;
 public final class Peer {
   /** Long enough for its cache to keep back about as many actions as our batches do. */
   private static final int COMMIT_MS = 2_000;
-  /** Kafka Streams' own default under exactly-once. */
-  private static final int STEADY_COMMIT_MS = 100;
+  /** For about the worker's p99, which the default of 100 ms exceeds. */
+  private static final int STEADY_COMMIT_MS = 40;
 
   public static void main(String[] arguments) throws Exception {
     Model model = new Model(new File(arguments[1]));
