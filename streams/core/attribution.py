@@ -107,7 +107,7 @@ class Attribution:
         head = key_state.head
         waiting: list[Feedback] = []
         timeline: list[_Found] = []
-        for feedback in sorted(head.pending, key=_turn) if head.pending[1:] else head.pending:
+        for feedback in sorted(head.pending, key=_turn):
             name = feedback.impression_id
             named = [] if name is None else key_state.impressions(name)
             may_wait = self.deadline(feedback) >= watermark

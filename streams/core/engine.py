@@ -166,10 +166,8 @@ class Engine:
         self, events: list[Event], named: KeyStates, watermark: int, result: Result
     ) -> list[KeyName]:
         """`watermark` is that after the batch. Returns the keys of the crowds that it has found."""
-        events, watermarks = (
-            self._identified(_in_order(events), result),
-            (self.watermark, watermark),
-        )
+        watermarks = self.watermark, watermark
+        events = self._identified(_in_order(events), result)
         events, following = self._categorise(events, result)
         new_crowds = self._take(events, named, watermarks, result)
         if following or self._categories.waiting:

@@ -92,28 +92,18 @@ class StepMaker:
             step.ads = summarise_ads([(a.price or 0.0, a.bid or 0.0, a.pctr, a.pcvr) for a in ads])
         for lone in answers:
             key_state.remove(lone, self._window_ms)
-            step.shown, step.issued, lone.issued = (
-                (*step.shown, lone),
-                step.issued + lone.issued,
-                (),
-            )
+            step.shown += (lone,)
+            step.issued, lone.issued = step.issued + lone.issued, ()
         before, head = key_state.insert(step, self._window_ms), key_state.head
         if action_id is None:
             counts["served:unreported" if step.position else "served:first"] += 1
+        elif not step.position and action_id.startswith(DEFAULT_ID):
+            counts["served:first"] += 1
         else:
-            if not step.position and action_id.startswith(DEFAULT_ID):
-                counts["served:first"] += 1
-            elif (
-                before
-                and before.issued
-                and before.issued[-1].id == action_id
-                and step is head.steps[-1]
-            ):
-                counts["served:fresh"] += 1
-            else:
-                counts["served:stale"] += 1
-            if head.arm == "holdout" and step.delta != 1:
-                counts["served:to_holdout"] += 1
+            newest = before.issued if before and step is head.steps[-1] else ()
+            counts["served:fresh" if newest and newest[-1].id == action_id else "served:stale"] += 1
+        if action_id is not None and head.arm == "holdout" and step.delta != 1:
+            counts["served:to_holdout"] += 1
         if not step.position:
             if self._has_default_plans and head.arm == "treatment":
                 self._note_default_plan(key_state, step, counts)

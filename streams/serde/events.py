@@ -211,8 +211,7 @@ def _feedback(
     impression = None if kind == REFUND else as_text(message.impression_id)
     event = Event(ts, kind, name, user, category, (), impression, "default", amount, raw, origin)
     _add_extras(event, message)
-    if message.advertiser_id is not None:
-        event.advertiser = f"{message.advertiser_id}" or None
+    event.advertiser = as_text(message.advertiser_id)
     if (item := message.item) is not None:
         if type(item) in (str, int) and len(f"{item}".encode()) <= MAX_TEXT_BYTES:
             event.item = f"{item}" or None

@@ -243,9 +243,8 @@ class KeyState(Struct, eq=False, gc=False):
 
     def pop_trajectory(self) -> list[Step]:
         """Takes out the oldest trajectory. Its steps must then be given to `forget`."""
+        self.load()
         head = self.head
-        if head.paged is not None:
-            self.load()
         steps = head.steps[: _first_length(head.steps)]
         del head.steps[: len(steps)]
         head.held -= _count_events(steps)
