@@ -72,25 +72,27 @@ class Writer:
         self._producer = self._new_producer()
         await self.__aenter__()
 
-    async def write(self, record_batches: Iterable[RecordBatch]) -> int:
-        """Returns the offset of the last record, or -1 if there was none.
+    async def write(self, record_batches: Iterable[RecordBatch]) -> dict[tuple[str, int], range]:
+        """Returns the offsets from the first record to the last, by topic and partition.
 
         It waits for each batch, because aiokafka would commit a transaction with a rejected one.
         """
-        sent: list[tuple[str, asyncio.Future[Any], int]] = []
+        sent: list[tuple[tuple[str, int], asyncio.Future[Any], int]] = []
         for topic, partition, records in record_batches:
-            for number, batch in enumerate(self._batches(topic, records)):
-                with explained(f"writing to {topic}"):
+            with explained(f"writing to {topic}"):
+                for number, batch in enumerate(self._batches(topic, records)):
                     if number and self._transactional_id is None:
                         # Or this one might be stored although the one before was rejected.
                         await self._patiently(sent[-1][1])
                     future = await self._enqueue(batch, topic, partition)
-                sent.append((topic, future, batch.record_count()))
-        last = -1
-        for topic, future, count in sent:
-            with explained(f"writing to {topic}"):
-                last = (await self._patiently(future)).offset + count - 1
-        return last
+                    sent.append(((topic, partition), future, batch.record_count()))
+        written: dict[tuple[str, int], range] = {}
+        for place, future, count in sent:
+            with explained(f"writing to {place[0]}"):
+                offset = (await self._patiently(future)).offset
+            first = written[place].start if place in written else offset
+            written[place] = range(first, offset + count)
+        return written
 
     async def _enqueue(self, batch: Any, topic: str, partition: int) -> Any:
         """While the batch before it waits for a new leader, aiokafka times out without queueing."""

@@ -30,11 +30,11 @@ async def publish(
     if model.version > KEPT_VERSIONS:
         records.append((b"%d" % (model.version - KEPT_VERSIONS), None))
     try:
-        last = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
+        end = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
     except ExpiredError:
         await writer.renew()
-        last = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
-    await live.read_models_before(last + 1)
+        end = await _write(writer, live, (topic, 0, records), model, parent, unless_pinned)
+    await live.read_models_before(end)
     return model
 
 
@@ -47,9 +47,9 @@ async def _write(
     unless_pinned: bool,
 ) -> int:
     async with writer.transaction():
-        last = await writer.write([batch])
+        (offsets,) = (await writer.write([batch])).values()
         # Our record has its place in the log now, and nobody can read it yet.
-        await live.read_models_before(last + 1 - len(batch[2]))
+        await live.read_models_before(offsets.start)
         await live.catch_up()
         if live.model is not parent or live.highest_version >= model.version:
             await writer.abort()
@@ -57,7 +57,7 @@ async def _write(
         if unless_pinned and live.pinned:
             await writer.abort()
             raise OvertakenError("the live model was pinned meanwhile")
-    return last
+    return offsets.stop
 
 
 def _servable(model: Model) -> bytes:

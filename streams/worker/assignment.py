@@ -17,10 +17,11 @@ from streams.messages.status import PartitionStatus
 from streams.models.live import LiveState
 from streams.serde.decoder import Decoder
 from streams.settings import to_ms
-from streams.worker.backlog import Backlog
+from streams.worker.beliefs import Beliefs
 from streams.worker.group import ConsumerGroup
 from streams.worker.ingest import Ingest
 from streams.worker.task import StreamTask
+from streams.worker.transactions import Transactions
 
 _TAKEOVER_MS = 20_000
 _FIRST_WORD_MS = 10_000
@@ -35,13 +36,14 @@ class Assignment:
         fail: Callable[[BaseException], None],
     ) -> None:
         self.ingest: Ingest | None = None
+        self.beliefs: Beliefs | None = None
         self.tasks: dict[int, StreamTask] = {}
         self._group = group
         self._live = live
         self._assigned = assigned
         self._fail = fail
         self._events = live.settings.topic("events")
-        self._running: dict[asyncio.Future[None], StreamTask | Ingest | None] = {}
+        self._running: dict[asyncio.Future[None], Beliefs | Ingest | None] = {}
         self._offsets: Offsets = {}
         self._since_ms = now_ms()
         self._closed = False
@@ -76,23 +78,16 @@ class Assignment:
                 bounded=bounded,
             )
             self._start(self.ingest.run(), self.ingest)
-            shared = (
-                data_dir,
-                counts,
-                committed,
-                catalog,
-                admit,
-                Backlog(self.ingest.catching_up),
-                deaths,
-            )
-            for number in sorted(p for topic, p in assigned if topic == self._events):
-                task = StreamTask(number, self._live, *shared)
-                self.tasks[number] = task
-                self._start(task.run(), task)
+            if numbers := sorted(p for topic, p in assigned if topic == self._events):
+                shared = self._live, data_dir, committed, catalog, admit, deaths
+                self.tasks = {number: StreamTask(number, *shared) for number in numbers}
+                transactions = Transactions(settings, numbers, counts)
+                self.beliefs = Beliefs(settings, self.tasks, transactions, self.ingest.catching_up)
+                self._start(self.beliefs.run(), self.beliefs)
 
         self._start(start(), None)
 
-    def _start(self, work: Awaitable[None], part: StreamTask | Ingest | None) -> None:
+    def _start(self, work: Awaitable[None], part: Beliefs | Ingest | None) -> None:
         def finished(job: asyncio.Future[None]) -> None:
             if not job.cancelled() and (error := job.exception()) is not None:
                 self._fail(error)
@@ -107,7 +102,7 @@ class Assignment:
         for job, part in self._running.items():
             if part is not None:
                 part.close()
-            if part is None or (isinstance(part, StreamTask) and part.partition is None):
+            if part is None or (isinstance(part, Beliefs) and part.busy_since_ms is None):
                 job.cancel()
         await asyncio.wait(self._running)
         await self.commit_offsets()
@@ -164,7 +159,7 @@ class Assignment:
         ends = [self._group.end_offsets(*partition) for partition in self._assigned]
         answered = max([end_offsets.wall_ms for end_offsets in ends if end_offsets], default=0)
         heard = max(self._since_ms, min(answered, self._group.delivered_ms))
-        moved = [task.busy_since_ms for task in self.tasks.values() if task.busy_since_ms]
+        moved = [self.beliefs.busy_since_ms] if self.beliefs and self.beliefs.busy_since_ms else []
         moved += [self.ingest.progress_ms] if self.ingest else []
         fetching = any(self.wants(*partition) for partition in self._assigned)
         throttled_ms = now_ms() + to_ms(min(QUOTA.throttled_until - time.monotonic(), 0))

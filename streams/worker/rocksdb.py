@@ -21,12 +21,11 @@ from streams.core.state.store import META, Changes
 from streams.core.upgrade import read_checkpoint
 from streams.errors import DisaError
 from streams.kafka.topics import TOMBSTONE_MS
-from streams.kafka.writer import Writer
 from streams.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_POSITION, _BARRIER = b"\0position", b"\0barrier"
+_POSITION = b"\0position"
 _MIB = 1024 * 1024
 _SKEW_MS = 2_000
 
@@ -130,7 +129,7 @@ class RocksDBStore:
         return sum(self._db.property_int_value(name) or 0 for name in names)
 
     async def recover(self, settings: Settings, ends: Offsets) -> None:
-        """Catches up with a changelog, to where `write_barrier` says that it ends.
+        """Catches up with a changelog, to where `Transactions.claim` found that it ends.
 
         Every write notes how far it has come, so a rebuild that is cut short goes on from there.
         """
@@ -156,18 +155,6 @@ class RocksDBStore:
         self.close()
         shutil.rmtree(self._path)
         self._db = self._open()
-
-
-async def write_barrier(settings: Settings, partition: int, writer: Writer) -> Offsets:
-    """Where the changelog ends, now that `writer` has fenced the partition's earlier owner.
-
-    Asking would not do. A node that wakes from a freeze answers as the leader that it no longer
-    is, with an end that lacks the newest rows. But it cannot get a write confirmed.
-    """
-    topic = settings.topic("changelog")
-    async with writer.transaction():
-        offset = await writer.write([(topic, partition, [(_BARRIER, None)])])
-    return {(topic, partition): offset + 1}
 
 
 async def _leads_to(kept: _Position, reader: Reader, ends: Offsets) -> bool:

@@ -152,8 +152,8 @@ class Worker:
             self._assignment.ingest.take(run)
 
     def _believe(self, run: FetchedRecords) -> None:
-        if self._assignment is not None:
-            self._assignment.tasks[run.partition].take(run)
+        if self._assignment is not None and self._assignment.beliefs is not None:
+            self._assignment.beliefs.take(run)
 
     def wants(self, topic: str, partition: int) -> bool:
         return self._assignment is not None and self._assignment.wants(topic, partition)

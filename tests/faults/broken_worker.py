@@ -1,19 +1,21 @@
 """`disa` with the commit order broken: outputs are committed before the rows that explain them."""
 
 import asyncio
+from dataclasses import replace
 
 from streams.cli.main import main
-from streams.worker.task import StreamTask
+from streams.worker.transactions import Transactions
+
+commit = Transactions.commit
 
 
-async def commit_in_two_parts(self, batch, writer):
-    *outputs, rows = self._record_batches(batch)
-    async with writer.transaction():
-        await writer.write(outputs)
+async def commit_in_two_parts(self, batches):
+    outputs = [each for each in self._record_batches(batches) if each[0] != self._changelog]
+    async with self._writer.transaction():
+        await self._writer.write(outputs)
     await asyncio.sleep(0.5)
-    async with writer.transaction():
-        return await writer.write([rows])
+    await commit(self, {n: replace(batch, records={}) for n, batch in batches.items()})
 
 
-StreamTask._commit = commit_in_two_parts
+Transactions.commit = commit_in_two_parts
 main()

@@ -12,7 +12,8 @@ from streams.errors import DisaError
 from streams.kafka.topics import ensure_topics, existing_topics, wanted_replicas
 from streams.kafka.writer import Writer
 from streams.settings import load
-from streams.worker.rocksdb import RocksDBStore, write_barrier
+from streams.worker.rocksdb import RocksDBStore
+from streams.worker.transactions import Transactions
 from tests.faults.harness import FAULTS, run
 from tests.faults.nodes import Nodes
 from tests.support.deployment import Deployment
@@ -39,11 +40,15 @@ def test_a_table_is_not_rebuilt_from_a_woken_node_that_takes_itself_for_the_lead
             await writer.write([(topic, 0, [(b"row", value)])])
 
     async def scenario(asleep):
-        async with Writer(site.settings, "owner") as writer:
+        async with (
+            Writer(site.settings, "earlier owner") as writer,
+            Transactions(site.settings, [0], {}) as owner,
+        ):
             await write(writer, b"old")
             with nodes.frozen(leader):
                 await write(writer, b"new")
-                ends = await write_barrier(site.settings, 0, writer)
+                await owner.claim([0])
+                ends = {(topic, 0): owner.ends[0]}
                 for node in set(nodes.nodes) - {leader}:  # so that it does not learn the truth
                     asleep.enter_context(nodes.frozen(node))
         misled = site.settings.model_copy(update={"broker": leader.address})

@@ -1,60 +1,53 @@
-import asyncio
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from streams.core.deaths import Deaths
+from streams.core.partition import BatchResult
 from streams.core.repartition.inputs import InputTopic
 from streams.core.repartition.queues import QUEUE_BYTES, EndOffsets
 from streams.core.repartition.watermark import END_OF_TIME
 from streams.settings import load
-from streams.worker import backlog
-from streams.worker.backlog import Backlog
+from streams.worker import task
+from streams.worker.beliefs import Beliefs
+from streams.worker.group import FetchedRecords
 from streams.worker.ingest import Ingest
+from streams.worker.task import INBOX_BYTES, StreamTask
 
 
-def answers(*given):
-    """A question that may be asked only so often."""
-    return list(reversed(given)).pop
+def task_with_a_bundle(number=0, size=100, rows=1):
+    """Each of its batches changes so many rows, and leaves the bundle where it is."""
+    made = StreamTask(number, SimpleNamespace(settings=load(), revision=0), Path(), *[None] * 4)
+    batch = BatchResult(changes=dict.fromkeys(range(rows)))
+    made.partition, made.compute = SimpleNamespace(unfinished=False), lambda _: batch
+    bundle = SimpleNamespace(offset=0, value=bytes(size))
+    made.take(FetchedRecords("events", number, [bundle], 1, 0, 0, []))
+    return made
 
 
 @pytest.mark.parametrize(
-    ("catching_up", "has_room", "waits"),
-    [([False], [], 0), ([True] * 3, [True, True, False], 2), ([True, False], [True], 1)],
-    ids=["live traffic", "until the inbox is full", "until ingest has caught up"],
+    ("gathering", "size", "ready"),
+    [(False, 100, True), (True, 100, False), (True, INBOX_BYTES, True)],
+    ids=["live traffic", "a backlog", "a full inbox"],
 )
-def test_a_task_gathers_only_while_more_is_on_its_way(monkeypatch, catching_up, has_room, waits):
-    slept = []
-
-    async def sleep(seconds):
-        slept.append(seconds)
-
-    monkeypatch.setattr(asyncio, "sleep", sleep)
-    asyncio.run(Backlog(answers(*catching_up)).gather(answers(*has_room)))
-    assert len(slept) == waits
+def test_a_task_gathers_only_while_more_is_on_its_way(gathering, size, ready):
+    assert task_with_a_bundle(size=size).is_ready(gathering=gathering) is ready
 
 
 def test_a_backlog_that_never_arrives_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr(backlog, "_LONGEST_WAIT_S", 0.05)
-    gathering = Backlog(lambda: True).gather(lambda: True)
-    assert asyncio.run(asyncio.wait_for(gathering, 30)) is None
+    monkeypatch.setattr(task, "_LONGEST_GATHERING_S", 0)
+    assert task_with_a_bundle().is_ready(gathering=True)
 
 
-@pytest.mark.parametrize(("large", "at_once"), [(True, 2), (False, 8)])
-def test_only_large_batches_take_turns(large, at_once):
-    shared, running, counts = Backlog(lambda: False), set(), []
-
-    async def batch(number):
-        async with shared.turn(large=large):
-            running.add(number)
-            await asyncio.sleep(0)
-            counts.append(len(running))
-            running.remove(number)
-
-    async def all_partitions():
-        await asyncio.gather(*map(batch, range(8)))
-
-    asyncio.run(all_partitions())
-    assert (len(counts), max(counts)) == (8, at_once)
+@pytest.mark.parametrize(
+    ("rows", "rounds"),
+    [(30, [[0, 1, 2]] * 3), (600, [[0, 1], [2, 0], [1, 2]]), (5_000, [[0], [1], [2]])],
+)
+def test_small_batches_share_a_round_and_large_ones_take_turns(rows, rounds):
+    tasks = {number: task_with_a_bundle(number, rows=rows) for number in range(3)}
+    beliefs = Beliefs(load(), tasks, None, lambda: False)
+    assert [list(beliefs._compute()) for _ in rounds] == rounds
 
 
 @pytest.mark.parametrize(
