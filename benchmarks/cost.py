@@ -28,6 +28,8 @@ _FETCHED_RECORDS = 10_000
 _WORKER_START_S = 3
 _WARMING_PASSES = 4
 """In its third pass, the JVM's compiler still takes a fifth of the CPU."""
+_COMMITS_IN_A_PASS = 4
+"""With so few, the peer's cache keeps back about as many actions as our batches do."""
 
 
 class Bench(ExitStack):
@@ -38,6 +40,8 @@ class Bench(ExitStack):
         self.broker, self.scratch = broker, scratch
         self.cold: Figures = {}
         """Of the first pass of Kafka Streams."""
+        self.commit_ms = 2_000
+        """Of Kafka Streams on a backlog. Its warming passes fit this to the machine's speed."""
         self._first: dict[object, Outputs] = {}
         self._checked: set[object] = set()
 
@@ -166,9 +170,10 @@ def against_kafka_streams(
     for _ in range(0 if bench.cold else _WARMING_PASSES):
         with bench.rig() as rig:
             events = rig.load(rows)
-            cpu_us = bench.kafka_streams.work_off(rig.settings.topic_prefix) / events * 1e6
+            cpu_s = bench.kafka_streams.work_off(rig.settings.topic_prefix, commit_ms=2_000)
+        bench.commit_ms = round(1000 * cpu_s / _COMMITS_IN_A_PASS)
         peak = peak_mb(bench.kafka_streams.process.pid)
-        bench.cold = bench.cold or {"cold_cpu_us": cpu_us, "peak_mb": peak}
+        bench.cold = bench.cold or {"cold_cpu_us": cpu_s / events * 1e6, "peak_mb": peak}
     beside = Barrier(2) if at_once else None
     with ThreadPoolExecutor(2 if at_once else 1) as pool:
         own = pool.submit(ours, bench, workload, python=python, beside=beside)
@@ -183,10 +188,11 @@ def _kafka_streams(bench: Bench, workload: Workload, beside: Barrier | None) -> 
         if beside:
             beside.wait(PATIENCE_S)
             time.sleep(_WORKER_START_S)
-        cpu_s = bench.kafka_streams.work_off(rig.settings.topic_prefix)
+        cpu_s = bench.kafka_streams.work_off(rig.settings.topic_prefix, bench.commit_ms)
         bench.check(rig, workload, "Kafka Streams")
         actions = sum(1 for _ in rig.read("actions"))
-    return {"cpu_us": cpu_s / events * 1e6, "actions_per_unit": actions / events} | bench.cold
+    figures = {"cpu_us": cpu_s / events * 1e6, "actions_per_unit": actions / events}
+    return figures | {"commit_ms": bench.commit_ms} | bench.cold
 
 
 def peer(bench: Bench, workload: Workload, module: str) -> Figures:

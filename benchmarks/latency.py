@@ -22,6 +22,8 @@ _WINDOW_S = 4
 """How long a window of the events' time lasts here."""
 _EVENTS_A_KEY = 2.85
 _LAST_ACTIONS_S = 1
+_COMMIT_MS = 40
+"""Of Kafka Streams: for about the worker's p99, which the default of 100 ms exceeds."""
 
 
 class _Probe:
@@ -70,7 +72,7 @@ def _running(bench: Bench, name: str, rate: float) -> Iterator[tuple[Callable[[]
     with bench.rig() as rig:
         probe = _Probe(bench, rig, rate)
         if name == "kafka_streams":
-            rig.enter_context(bench.kafka_streams.following(rig.settings.topic_prefix))
+            rig.enter_context(bench.kafka_streams.following(rig.settings.topic_prefix, _COMMIT_MS))
             cpu_s: Callable[[], float] = partial(_cpu_s, bench.kafka_streams.process.pid)
         elif name == "relay":
             relay = rig.start("benchmarks.peers.relay", "transactional")

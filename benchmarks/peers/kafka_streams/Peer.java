@@ -29,16 +29,12 @@ import org.apache.kafka.streams.state.Stores;
  * The worker's job on the three feedback topics, in Kafka Streams.
  *
  * <p>The arguments are the broker, the model file, the stamp of action ids and a folder for state.
- * Each line of input is "backlog PREFIX" or "steady PREFIX", and starts a new application on those
- * topics. A backlog is worked off, and the answer is the CPU nanoseconds of this process when that
- * began and ended. A steady pass answers once it is running, and again after the next line stops it.
+ * Each line of input is "backlog" or "steady", a prefix and a commit interval, and starts a new
+ * application on the topics with that prefix. A backlog is worked off, and the answer is the CPU
+ * nanoseconds of this process when that began and ended. A steady pass answers once it is running,
+ * and again after the next line stops it.
  */
 public final class Peer {
-  /** Long enough for its cache to keep back about as many actions as our batches do. */
-  private static final int COMMIT_MS = 2_000;
-  /** For about the worker's p99, which the default of 100 ms exceeds. */
-  private static final int STEADY_COMMIT_MS = 40;
-
   public static void main(String[] arguments) throws Exception {
     Model model = new Model(new File(arguments[1]));
     Decider decider = new Decider(model, arguments[2].getBytes(UTF_8));
@@ -46,12 +42,13 @@ public final class Peer {
     for (String line; (line = prefixes.readLine()) != null; ) {
       boolean steady = line.startsWith("steady");
       String prefix = line.split(" ")[1];
+      int commitMs = Integer.parseInt(line.split(" ")[2]);
       Map<TopicPartition, Long> ends = endOffsets(arguments[0], prefix);
       if (steady) ends.replaceAll((partition, end) -> Long.MAX_VALUE);
       CountDownLatch drained = new CountDownLatch(Job.PARTITIONS);
       Topology topology = topology(prefix, ends, model, decider, drained);
       Properties settings = settings(arguments[0], prefix, arguments[3]);
-      settings.put("commit.interval.ms", steady ? STEADY_COMMIT_MS : COMMIT_MS);
+      settings.put("commit.interval.ms", commitMs);
       KafkaStreams streams = new KafkaStreams(topology, settings);
       AtomicLong running = new AtomicLong();
       streams.setStateListener((state, before) -> {
@@ -69,7 +66,7 @@ public final class Peer {
         prefixes.readLine();
       } else {
         drained.await();
-        Thread.sleep(COMMIT_MS + 200); // the last commit counts, and closing does not
+        Thread.sleep(commitMs + 200); // the last commit counts, and closing does not
       }
       long done = cpuNs();
       streams.close();

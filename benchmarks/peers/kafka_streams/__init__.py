@@ -45,15 +45,15 @@ class KafkaStreams(ExitStack):
         self.callback(self.process.kill)
         return self
 
-    def work_off(self, topic_prefix: str) -> float:
+    def work_off(self, topic_prefix: str, commit_ms: int) -> float:
         """CPU seconds from when the pass is running until its last commit."""
-        running_ns, done_ns = map(int, self._ask(f"backlog {topic_prefix}").split())
+        running_ns, done_ns = map(int, self._ask(f"backlog {topic_prefix} {commit_ms}").split())
         return (done_ns - running_ns) / 1e9
 
     @contextmanager
-    def following(self, topic_prefix: str) -> Iterator[None]:
+    def following(self, topic_prefix: str, commit_ms: int) -> Iterator[None]:
         """Runs on these topics, at whatever rate they fill."""
-        self._ask(f"steady {topic_prefix}")
+        self._ask(f"steady {topic_prefix} {commit_ms}")
         yield
         self._ask("stop")
 
