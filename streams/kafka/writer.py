@@ -29,7 +29,7 @@ RecordBatch = tuple[str, int, Records]
 
 
 class FencedError(DisaError):
-    """Another process has started a writer with the same transactional id."""
+    """Another process has taken over the transactional id, or a partition of the table."""
 
 
 class ExpiredError(DisaError):

@@ -102,6 +102,7 @@ class Assignment:
         for job, part in self._running.items():
             if part is not None:
                 part.close()
+            # Between rounds the belief agent rests, claims or recovers, and can lose nothing.
             if part is None or (isinstance(part, Beliefs) and part.busy_since_ms is None):
                 job.cancel()
         await asyncio.wait(self._running)

@@ -4,7 +4,7 @@ The order is the guarantee. To start a partition: claim its changelog, then catc
 For each round: compute batches; commit their outputs and rows in one transaction; write the tables.
 
 A transaction costs much the same for one partition as for all, so the small batches of live traffic
-share one. On a backlog a batch goes alone, and fills first: reading a key's row, deciding and
+share one. On a backlog a batch ends its round, and fills first: reading a key's row, deciding and
 writing it cost the same for one event as for several, and nobody gains from a quick answer.
 """
 
@@ -69,16 +69,20 @@ class Beliefs:
                 recovery.cancel()
             await asyncio.gather(*self._recoveries.values(), return_exceptions=True)
             for task in self._tasks.values():
-                task.close()
+                with task.dropped_if_damaged():
+                    task.close()
+
+    def _unclaimed(self) -> list[StreamTask]:
+        return [t for t in self._turns if t.partition is None and t not in self._recoveries]
 
     async def _see_to_recoveries(self) -> None:
         """They run beside the rounds, so that a long one holds up no other partition."""
         for task in [task for task, recovery in self._recoveries.items() if recovery.done()]:
             with task.dropped_if_damaged():
                 self._recoveries.pop(task).result()
-        if lacking := [t for t in self._turns if t.partition is None and t not in self._recoveries]:
-            await self._transactions.claim([task.number for task in lacking])
-            for task in lacking:
+        if unclaimed := self._unclaimed():
+            await self._transactions.claim([task.number for task in unclaimed])
+            for task in unclaimed:
                 end = self._transactions.ends[task.number]
                 recovery = self._recoveries[task] = asyncio.create_task(task.recover(end))
                 recovery.add_done_callback(lambda _: self._woken.set())
@@ -111,22 +115,23 @@ class Beliefs:
         return batches
 
     async def _commit(self, batches: dict[int, BatchResult]) -> None:
-        """Takes out the batch of a partition that has to be rebuilt."""
+        """Leaves in `batches` only what it has committed. The other tables must be rebuilt."""
         while changing := {number: batch for number, batch in batches.items() if batch.changes}:
             try:
                 return await self._transactions.commit(changing)
             except CutBackError as error:
-                self._tasks[error.number].drop_table(error)
-                del batches[error.number]
+                for number in error.numbers:
+                    self._tasks[number].drop_table(error)
+                    del batches[number]
         return None
 
     async def _rest(self, until: float) -> None:
-        """Until then at least, unless work is waiting already."""
-        gathering = self._catching_up()
-        lacking = any(t.partition is None and t not in self._recoveries for t in self._turns)
-        if lacking or any(task.is_ready(gathering=gathering) for task in self._turns):
+        """Waits for work, and until that time at least, unless there is work already."""
+        waiting = [task for task in self._turns if task.is_ready(gathering=False)]
+        gathering = bool(waiting) and self._catching_up()
+        if self._unclaimed() or any(task.is_ready(gathering=gathering) for task in waiting):
             await asyncio.sleep(0)
-        elif any(task.is_ready(gathering=False) for task in self._turns):
+        elif waiting:
             await asyncio.sleep(_POLL_S)
         else:
             await asyncio.sleep(until - time.monotonic())

@@ -3,14 +3,14 @@
 Two workers may take themselves for a partition's owner, as when one wakes from a freeze. The order
 of the partition's changelog decides between them:
 
-1. A new owner writes a barrier there, and reads up to it. A reader of committed records waits for
-   every transaction that has written before the barrier, so it misses none of them.
-2. A transaction commits only if nobody has committed anything between its rows and what its
-   worker knows of the changelog. So an earlier owner can commit nothing behind the barrier.
+1. A new owner writes a barrier there, which is a record with no content, and reads up to it. That
+   waits for every transaction that has written before the barrier, so it misses none of them.
+2. A transaction commits only if nobody else has committed a record between the worker's last
+   offset and its new rows. So an earlier owner can commit nothing behind the barrier.
 
-Transactional ids only shorten the wait. A worker writes under that of its first partition, and
-fences those of all its partitions. Between them, the new owners thus end whatever transaction an
-earlier one has left open.
+Transactional ids only shorten the wait. A worker writes under that of its lowest partition, and
+fences those of all its partitions. So whoever gets a dead worker's lowest partition has Kafka abort
+the transaction that it left open.
 """
 
 import asyncio
@@ -28,13 +28,18 @@ from streams.settings import Settings
 
 _BARRIER = b"\0barrier"
 _MARKERS = 1
-"""The offsets that Kafka takes for itself after a transaction, unless it has had to try again."""
+"""Kafka ends a transaction with one marker, which takes an offset. A retry may write more."""
 
 
 class CutBackError(DisaError):
-    def __init__(self, number: int) -> None:
-        super().__init__(f"partition {number}'s changelog was cut back behind its table")
-        self.number = number
+    def __init__(self, numbers: list[int]) -> None:
+        names = ", ".join(map(str, numbers))
+        super().__init__(f"the changelog was cut back behind the table of partition {names}")
+        self.numbers = numbers
+
+
+class _InterleavedError(FencedError):
+    """Someone else's record lies amid the rows. Until they are aborted, it cannot be read."""
 
 
 class Transactions:
@@ -50,7 +55,10 @@ class Transactions:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as opened:
             await opened.enter_async_context(self._writer)
-            await asyncio.gather(*map(self._fence, self._other_ids))
+            # Each must end before this does, or it might fence the partition's next owner.
+            fences = map(self._fence, self._other_ids)
+            for error in filter(None, await asyncio.gather(*fences, return_exceptions=True)):
+                raise error
             opened.pop_all()
         return self
 
@@ -73,17 +81,22 @@ class Transactions:
         self.ends |= {number: offsets.stop for (_, number), offsets in written.items()}
 
     async def commit(self, batches: Mapping[int, BatchResult]) -> None:
-        """All of them, or none. After a `CutBackError`, the others may be given again."""
+        """All of them, or none. After a `CutBackError`, call it again without those partitions."""
+        try:
+            await self._try_to_commit(batches)
+        except _InterleavedError:
+            await self._try_to_commit(batches)
+
+    async def _try_to_commit(self, batches: Mapping[int, BatchResult]) -> None:
         async with self._writer.transaction():
             written = await self._writer.write(self._record_batches(batches))
-            rows = {number: written[self._changelog, number] for number in batches}
+            offsets = {number: written[self._changelog, number] for number in batches}
             try:
-                for number, offsets in rows.items():
-                    await self._require_unbroken(number, offsets, len(batches[number].changes))
+                await self._require_unbroken(offsets, batches)
             except (CutBackError, FencedError):
                 await self._writer.abort()
                 raise
-        self.ends |= {number: offsets.stop for number, offsets in rows.items()}
+        self.ends |= {number: rows.stop for number, rows in offsets.items()}
 
     def _record_batches(self, batches: Mapping[int, BatchResult]) -> list[RecordBatch]:
         """An output topic may have fewer partitions than the table, which then share them."""
@@ -98,14 +111,19 @@ class Transactions:
         topic = self._settings.topic
         return [(topic(role), n, records) for (role, n), records in outputs.items() if records]
 
-    async def _require_unbroken(self, number: int, offsets: range, rows: int) -> None:
-        """These rows have been written, and not yet committed."""
-        end = self.ends[number]
-        if offsets.start < end or len(offsets) < rows:
-            raise CutBackError(number)
-        gap = range(end, offsets.start)
-        if len(offsets) > rows or (len(gap) > _MARKERS and await self._has_records(number, gap)):
-            raise FencedError(f"fenced: another process has taken over partition {number}")
+    async def _require_unbroken(
+        self, offsets: Mapping[int, range], batches: Mapping[int, BatchResult]
+    ) -> None:
+        """The batches' rows have been written at these offsets, and not yet committed."""
+        # All at once, since the aborted rows lengthen the logs and would hide a cut the next time.
+        if cut := [number for number, rows in offsets.items() if rows.start < self.ends[number]]:
+            raise CutBackError(cut)
+        for number, rows in offsets.items():
+            if len(rows) != len(batches[number].changes):
+                raise _InterleavedError(f"fenced: another process writes to partition {number}")
+            gap = range(self.ends[number], rows.start)
+            if len(gap) > _MARKERS and await self._has_records(number, gap):
+                raise FencedError(f"fenced: another process has taken over partition {number}")
 
     async def _has_records(self, number: int, gap: range) -> bool:
         """Markers and aborted records take offsets too, and do no harm."""

@@ -17,7 +17,7 @@ from tests.support.deployment import Deployment
 
 @pytest.fixture
 def site(broker, tmp_path):
-    with Deployment(broker.address, tmp_path, partitions=2, stall_s=300) as site:
+    with Deployment(broker.address, tmp_path, partitions=3, stall_s=300) as site:
         site.counts = asyncio.run(ensure_topics(site.settings, worker_roles(site.settings)))
         yield site
 
@@ -83,26 +83,45 @@ def test_a_new_owner_waits_for_what_was_written_before_its_barrier(site):
     assert rewards(site) == [b"just in time"]
 
 
-def test_a_barrier_amid_a_transactions_rows_stops_it(site):
+def commit_around(site, intrude):
+    """Commits rows that take two record batches, and calls `intrude` between those."""
+
     async def scenario():
-        async with worker(site, 0, 1) as old, worker(site, 1) as new:
-            enqueue = old._writer._enqueue
+        async with worker(site, 0, 1) as owner:
+            enqueue, intrusions = owner._writer._enqueue, [intrude]
 
             async def enqueue_and_freeze(records, topic, partition):
                 await (sent := await enqueue(records, topic, partition))
-                if topic == site.settings.topic("changelog") and not new.ends:
-                    await new.claim([1])
+                if topic == site.settings.topic("changelog") and intrusions:
+                    await intrusions.pop()()
                 return sent
 
-            await old.claim([0, 1])
-            old._writer._enqueue = enqueue_and_freeze
-            half = bytes(BATCH_BYTES // 2)
-            with pytest.raises(FencedError):
-                await old.commit({1: batch(b"cut in two", first=half, second=half)})
-            return await recovered_row(site, new, 1)
+            await owner.claim([0, 1])
+            owner._writer._enqueue, half = enqueue_and_freeze, bytes(BATCH_BYTES // 2)
+            await owner.commit({1: batch(b"cut in two", first=half, second=half)})
 
-    assert asyncio.run(scenario()) is None
+    asyncio.run(scenario())
+
+
+def test_a_barrier_amid_a_transactions_rows_stops_it(site):
+    async def take_over():
+        async with worker(site, 1) as new:
+            await new.claim([1])
+
+    with pytest.raises(FencedError, match="taken over partition 1"):
+        commit_around(site, take_over)
     assert rewards(site) == []
+
+
+def test_aborted_rows_amid_a_transactions_own_do_not_stop_it(site):
+    async def write_in_vain():
+        async with Writer(site.settings, site.settings.group_id + "-woken") as woken:
+            await woken._producer.begin_transaction()
+            await woken.write([(site.settings.topic("changelog"), 1, [(b"row", b"in vain")])])
+            await woken.abort()
+
+    commit_around(site, write_in_vain)
+    assert rewards(site) == [b"cut in two"]
 
 
 def test_what_a_dead_worker_left_open_under_any_of_its_ids_is_not_waited_for(site):
@@ -117,14 +136,16 @@ def test_what_a_dead_worker_left_open_under_any_of_its_ids_is_not_waited_for(sit
     assert asyncio.run(scenario()) is None
 
 
-def test_a_changelog_that_was_cut_back_costs_the_other_partitions_nothing(site):
+def test_changelogs_that_were_cut_back_cost_the_other_partitions_nothing(site):
     async def scenario():
-        async with worker(site, 0, 1) as owner:
-            await owner.claim([0, 1])
+        async with worker(site, 0, 1, 2) as owner:
+            await owner.claim([0, 1, 2])
             owner.ends[1] += 10
-            with pytest.raises(CutBackError, match="partition 1's changelog was cut back"):
-                await owner.commit({0: (sound := batch(b"sound")), 1: batch(b"cut")})
-            await owner.commit({0: sound})
+            owner.ends[2] += 2  # so few that the aborted rows make up for them
+            batches = {0: batch(b"sound"), 1: batch(b"cut"), 2: batch(b"cut a little")}
+            with pytest.raises(CutBackError, match="behind the table of partition 1, 2"):
+                await owner.commit(batches)
+            await owner.commit({0: batches[0]})
 
     asyncio.run(scenario())
     assert rewards(site) == [b"sound"]
