@@ -33,6 +33,9 @@ class Member(Protocol):
     def wants(self, topic: str, partition: int) -> bool:
         """Should the partition be fetched now?"""
 
+    def is_busy(self) -> bool:
+        """Is a round in hand, so that new records would only wait? Another thread asks this."""
+
     def assigned(self, partitions: set[tuple[str, int]]) -> None: ...
 
     async def revoked(self) -> None:

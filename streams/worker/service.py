@@ -158,6 +158,10 @@ class Worker:
     def wants(self, topic: str, partition: int) -> bool:
         return self._assignment is not None and self._assignment.wants(topic, partition)
 
+    def is_busy(self) -> bool:
+        beliefs = assignment.beliefs if (assignment := self._assignment) else None
+        return beliefs is not None and beliefs.busy_since_ms is not None
+
     def assigned(self, partitions: set[tuple[str, int]]) -> None:
         if not self._leaving:
             log.info("assigned %d partitions", len(partitions))

@@ -47,11 +47,18 @@ def _extras(client: Any) -> _Extras:
     return extras
 
 
-def log_watch(consumer: Any) -> LogWatch:
+def partition_state(consumer: Any, place: Place) -> Any:
+    """aiokafka's own, or None unless the partition is assigned now."""
+    subscription = consumer._subscription.subscription
+    assignment = subscription and subscription.assignment
+    return assignment.state_value(place) if assignment and assignment.active else None
+
+
+def watch_logs(consumer: Any) -> LogWatch:
+    """Tells its client's watch where the consumer stands, and returns that watch."""
+
     def is_read_at(place: Place, offset: int) -> bool:
-        subscription = consumer._subscription.subscription
-        assignment = subscription and subscription.assignment
-        state = assignment and assignment.state_value(place)
+        state = partition_state(consumer, place)
         return bool(state and state.has_valid_position and state.position == offset)
 
     watch = _extras(consumer._client).watch

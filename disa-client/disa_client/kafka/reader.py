@@ -12,7 +12,7 @@ from aiokafka import TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 
 from disa_client.errors import DisaError, OutageError
-from disa_client.kafka.client import log_watch
+from disa_client.kafka.client import watch_logs
 from disa_client.kafka.connection import client_options, connect, explained
 from disa_client.kafka.consumer import Consumer
 from disa_client.kafka.topic_ids import TopicState, topic_states
@@ -61,6 +61,7 @@ class Reader:
             isolation_level="read_committed" if committed else "read_uncommitted",
             fetch_max_wait_ms=400,
         )
+        self._watch = watch_logs(self._consumer)
 
     @classmethod
     def of(cls, settings: ClientSettings, partition_counts: Mapping[str, int]) -> Self:
@@ -116,16 +117,15 @@ class Reader:
 
     def epochs(self, offsets: Offsets) -> Offsets:
         """To store with these offsets, so that `resume` notices a log that was cut meanwhile."""
-        watch = log_watch(self._consumer)
-        return {place: watch.epoch_before(place, offset) for place, offset in offsets.items()}
+        return {place: self._watch.epoch_before(place, offset) for place, offset in offsets.items()}
 
     def resume(self, offsets: Offsets, epochs: Offsets) -> None:
         self.seek(offsets)
         for place, offset in offsets.items():
-            log_watch(self._consumer).resume(place, offset, epochs.get(place, -1))
+            self._watch.resume(place, offset, epochs.get(place, -1))
 
     async def _follow_cuts(self) -> None:
-        cuts = log_watch(self._consumer).cuts
+        cuts = self._watch.cuts
         await self._look_at_ids()
         while cuts and self._remade is None:
             place, offset = cuts.popitem()
@@ -135,7 +135,7 @@ class Reader:
 
     async def poll(self, timeout_s: float, most: int | None = None) -> list[Message]:
         """The next records, in order within each partition; none if none come soon."""
-        if log_watch(self._consumer).cuts:
+        if self._watch.cuts:
             await self._follow_cuts()
         with explained(self._doing):
             wait_ms = round(1000 * min(timeout_s, _LOOK_EVERY_S))

@@ -35,7 +35,7 @@ class BatchApp(faust.App):
 
     def __init__(self, settings: Settings, data_dir: Path, member: Member) -> None:
         self.settings = settings
-        self.wants = member.wants
+        self.wants, self.is_busy = member.wants, member.is_busy
         self.epoch = 0
         """Rises with each rebalance. Runs of an earlier epoch are void."""
         self.delivered_ms = 0

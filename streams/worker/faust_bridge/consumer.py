@@ -20,6 +20,7 @@ from aiokafka.errors import (
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage
 
+from disa_client.kafka.client import partition_state
 from disa_client.kafka.connection import REQUEST_TIMEOUT_MS, client_options
 from streams.core.repartition.queues import EndOffsets
 from streams.settings import Settings, to_ms
@@ -41,6 +42,8 @@ class _App(Protocol):
 
     def wants(self, topic: str, partition: int) -> bool: ...
 
+    def is_busy(self) -> bool: ...
+
 
 class _Thread(driver.AIOKafkaConsumerThread):
     """Its coroutines run on the consumer's own thread."""
@@ -51,8 +54,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     async def on_start(self) -> None:
         await super().on_start()
-        settings = cast(_App, self.app).settings
-        pace_fetches(self._ensure_consumer(), settings.batch_ms / 1000, settings.topic("events"))
+        app = cast(_App, self.app)
+        batch_s, events = app.settings.batch_ms / 1000, app.settings.topic("events")
+        pace_fetches(self._ensure_consumer(), batch_s, events, app.is_busy)
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings = cast(_App, self.app).settings
@@ -135,9 +139,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         return runs
 
     def state_of(self, tp: TP) -> Any:
-        subscription = self._ensure_consumer()._subscription.subscription
-        assignment = subscription and subscription.assignment
-        return assignment.state_value(tp) if assignment and assignment.active else None
+        return partition_state(self._ensure_consumer(), tp)
 
     async def commit_quietly(self, offsets: Mapping[tuple[str, int], int]) -> None:
         """A commit only saves reading again, so one that fails is no harm."""

@@ -13,7 +13,7 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaTimeoutError
 from aiokafka.structs import OffsetAndMetadata
 
-from disa_client.kafka.client import log_watch
+from disa_client.kafka.client import watch_logs
 from disa_client.kafka.topic_ids import topic_states
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Losses:
 
     def __init__(self, consumer: AIOKafkaConsumer, changelog: str) -> None:
         self.changelog_was_remade = False
-        self._consumer, self.watch = consumer, log_watch(consumer)
+        self._consumer, self.watch = consumer, watch_logs(consumer)
         self._changelog, self._changelog_id = changelog, 0
         self._expected: dict[TopicPartition, int | None] = {}
         self._before: dict[TopicPartition, int] = {}

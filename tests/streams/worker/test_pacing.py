@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
@@ -31,7 +32,7 @@ def test_a_bundle_is_fetched_within_the_pause_that_an_input_waits_out(
 
             await writer.write([(clicks, 0, [(None, b"first")])])
             consumer._fetcher._proc_fetch_request = noted
-            pacing.pace_fetches(consumer, 5, events)
+            pacing.pace_fetches(consumer, 5, events, lambda: False)
             consumer.assign([TopicPartition(clicks, 0), TopicPartition(events, 0)])
             values = [(await consumer.getone()).value]
             await writer.write([(clicks, 0, [(None, b"second")]), (events, 0, [(None, b"bundle")])])
@@ -45,3 +46,20 @@ def test_a_bundle_is_fetched_within_the_pause_that_an_input_waits_out(
 
     with Deployment(broker.address, tmp_path) as site:
         asyncio.run(scenario(site.settings))
+
+
+def test_a_busy_worker_fetches_only_once_it_is_free(monkeypatch):
+    monkeypatch.setattr(pacing, "_LONGEST_PAUSE_S", 60)
+    busy, answers_left = [False, True, True, False], []
+
+    async def fetch(*_):
+        answers_left.append(len(busy))
+
+    async def scenario():
+        fetcher, request = SimpleNamespace(_proc_fetch_request=fetch), SimpleNamespace(topics=[])
+        pacing.pace_fetches(SimpleNamespace(_fetcher=fetcher), 0, "events", busy.pop)
+        for _ in range(2):
+            await fetcher._proc_fetch_request(None, 1, request)
+
+    asyncio.run(scenario())
+    assert answers_left == [3, 0]
