@@ -35,10 +35,14 @@ class Progress(NamedTuple):
     """A request that is newer is due whatever its offset, as after the topic was cut back."""
 
 
+def user_digest(user_id: str) -> bytes:
+    """Stands for the id in rows that outlive the window."""
+    return blake2b(user_id.encode(errors="surrogatepass"), digest_size=8).digest()
+
+
 def user_hash(user_id: str) -> int:
     """The hash by which `Trajectories` knows a user, so that a sample can be searched for it."""
-    digest = blake2b(user_id.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest)
+    return int.from_bytes(user_digest(user_id))
 
 
 def forget_record(user: int, ts_ms: int) -> Record:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from disa_client.control import skip_setting
 from disa_client.kafka.reader import Message
 from disa_client.wall_clock import now_ms
-from streams.core.deaths import DECODING, poison
+from streams.core.deaths import poison
 from streams.core.repartition.router import Router
 from streams.messages.inputs import WHOLE_RECORD, Part, Refusal
 from streams.models.live import LiveState
@@ -88,8 +88,6 @@ class PartitionDecoder:
         )
 
     def _parts(self, message: Message, raw: bytes | None, now: int) -> list[Part]:
-        if self.router.deaths.take_up(DECODING, self.source, message.offset) > 1:
-            return [Part(None, WHOLE_RECORD, refusal=poison())]
         position = topic_position(message.topic, message.partition, message.offset)
         try:
             return self.decoder.decode(raw, position, now, message)
@@ -97,20 +95,27 @@ class PartitionDecoder:
             if not self._is_passed_over(message):
                 raise
             detail = f"`disa skip` passed over this record, of schema {unknown.schema_id}"
-            return [Part(None, WHOLE_RECORD, refusal=Refusal("passed_over", detail))]
+            return [_refused(Refusal("passed_over", detail))]
 
     def _decode(self) -> None:
         waiting, now = self._waiting, now_ms()
         produced_ms = first_written_ms(waiting, now_ms())
         records: list[Decoded] = []
+        in_hand, deadly = self.router.deaths.decoding(self.source)
         try:
             while waiting:
                 message = waiting[0]
+                in_hand[0] = offset = message.offset
                 raw = framed_value(message) if message.headers else message.value
-                records.append(Decoded(message.offset, raw, self._parts(message, raw, now)))
+                parts = [_refused(poison())] if offset in deadly else self._parts(message, raw, now)
+                records.append(Decoded(offset, raw, parts))
                 waiting.popleft()
         except UnknownSchema as unknown:
             self._schema_id = unknown.schema_id
             self._held.set()
         next_offset = waiting[0].offset if waiting else self._position
         self.router.add_decoded(self.source, records, next_offset, produced_ms, now)
+
+
+def _refused(refusal: Refusal) -> Part:
+    return Part(None, WHOLE_RECORD, refusal=refusal)

@@ -5,7 +5,7 @@ A row's key has a hash of the account, and then one of the device. Its value is 
 
 from streams.core.state.expiring import ExpiringRows, time_of
 from streams.core.state.store import ACCOUNT, Changes, KeyValueStore
-from streams.core.state.users import user_digest
+from streams.messages.forgotten import user_digest
 from streams.messages.inputs import Event
 
 _RENEWALS_IN_A_LIFETIME = 30

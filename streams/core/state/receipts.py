@@ -14,7 +14,7 @@ from zlib import crc32
 from streams.core.repartition.watermark import NO_WATERMARK
 from streams.core.state.expiring import ExpiringRows
 from streams.core.state.store import RECEIPT, Changes, KeyValueStore
-from streams.core.state.users import user_digest
+from streams.messages.forgotten import user_digest
 from streams.messages.inputs import REFUND, Event, Refusal
 
 _CONTENT = Struct(">Id")

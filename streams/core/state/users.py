@@ -1,7 +1,5 @@
 """How a row's key names a user: as the start of a JSON pair of the user and a category."""
 
-from hashlib import blake2b
-
 from msgspec import json
 
 from streams.messages.outputs import encode
@@ -15,8 +13,3 @@ key_name = json.Decoder(KeyName).decode
 def user_prefix(user_id: str) -> bytes:
     """What the keys of this user begin with, and those of no other."""
     return b"[%b," % encode(user_id)
-
-
-def user_digest(user_id: str) -> bytes:
-    """Stands for the id in rows that outlive the window. It is `user_hash`, as eight bytes."""
-    return blake2b(user_id.encode(), digest_size=8).digest()
