@@ -28,7 +28,7 @@ _FETCHED_RECORDS = 10_000
 _WORKER_START_S = 3
 _WARMING_PASSES = 4
 """In its third pass, the JVM's compiler still takes a fifth of the CPU."""
-_COMMITS_IN_A_PASS = 4
+_COMMITS_IN_A_PASS = 5
 """With so few, the peer's cache keeps back about as many actions as our batches do."""
 
 

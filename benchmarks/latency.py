@@ -23,7 +23,7 @@ _WINDOW_S = 4
 _EVENTS_A_KEY = 2.85
 _LAST_ACTIONS_S = 1
 _COMMIT_MS = 40
-"""Of Kafka Streams: for about the worker's p99, which the default of 100 ms exceeds."""
+"""Of Kafka Streams: its p99 is then nearest to ours. At 20 ms or at 100, it is higher."""
 
 
 class _Probe:
