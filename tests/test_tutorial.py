@@ -67,8 +67,11 @@ class Terminals:
 
 @pytest.fixture
 def terminals(tmp_path):
+    # A shell's background job ignores Ctrl-C, and the commands would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     terminals = Terminals(tmp_path)
     yield terminals
+    signal.signal(signal.SIGINT, inherited)
     for process in terminals.started:
         process.kill()
 
