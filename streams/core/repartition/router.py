@@ -195,22 +195,26 @@ class Router:
     def next_slice(
         self, others_floor: int, now_ms: int, most: int = sys.maxsize
     ) -> dict[int, list[Entry]]:
-        """Entries by destination. `others_floor` is how far the other workers' backlogs are."""
+        """Entries by destination. `others_floor` is how far the other workers' backlogs are.
+
+        A slice sends every marker to every partition, so small ones are dear. The queues share
+        `most` equally, and what the sparse ones leave of it is shared again.
+        """
         routed: dict[int, list[Entry]] = defaultdict(list)
-        count, each = 0, 1 + most // max(1, sum(bool(q.records) for q in self.queues.values()))
-        while count < SLICE_EVENTS:
-            fronts = [
-                queue.front(now_ms) for queue in self.queues.values() if queue.has_backlog(now_ms)
-            ]
-            floor = min([*fronts, others_floor])
-            horizon = min(floor + self._slice_ms, self._wait_for_silence(floor, now_ms))
-            released = sum(
-                [_release(queue, horizon, each, routed) for queue in self.queues.values()]
-            )
-            if not released:
+        count, most = 0, max(most, SLICE_EVENTS)
+        while count < most and (queues := [q for q in self.queues.values() if q.records]):
+            if count < SLICE_EVENTS:
+                horizon = self._horizon(others_floor, now_ms)
+            share = 1 + (most - count) // len(queues)
+            if not (released := sum([_release(q, horizon, share, routed) for q in queues])):
                 break
             count += released
         return routed
+
+    def _horizon(self, others_floor: int, now_ms: int) -> int:
+        queues = self.queues.values()
+        floor = min([others_floor, *[q.front(now_ms) for q in queues if q.has_backlog(now_ms)]])
+        return min(floor + self._slice_ms, self._wait_for_silence(floor, now_ms))
 
     def _wait_for_silence(self, floor: int, now_ms: int) -> int:
         """A partition that has run dry holds the watermark until it is idle. A large backlog on

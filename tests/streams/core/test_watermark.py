@@ -116,6 +116,19 @@ def test_a_sparse_topic_is_not_let_far_ahead_of_a_backlog():
     assert pipeline.route() == {IMPRESSIONS: 120, CLICKS: 0, PURCHASES: 3}
 
 
+def test_a_slice_fills_its_allowance_although_some_topics_are_sparse():
+    pipeline = make()
+    for kind in ("click", "purchase"):
+        pipeline.produce(event(kind, "k", 0))
+    for number in range(3_000):
+        pipeline.produce(impression(str(number), number))
+    for source, log in pipeline.inputs.items():
+        pipeline.fetch(source)
+        pipeline.router.queues[source].end_offsets = EndOffsets(len(log), len(log), pipeline.now_ms)
+    (entries,) = pipeline.router.next_slice(2**62, pipeline.now_ms, most=1_000).values()
+    assert len(entries) == pytest.approx(1_000, abs=3)
+
+
 def test_a_backlog_waits_for_an_empty_partition_to_become_idle():
     pipeline = make()
     for minute in range(2_000):
