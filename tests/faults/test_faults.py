@@ -3,10 +3,12 @@
 import asyncio
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import AsyncExitStack, ExitStack
+from math import inf
 
 import pytest
 
+from disa_client.kafka import truncation
 from disa_client.kafka.reader import Reader
 from streams.errors import DisaError
 from streams.kafka.topics import ensure_topics, existing_topics, wanted_replicas
@@ -68,6 +70,33 @@ def test_a_table_is_not_rebuilt_from_a_woken_node_that_takes_itself_for_the_lead
         asyncio.run(scenario(asleep))
         assert table.get_many([b"row"]) == [b"new"]
         site.until(lambda: nodes.whole(site.admin))
+
+
+def test_a_reader_leaves_a_node_that_has_handed_its_partition_back(nodes, tmp_path, monkeypatch):
+    """That node goes on answering fetches, but cannot say whether the log was cut."""
+    monkeypatch.setattr(truncation, "_STALE_LEADER_S", inf)
+
+    async def read_across_the_move():
+        async with AsyncExitStack() as reading:
+            with nodes.killed(leader):
+                site.write("rewards", "old")
+                site.send()
+                reader = await reading.enter_async_context(Reader(settings, [(topic, 0)]))
+                fetched = reader._consumer._fetcher._records  # so it sends no fetch meanwhile
+                await asyncio.to_thread(site.until, lambda: fetched)
+            site.until(lambda: nodes.whole(site.admin))
+            site.write("rewards", "new")
+            site.send()
+            return [each.value async for some in reader.read_to({(topic, 0): 2}) for each in some]
+
+    with Deployment(nodes.address, tmp_path) as site:
+        site.until(lambda: nodes.whole(site.admin))
+        site.create(rewards=1)
+        topic = site.settings.topic("rewards")
+        site.until(lambda: topic in site.admin.list_topics().topics and nodes.whole(site.admin))
+        leader = nodes.nodes[site.admin.list_topics().topics[topic].partitions[0].leader - 1]
+        settings = site.settings.model_copy(update={"stall_s": 30})
+        assert asyncio.run(read_across_the_move()) == [b"old", b"new"]
 
 
 def test_a_resting_reader_finds_its_way_round_a_frozen_node_and_no_topic_is_made_short(

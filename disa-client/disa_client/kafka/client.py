@@ -77,7 +77,9 @@ async def _send(self: Any, node: Any, request: Any, *, group: Any = ConnectionGr
         extras.muted_until[node, group] = until = time.monotonic() + throttle_ms / 1000
         QUOTA.note(until)
     if isinstance(request, FetchRequest):
-        await extras.watch.check(request, response, partial(self.send, node, group=group))
+        ask = partial(self.send, node, group=group)
+        if not await extras.watch.check(request, response, ask):
+            self.force_metadata_update()  # a former leader answers fetches without an error
     return response
 
 

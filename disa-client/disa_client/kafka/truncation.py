@@ -118,8 +118,11 @@ class LogWatch:
         self._logs[place] = _Log([*kept, Era(epoch, offset, now_ms())], offset)
         self.cuts[place] = offset
 
-    async def check(self, fetch: Any, response: Any, send: Callable[[Any], Awaitable[Any]]) -> None:
-        """Takes out of a fetch's response whatever may not follow on from what was read."""
+    async def check(self, fetch: Any, response: Any, send: Callable[[Any], Awaitable[Any]]) -> bool:
+        """Takes out of a fetch's response whatever may not follow on from what was read.
+
+        Says whether the node could answer every question, as only a partition's leader can.
+        """
         offsets = {(topic, p): at for topic, some in fetch.topics for p, at, _ in some}
         answers = {(topic, a[0]): a for topic, some in response.topics for a in some}
         # A fetch from beyond a cut must not erase its era, before or after the owner has gone back.
@@ -143,6 +146,7 @@ class LogWatch:
                 (topic, [answer for answer in some if (topic, answer[0]) not in withheld])
                 for topic, some in response.topics
             ]
+        return not unsure
 
     def _in_doubt(self, log: _Log, offset: int, answer: Any) -> int | None:
         """The epoch whose end must be asked for, if any."""
