@@ -129,5 +129,5 @@ def test_a_resting_reader_finds_its_way_round_a_frozen_node_and_no_topic_is_made
 
 
 def test_the_harness_notices_a_broken_commit_order(broker, tmp_path):
-    result = run(broker, tmp_path, ["kill", "kill"], seed=0, module="tests.faults.broken_worker")
+    result = run(broker, tmp_path, ["kill"], seed=0, module="tests.faults.broken_worker")
     assert any(sentence.startswith("rewards") for sentence in result["wrong"])
