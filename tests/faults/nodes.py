@@ -34,6 +34,10 @@ class Nodes(LocalCluster):
         sound = all(p.leader == p.replicas[0] and len(p.isrs) == 3 for p in partitions)
         return sound and len(found.brokers) == 3
 
+    def leader(self, admin, topic):
+        """The node that leads the topic's first partition."""
+        return self.nodes[admin.list_topics().topics[topic].partitions[0].leader - 1]
+
     @contextmanager
     def killed(self, *nodes):
         """Afterwards they start in the background."""

@@ -66,7 +66,7 @@ def test_a_table_is_not_rebuilt_from_a_woken_node_that_takes_itself_for_the_lead
         asyncio.run(ensure_topics(site.settings, ["changelog"]))
         site.until(lambda: nodes.whole(site.admin))
         topic, table = site.settings.topic("changelog"), RocksDBStore(tmp_path / "table")
-        leader = nodes.nodes[site.admin.list_topics().topics[topic].partitions[0].leader - 1]
+        leader = nodes.leader(site.admin, topic)
         asyncio.run(scenario(asleep))
         assert table.get_many([b"row"]) == [b"new"]
         site.until(lambda: nodes.whole(site.admin))
@@ -94,7 +94,7 @@ def test_a_reader_leaves_a_node_that_has_handed_its_partition_back(nodes, tmp_pa
         site.create(rewards=1)
         topic = site.settings.topic("rewards")
         site.until(lambda: topic in site.admin.list_topics().topics and nodes.whole(site.admin))
-        leader = nodes.nodes[site.admin.list_topics().topics[topic].partitions[0].leader - 1]
+        leader = nodes.leader(site.admin, topic)
         settings = site.settings.model_copy(update={"stall_s": 30})
         assert asyncio.run(read_across_the_move()) == [b"old", b"new"]
 

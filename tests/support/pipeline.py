@@ -76,11 +76,14 @@ class Pipeline:
             ]
         add(source, records, self.positions[source], now, now)
 
-    def route(self):
-        """Returns the offsets that ingest could now commit."""
+    def see_ends(self):
         for source, queue in self.router.queues.items():
             end = len(self.inputs[source])
             queue.end_offsets = EndOffsets(end, end, self.now_ms)
+
+    def route(self):
+        """Returns the offsets that ingest could now commit."""
+        self.see_ends()
         while True:
             routed = self.router.next_slice(2**62, self.now_ms)
             markers = self.router.markers(self.now_ms)

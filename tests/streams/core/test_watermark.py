@@ -122,9 +122,9 @@ def test_a_slice_fills_its_allowance_although_some_topics_are_sparse():
         pipeline.produce(event(kind, "k", 0))
     for number in range(3_000):
         pipeline.produce(impression(str(number), number))
-    for source, log in pipeline.inputs.items():
+    for source in pipeline.inputs:
         pipeline.fetch(source)
-        pipeline.router.queues[source].end_offsets = EndOffsets(len(log), len(log), pipeline.now_ms)
+    pipeline.see_ends()
     (entries,) = pipeline.router.next_slice(2**62, pipeline.now_ms, most=1_000).values()
     assert len(entries) == pytest.approx(1_000, abs=3)
 
